@@ -1,0 +1,7 @@
+policies:
+  - name: baseline
+    use: pod-security
+    with: {level: baseline}
+  - name: pinned-images
+    use: pinned-images
+    mode: warn

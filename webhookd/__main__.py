@@ -1,0 +1,3 @@
+from webhookd.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The wire: reviews in, responses out, JSON Patch. Pure."""

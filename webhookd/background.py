@@ -1,0 +1,57 @@
+"""Small pieces for long-running tasks."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+
+from webhookd.errors import describe_exception
+from webhookd.logs import log
+
+# How long a cancelled task may take to end before we go on without it.
+STOP_SECONDS = 2
+
+
+class Backoff:
+    def __init__(self, first: float, longest: float) -> None:
+        self._first = self._next = first
+        self._longest = longest
+
+    def reset(self) -> None:
+        self._next = self._first
+
+    def delay(self) -> float:
+        delay, self._next = self._next, min(self._next * 2, self._longest)
+        return delay * random.uniform(0.8, 1)
+
+
+async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            await event.wait()
+
+
+async def _forever(function: Callable[[], Awaitable[object]]) -> None:
+    backoff = Backoff(0.5, 10)
+    while True:
+        try:
+            await function()
+            return
+        except Exception as error:
+            log.error(
+                "%s failed and starts again: %s", getattr(function, "__qualname__", ""), describe_exception(error)
+            )
+        await asyncio.sleep(backoff.delay())
+
+
+@asynccontextmanager
+async def running(*functions: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Run each for the length of the block. One that raises is restarted: a bug there must not stop serving."""
+    tasks = [asyncio.create_task(_forever(function)) for function in functions]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=STOP_SECONDS)

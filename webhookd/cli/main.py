@@ -1,0 +1,42 @@
+"""The `webhookd` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from webhookd.cli import serve
+from webhookd.errors import WebhookdError
+from webhookd.logs import printable
+from webhookd.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (serve.serve,):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"webhookd {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Kubernetes admission policies in Python or YAML, served by replicas that fail no write."""
+
+
+def main() -> None:
+    # For a Service named webhookd, Kubernetes sets WEBHOOKD_PORT=tcp://... in every Pod of its namespace.
+    if os.environ.get("WEBHOOKD_PORT", "").startswith("tcp://"):
+        del os.environ["WEBHOOKD_PORT"]
+    try:
+        app(prog_name="webhookd")
+    except WebhookdError as error:
+        print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        sys.exit(2)

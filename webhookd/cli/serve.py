@@ -1,0 +1,100 @@
+"""`webhookd serve`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+from webhookd.cli import options
+from webhookd.cli.options import comma_list, duration, flag
+from webhookd.errors import WebhookdError
+from webhookd.logs import configure_logging
+from webhookd.pod import in_pod, pod_namespace
+
+
+def serve(
+    sources: options.Sources = None,
+    optional_source: Annotated[
+        Path | None, flag("--optional-source", "A folder to load too, if it exists. The image sets /policies.")
+    ] = None,
+    port: Annotated[int, flag("--port", "HTTPS port for reviews.", min=0, max=65535)] = 9443,
+    probe_port: Annotated[int, flag("--probe-port", "HTTP port for probes and metrics.", min=0, max=65535)] = 8080,
+    host: Annotated[
+        str | None, flag("--host", "Address to listen on. Default: all, or loopback with no cluster.")
+    ] = None,
+    name: options.Name = "webhookd",
+    namespace: options.Namespace = None,
+    kubeconfig: options.Kubeconfig = None,
+    url: options.Url = None,
+    role: Annotated[Literal["all", "webhook", "leader"], flag("--role", "Answer reviews, lead, or both.")] = "all",
+    webhooks: Annotated[bool, flag("--webhooks/--no-webhooks", "Off: only probes and leader tasks.")] = True,
+    registration: Annotated[bool, flag("--registration/--no-registration", "Off: write no policy entries.")] = True,
+    namespace_owner: Annotated[
+        bool, flag("--namespace-owner/--no-namespace-owner", "Delete the configurations with our Namespace.")
+    ] = True,
+    excluded_namespaces: options.ExcludedNamespaces = options.DEFAULT_EXCLUDED,
+    inject: Annotated[
+        list[str] | None, flag("--inject", "Keep this object's caBundle. Repeatable.", metavar="KIND/NAME")
+    ] = None,
+    tls_dir: Annotated[Path | None, flag("--tls-dir", "Serve the tls.crt, tls.key and ca.crt of this folder.")] = None,
+    client_ca: Annotated[
+        Path | None, flag("--client-ca", "Admit only clients with a certificate from this CA.")
+    ] = None,
+    ca_lifetime: Annotated[str, flag("--ca-lifetime", "Renewed with a third left.")] = "365d",
+    leaf_lifetime: Annotated[str, flag("--leaf-lifetime", "Renewed with a third left.")] = "30d",
+    settle_time: Annotated[str, flag("--settle-time", "How long a new CA is trusted before it is used.")] = "2m",
+    drain_time: Annotated[str, flag("--drain-time", "How long to keep answering after SIGTERM.")] = "15s",
+    lease_duration: Annotated[str, flag("--lease-duration", "How long a dead leader is waited for.")] = "15s",
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], flag("--log-level", "The least to log.")
+    ] = "info",
+    reload: Annotated[bool, flag("--reload", "Start again when a source changes. Not in a Pod.")] = False,
+) -> None:
+    """Answer admission reviews, and lead if elected.
+
+    It talks to a cluster only from inside a Pod, or given both --kubeconfig and --url.
+    """
+    from webhookd.loading.sources import load
+    from webhookd.replica.settings import Settings, check_names, checked_installation
+
+    if bool(kubeconfig) != bool(url) and not (url and in_pod()):
+        raise WebhookdError(
+            "--kubeconfig and --url go together: one reaches the API server, the other lets it reach us"
+        )
+    clustered = bool(kubeconfig) or in_pod()
+    installation = checked_installation(name, namespace or pod_namespace() or "webhookd", url)
+    check_names("--excluded-namespaces", *comma_list(excluded_namespaces))
+    local = not clustered or installation.host in ("localhost", "127.0.0.1")
+    settings = Settings(
+        installation=installation,
+        clustered=clustered,
+        kubeconfig=kubeconfig,
+        host=host or ("127.0.0.1" if local else "::"),
+        port=port,
+        probe_port=probe_port,
+        role=role,
+        webhooks=webhooks,
+        registration=registration,
+        namespace_owner=namespace_owner,
+        excluded_namespaces=comma_list(excluded_namespaces),
+        inject=comma_list(inject),
+        tls_dir=tls_dir,
+        client_ca=client_ca,
+        ca_lifetime=duration("--ca-lifetime", ca_lifetime),
+        leaf_lifetime=duration("--leaf-lifetime", leaf_lifetime),
+        settle_time=duration("--settle-time", settle_time),
+        drain_time=0 if reload else duration("--drain-time", drain_time),
+        lease_duration=duration("--lease-duration", lease_duration),
+    )
+    sources = [*(sources or ()), *([str(optional_source)] if optional_source and optional_source.exists() else ())]
+    configure_logging(log_level, as_json=clustered and not sys.stderr.isatty())
+    if reload:
+        from webhookd.replica.reloading import is_supervised, supervise
+
+        if in_pod():
+            raise WebhookdError("--reload is for a laptop; in a cluster, roll out a new version")
+        if not is_supervised():
+            return supervise(sources)
+    catalog = load(sources)
+    from webhookd.replica.process import serve
+
+    serve(settings, catalog)

@@ -1,0 +1,80 @@
+"""Keeping a policy's Cache filled."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from time import monotonic
+
+from webhookd.background import Backoff
+from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.discovery import locate
+from webhookd.cluster.references import Ref
+from webhookd.cluster.watch import list_and_watch
+from webhookd.logs import Problems
+from webhookd.policy.cache import Cache, Store
+from webhookd.status import CacheStatus
+
+
+async def collection_of(client: Client, cache: Cache) -> tuple[Ref, dict[str, str]]:
+    served = await locate(client, cache._resource)
+    return served.ref._replace(namespace=cache._namespace or ""), {"labelSelector": str(cache._selector)}
+
+
+class CacheFeed:
+    def __init__(self, client: Client, cache: Cache, problems: Problems) -> None:
+        self._client = client
+        self._cache = cache
+        self._problems = problems
+        self._topic = f"the cache of {cache._resource}"
+        self._confirmed_at: float | None = None
+
+    def waiting_for(self) -> str | None:
+        """Only the first sync counts. After it, a stale answer is better than none."""
+        if self._confirmed_at is not None:
+            return None
+        return self._problems.current.get(self._topic, f"{self._topic} has not synced yet")
+
+    def status(self) -> CacheStatus:
+        age = None if self._confirmed_at is None else monotonic() - self._confirmed_at
+        return CacheStatus(str(self._cache._resource), len(self._cache._store or ()), age)
+
+    async def run(self) -> None:
+        backoff = Backoff(0.5, 5)
+        while True:
+            try:
+                collection, query = await collection_of(self._client, self._cache)
+                break
+            except ApiError as error:
+                self._report(error)
+                await asyncio.sleep(backoff.delay())
+
+        async def read_through(name: str, namespace: str) -> Object | None:
+            found = await self._client.get(collection._replace(name=name, namespace=namespace)) if name else None
+            if found:
+                found["metadata"].pop("managedFields", None)
+            return found
+
+        self._cache._read_through = read_through
+        await list_and_watch(self._client, collection, query, self, self._report)
+
+    def _report(self, error: ApiError | None) -> None:
+        if error is None:
+            self._problems.clear(self._topic)
+            return
+        resource = self._cache._resource
+        rule = json.dumps({"apiGroups": [resource.group], "resources": [resource.plural]})
+        fix = f"; in the chart, add {rule} to rbac.read" if error.status == 403 else ""
+        self._problems.report(self._topic, f"{self._topic} cannot sync: {error}{fix}")
+
+    async def replace(self, items: AsyncIterator[Object]) -> None:
+        store = Store()
+        async for item in items:
+            store.put(item)
+        self._cache._store = store
+
+    def change(self, obj: Object, *, deleted: bool) -> None:
+        if (store := self._cache._store) is not None:
+            (store.remove if deleted else store.put)(obj)
+
+    def confirm(self) -> None:
+        self._confirmed_at = monotonic()

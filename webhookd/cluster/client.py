@@ -1,0 +1,216 @@
+"""Requests to the API server. Each has a timeout, each failure is an ApiError, and each write is conditional."""
+
+import asyncio
+import re
+import ssl
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio.client import ApiClient, Configuration
+
+from webhookd.cluster.credentials import Credentials
+from webhookd.cluster.references import Ref
+from webhookd.errors import WebhookdError
+from webhookd.version import __version__
+
+Object = dict[str, Any]
+TIMEOUT_SECONDS = 5
+# 250 Pods are about 2 MB, which decode in a few milliseconds: reviews do not notice a page.
+PAGE_SIZE = 250
+MERGE_PATCH = "application/merge-patch+json"
+_WARNING = re.compile(r'299 - "((?:[^"\\]|\\.)*)"')
+
+
+class ApiError(WebhookdError):
+    """`status` is the HTTP status, or 0 when there was no answer."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_stale(self) -> bool:
+        """The object changed, went or was made anew since it was read."""
+        return self.status in (404, 409) or (self.status == 422 and "metadata.uid" in str(self))
+
+
+class Client:
+    def __init__(self, credentials: Credentials, configuration: Configuration, namespace: str | None) -> None:
+        self.configuration = configuration
+        self.default_namespace = namespace
+        self._credentials = credentials
+        self._api = ApiClient(configuration)
+        self._clock_offset = 0.0
+
+    def now(self) -> float:
+        """The time by the API server's clock, which is the one that judges our certificates."""
+        return time.time() + self._clock_offset
+
+    async def authorization(self) -> str:
+        return await self.configuration.get_api_key_with_prefix("BearerToken") or ""
+
+    async def get(self, ref: Ref, timeout: float = TIMEOUT_SECONDS) -> Object | None:
+        try:
+            return await self.request("GET", ref, timeout=timeout)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def pages(
+        self, ref: Ref, query: Mapping[str, str] | None = None, timeout: float = 30
+    ) -> AsyncIterator[Object]:
+        token = ""
+        while True:
+            page = await self.request(
+                "GET", ref, query={**(query or {}), "limit": str(PAGE_SIZE), "continue": token}, timeout=timeout
+            )
+            # The items of a list do not say what they are.
+            about = {"apiVersion": ref.api_version, "kind": page["kind"].removesuffix("List")}
+            page["items"] = [about | item for item in page.get("items") or ()]
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+
+    async def list_all(self, ref: Ref, query: Mapping[str, str] | None = None) -> list[Object]:
+        return [item async for page in self.pages(ref, query, TIMEOUT_SECONDS) for item in page["items"]]
+
+    async def create(self, ref: Ref, obj: Object) -> Object:
+        """RBAC by name never matches a POST. An apply with a version that nothing has creates, or conflicts."""
+        metadata = {**obj["metadata"], "name": ref.name, "resourceVersion": "1"}
+        body = _without_nulls({**obj, "apiVersion": ref.api_version, "metadata": metadata})
+        return await self.request("PATCH", ref, body=body, content_type="application/apply-patch+yaml", verb="create")
+
+    async def patch(self, ref: Ref, read: Object, patch: Object, *, dry_run: bool = False) -> Object:
+        """A merge patch that lands only if the object is still the one that was `read`. It never creates."""
+        guard = {key: read["metadata"][key] for key in ("uid", "resourceVersion")}
+        body = {**patch, "metadata": {**patch.get("metadata", {}), **guard}}
+        query = {"dryRun": "All"} if dry_run else {}
+        return await self.request("PATCH", ref, body=body, query=query, content_type=MERGE_PATCH)
+
+    async def warnings_of_dry_run(self, ref: Ref, patch: Object, timeout: float) -> list[str]:
+        options: dict[str, Any] = {"body": patch, "query": {"dryRun": "All"}, "content_type": MERGE_PATCH}
+        async with self.respond("PATCH", ref, timeout=timeout, **options) as response:
+            await response.read()
+            return _WARNING.findall(",".join(response.headers.getall("Warning", ())))
+
+    async def request(self, method: str, ref: Ref, **options: Any) -> Object:
+        async with self.respond(method, ref, **options) as response:
+            return msgspec.json.decode(await response.read(), type=Object)
+
+    @asynccontextmanager
+    async def respond(
+        self,
+        method: str,
+        ref: Ref,
+        *,
+        body: Object | None = None,
+        query: Mapping[str, str] | None = None,
+        content_type: str = "application/json",
+        timeout: float = TIMEOUT_SECONDS,
+        verb: str | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """The timeout covers the retries and reading the body."""
+        query = {**(query or {}), **({} if method == "GET" else {"fieldManager": "webhookd"})}
+        try:
+            async with asyncio.timeout(timeout), await self._send(method, ref, body, query, content_type) as response:
+                if response.status >= 300:
+                    verb = verb or {"GET": "get" if ref.name else "list", "POST": "create"}.get(method, method.lower())
+                    raise _api_error(response.status, await response.read(), verb, ref)
+                yield response
+        except (TimeoutError, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+            raise ApiError(0, f"the API server at {self.configuration.host} {_describe(error)}") from None
+
+    async def _send(
+        self, method: str, ref: Ref, body: Object | None, query: Mapping[str, str], content_type: str
+    ) -> aiohttp.ClientResponse:
+        reloaded = False
+        while True:
+            headers = {
+                "Content-Type": content_type,
+                "Accept": "application/json",
+                "User-Agent": f"webhookd/{__version__}",
+            }
+            if authorization := await self.authorization():
+                headers["Authorization"] = authorization.strip()
+            response: aiohttp.ClientResponse = await self._api.rest_client.pool_manager.request(
+                method,
+                f"{self.configuration.host}{ref.path}",
+                params=query,
+                headers=headers,
+                data=None if body is None else msgspec.json.encode(body),
+                timeout=aiohttp.ClientTimeout(),
+                proxy=self.configuration.proxy,
+                server_hostname=self.configuration.tls_server_name,
+            )
+            self._note_clock(response.headers.get("Date", ""))
+            if response.status == 429:
+                response.release()
+                retry_after = response.headers.get("Retry-After", "")
+                await asyncio.sleep(max(1, int(retry_after)) if retry_after.isdecimal() else 1)
+            elif response.status == 401 and not reloaded:
+                response.release()
+                reloaded = True
+                with suppress(WebhookdError):  # then the 401 itself is reported
+                    await self._credentials.load_into(self.configuration)
+            else:
+                return response
+
+    def _note_clock(self, date: str) -> None:
+        with suppress(ValueError):
+            offset = parsedate_to_datetime(date).timestamp() - time.time()
+            # The header has whole seconds and may be a request old, so a small offset is noise.
+            self._clock_offset = offset if abs(offset) > 2 * TIMEOUT_SECONDS else 0.0
+
+
+@asynccontextmanager
+async def connect(credentials: Credentials) -> AsyncIterator[Client]:
+    configuration = Configuration()
+    # Python 3.13 refuses the CAs of many older clusters for lacking extensions; the chain is still verified.
+    configuration.disable_strict_ssl_verification = True
+    namespace = await credentials.load_into(configuration)
+    try:
+        client = Client(credentials, configuration, namespace)
+    except OSError as error:
+        raise WebhookdError(f"the certificates in the kubeconfig cannot be used: {error.strerror}") from None
+    try:
+        yield client
+    finally:
+        await client._api.close()
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return value
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "did not answer in time"
+    if isinstance(error, ssl.SSLError):
+        return "has a certificate that the kubeconfig does not trust"
+    return "cannot be reached" if isinstance(error, aiohttp.ClientConnectorError) else "broke off its answer"
+
+
+def _api_error(status: int, body: bytes, verb: str, ref: Ref) -> ApiError:
+    try:
+        message = str(msgspec.json.decode(body, type=Object).get("message"))
+    except msgspec.DecodeError:
+        message = f"HTTP {status}"
+    if status == 401:
+        return ApiError(status, "the API server does not accept our credentials")
+    if status == 403 and " cannot " in message:
+        resource = f"{ref.resource}/{ref.subresource.partition('/')[0]}" if ref.subresource else ref.resource
+        name = f" named {ref.name}" if ref.name else ""
+        where = f" in the namespace {ref.namespace}" if ref.namespace else ""
+        denied = re.search(r" cannot (\w+) resource", message)
+        return ApiError(status, f"forbidden: grant the verb {denied[1] if denied else verb} on {resource}{name}{where}")
+    if ref.plural == "secrets" and status in (400, 422) and "metadata.uid" not in message:
+        message = f"the API server refused the write to {ref} as invalid"  # its words could quote a key
+    return ApiError(status, message)

@@ -1,0 +1,37 @@
+"""Asking the API server which resources it serves."""
+
+from typing import NamedTuple
+
+from webhookd.cluster.client import ApiError, Client
+from webhookd.cluster.references import GROUPS, Ref
+from webhookd.policy.resources import ANY, Resource
+
+
+class Served(NamedTuple):
+    ref: Ref
+    namespaced: bool
+
+
+async def served_in(client: Client, group: str, version: str = ANY) -> list[Served]:
+    """The resources of a group that can be listed, each in its preferred version."""
+    versions = [version]
+    if version == ANY:
+        found = await client.get(Ref(group, "", "")) if group else {"versions": [{"version": "v1"}]}
+        versions = [each["version"] for each in (found or {}).get("versions", ())]
+    served: dict[str, Served] = {}
+    for each in versions:
+        for resource in (await client.get(Ref(group, each, "")) or {}).get("resources", ()):
+            if "list" in resource["verbs"] and "/" not in resource["name"]:
+                served.setdefault(resource["name"], Served(Ref(group, each, resource["name"]), resource["namespaced"]))
+    return list(served.values())
+
+
+async def group_names(client: Client) -> list[str]:
+    return ["", *(group["name"] for group in (await client.request("GET", GROUPS))["groups"])]
+
+
+async def locate(client: Client, resource: Resource) -> Served:
+    for served in await served_in(client, resource.group, resource.version):
+        if served.ref.plural == resource.plural:
+            return served
+    raise ApiError(404, f"the cluster does not serve {resource}; install its CRD, or correct the name")

@@ -1,0 +1,144 @@
+"""Standing for the Lease, holding it and letting it go. Losing it ends a term, never the process."""
+
+import asyncio
+import enum
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from time import monotonic
+
+from webhookd.background import running, wait_for_event
+from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.lease import Observation, Timing, claim, holder_of, release
+from webhookd.cluster.references import Ref
+from webhookd.cluster.watch import watch_object
+from webhookd.logs import Problems, log
+
+_TOPIC = "the Lease"
+
+
+class Attempt(enum.Enum):
+    HELD = enum.auto()
+    HELD_BY_ANOTHER = enum.auto()
+    CONFLICT = enum.auto()
+    FAILED = enum.auto()
+
+
+class Election:
+    def __init__(
+        self,
+        client: Client,
+        ref: Ref,
+        identity: str,
+        timing: Timing,
+        metadata: Callable[[], Awaitable[Object]],
+        problems: Problems,
+    ) -> None:
+        self.leading = False
+        self._client = client
+        self._ref = ref
+        self._identity = identity
+        self._timing = timing
+        self._metadata = metadata
+        self._problems = problems
+        self._observation = Observation()
+        self._changed = asyncio.Event()
+        self._stopping = asyncio.Event()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._changed.set()
+
+    async def run(self, lead: Callable[[], Awaitable[None]]) -> None:
+        """Call `lead` for each term, until `stop`. It is cancelled when the term ends, and returns to give way."""
+        async with running(lambda: watch_object(self._client, self._ref, self._on_event, self._problems)):
+            while not self._stopping.is_set():
+                self._changed.clear()
+                started = monotonic()
+                free_in = self._observation.free_at(self._identity, self._timing) - started
+                if free_in > 0:
+                    await wait_for_event(self._changed, free_in)
+                elif (attempt := await self._attempt(self._timing.renew_deadline / 2)) is Attempt.HELD:
+                    await self._serve_term(lead, started)
+                elif attempt is not Attempt.HELD_BY_ANOTHER:
+                    await wait_for_event(self._changed, self._timing.renew_every / 2)
+
+    def _on_event(self, lease: Object | None) -> None:
+        self._observation = self._observation.updated(lease, monotonic())
+        if holder_of(lease) != self._identity:
+            self._changed.set()
+
+    async def _attempt(self, timeout: float) -> Attempt:
+        try:
+            async with asyncio.timeout(timeout):
+                lease = await self._client.get(self._ref)
+                self._observation = self._observation.updated(lease, monotonic())
+                if self._observation.free_at(self._identity, self._timing) > monotonic():
+                    return Attempt.HELD_BY_ANOTHER
+                change = {
+                    "metadata": await self._metadata(),
+                    "spec": claim(lease, self._identity, self._timing, time.time()),
+                }
+                if lease is None:
+                    lease = await self._client.create(self._ref, {"kind": "Lease", **change})
+                else:
+                    lease = await self._client.patch(self._ref, lease, change)
+        except TimeoutError:
+            self._problems.report(_TOPIC, "the API server did not answer in time; trying again")
+            return Attempt.FAILED
+        except ApiError as error:
+            if error.is_stale and "namespaces" not in str(error):
+                return Attempt.CONFLICT
+            self._problems.report(_TOPIC, f"{error}; trying again")
+            return Attempt.FAILED
+        self._problems.clear(_TOPIC)
+        self._observation = self._observation.updated(lease, monotonic())
+        return Attempt.HELD
+
+    async def _serve_term(self, lead: Callable[[], Awaitable[None]], acquired_at: float) -> None:
+        log.info("leading", extra={"fields": {"identity": self._identity}})
+        self.leading = True
+        work = asyncio.ensure_future(lead())
+        work.add_done_callback(lambda _: self._changed.set())
+        try:
+            reason = await self._keep_renewing(work, acquired_at)
+            gave_way = work.done()
+        finally:
+            self.leading = False
+            work.cancel()
+        log.info("no longer leading: %s", reason)
+        await asyncio.wait([work], timeout=self._timing.lease_seconds - self._timing.renew_deadline)
+        if not work.done():
+            log.error("a leader task ignores its cancellation; the Lease is left to expire")
+            await asyncio.wait(
+                [work, asyncio.ensure_future(self._stopping.wait())], return_when=asyncio.FIRST_COMPLETED
+            )
+            return
+        if not work.cancelled() and (error := work.exception()):
+            log.error("the leader's work failed", exc_info=error)
+        await self._release()
+        if gave_way:
+            await wait_for_event(self._stopping, self._timing.lease_seconds)
+
+    async def _keep_renewing(self, work: asyncio.Future[None], renewed_at: float) -> str:
+        """Gives the reason why the term is over."""
+        while not self._stopping.is_set() and not work.done():
+            left = renewed_at + self._timing.renew_deadline - monotonic()
+            await wait_for_event(self._changed, min(self._timing.renew_every, left))
+            self._changed.clear()
+            started = monotonic()
+            if (left := renewed_at + self._timing.renew_deadline - started) <= 0:
+                return "the Lease could not be renewed in time"
+            if not self._stopping.is_set() and not work.done():
+                attempt = await self._attempt(min(left, self._timing.renew_deadline / 2))
+                if attempt is Attempt.HELD_BY_ANOTHER:
+                    return "another replica holds the Lease"
+                renewed_at = started if attempt is Attempt.HELD else renewed_at
+        return "stopping" if self._stopping.is_set() else "giving way"
+
+    async def _release(self) -> None:
+        with suppress(ApiError, TimeoutError):  # then it expires
+            async with asyncio.timeout(self._timing.renew_every):
+                lease = await self._client.get(self._ref)
+                if lease and holder_of(lease) == self._identity:
+                    await self._client.patch(self._ref, lease, {"spec": release(time.time())})

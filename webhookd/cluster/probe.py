@@ -1,0 +1,34 @@
+"""One trip through the canary entries: a dry run that makes the API server call a replica."""
+
+import re
+import secrets
+
+from webhookd.cluster.client import ApiError, Client
+from webhookd.cluster.references import lease_of
+from webhookd.errors import WebhookdError
+from webhookd.installation import CANARY, CanaryReply, Installation
+from webhookd.policy.registration import CANARY_TIMEOUT_SECONDS
+
+_CALLERS_PORT = re.compile(r"\S+:\d+->")
+
+
+class ProbeFailed(WebhookdError):
+    pass
+
+
+async def probe(client: Client, installation: Installation) -> list[CanaryReply]:
+    """A 200 proves nothing, since it also comes back with no entry. Only the nonce does."""
+    nonce = secrets.token_hex(8)
+    patch = {"metadata": {"labels": {CANARY: installation.name}, "annotations": {CANARY: nonce}}}
+    try:
+        warnings = await client.warnings_of_dry_run(lease_of(installation), patch, 2 * CANARY_TIMEOUT_SECONDS + 1)
+    except ApiError as error:
+        _, called, cause = str(error).partition("failed to call webhook: ")
+        if not called:
+            raise ProbeFailed(f"the canary could not be sent: {error}") from None
+        # The same fault should read the same each time, or it would be written and logged again.
+        raise ProbeFailed(f"the API server cannot reach webhookd: {_CALLERS_PORT.sub('', cause)}") from None
+    replies = [reply for reply in map(CanaryReply.parse, warnings) if reply and reply.nonce == nonce]
+    if not replies:
+        raise ProbeFailed("the API server has not called the canary entry yet")
+    return replies

@@ -1,0 +1,80 @@
+"""Where objects live in the API."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+from webhookd.errors import WebhookdError, suggest
+from webhookd.installation import Installation
+from webhookd.policy.builtin_resources import BUILT_INS
+from webhookd.policy.registration import CONFIGURATION_KINDS
+
+_INJECTABLE = {
+    "mutatingwebhookconfiguration": "MutatingWebhookConfiguration",
+    "validatingwebhookconfiguration": "ValidatingWebhookConfiguration",
+    "customresourcedefinition": "CustomResourceDefinition",
+    "crd": "CustomResourceDefinition",
+}
+
+
+class Ref(NamedTuple):
+    """One object, or with no name a collection."""
+
+    group: str
+    version: str
+    plural: str
+    name: str = ""
+    namespace: str = ""
+    subresource: str = ""
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+    @property
+    def resource(self) -> str:
+        return f"{self.plural}.{self.group}" if self.group else self.plural
+
+    @property
+    def path(self) -> str:
+        namespace = f"namespaces/{quote(self.namespace, safe='')}" if self.namespace else ""
+        parts = [
+            "api" if self.api_version == "v1" else "apis",
+            self.api_version,
+            namespace,
+            self.plural,
+            quote(self.name, safe=":"),
+        ]
+        return "/" + "/".join(filter(None, [*parts, self.subresource])).rstrip("/")
+
+    def __str__(self) -> str:
+        return f"{self.plural}/{self.name}" if self.name else self.resource
+
+
+GROUPS = Ref("", "", "")
+
+
+def ref(kind: str, name: str = "", namespace: str = "") -> Ref:
+    built_in = next(each for each in BUILT_INS if each.kind == kind)
+    return Ref(built_in.group, built_in.version, built_in.plural, name, namespace)
+
+
+def lease_of(installation: Installation) -> Ref:
+    return ref("Lease", installation.name, installation.namespace)
+
+
+def secret_of(installation: Installation) -> Ref:
+    return ref("Secret", installation.secret, installation.namespace)
+
+
+def configurations_of(installation: Installation) -> dict[str, Ref]:
+    """By verb, mutating first: a validator should not be in force before the mutator that satisfies it."""
+    return {verb: ref(kind, installation.name) for verb, kind in CONFIGURATION_KINDS.items()}
+
+
+def parse_inject_target(text: str) -> Ref:
+    written, _, name = text.partition("/")
+    kind = _INJECTABLE.get(written.lower().partition(".")[0].removesuffix("s"))
+    if not kind or not name or "/" in name:
+        hint = "" if kind else suggest(written, _INJECTABLE.values())
+        raise WebhookdError(f"--inject {text}: write KIND/NAME, as in crd/widgets.example.com{hint}")
+    return ref(kind, name)

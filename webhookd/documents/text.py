@@ -1,0 +1,54 @@
+"""Finding users' files and turning their bytes into text."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from webhookd.errors import LoadError
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), str(path))
+    except OSError as error:
+        raise LoadError(f"{path}: cannot be read: {error.strerror}") from None
+
+
+def decode_text(data: bytes, name: str) -> str:
+    encoding = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise LoadError(f"{name}:{line}: not valid {encoding.upper()} text; save the file as UTF-8") from None
+    # Files joined with `cat` carry a byte order mark at the start of each.
+    return (
+        text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
+    )
+
+
+def files_under(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """In name order. Dot-folders are skipped: a mounted volume holds every file a second time in `..data`."""
+    visited = set()
+
+    def unreadable(error: OSError) -> None:
+        raise LoadError(f"{error.filename}: cannot be read: {error.strerror}")
+
+    for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith((".", "__pycache__")) and os.path.realpath(Path(parent, name)) not in visited
+        )
+        yield from (Path(parent, name) for name in sorted(files) if name[0] != "." and name.lower().endswith(suffixes))

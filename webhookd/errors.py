@@ -1,0 +1,53 @@
+"""Errors that a person can fix. The command line prints them as one message, with no traceback."""
+
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class WebhookdError(Exception):
+    """The message says what is wrong, where, and what to do."""
+
+
+class LoadError(WebhookdError, ValueError):
+    """A policy, or the file that holds it, cannot be used."""
+
+
+class OptionError(LoadError):
+    """One option or parameter is wrong. A YAML loader uses `option` to find its line."""
+
+    def __init__(self, option: str, problem: str) -> None:
+        super().__init__(f"{option}: {problem}")
+        self.option = option
+        self.problem = problem
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """The end of an "unknown ..." message: the closest known word, or all of them if they are few."""
+    import difflib
+
+    by_lowercase = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(str(word).lower(), by_lowercase, n=1)
+    if close:
+        return f"; did you mean {by_lowercase[close[0]]!r}?"
+    return f"; use one of: {', '.join(by_lowercase.values())}" if 0 < len(by_lowercase) <= 20 else ""
+
+
+def describe_exception(error: BaseException) -> str:
+    """The type and the place of an exception in users' code. Safe to log: its text may quote an object."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not frame.filename.startswith(_PACKAGE)] or frames
+    if not theirs:
+        return type(error).__name__
+    own_file = [frame for frame in theirs if frame.filename == theirs[0].filename]
+    return f"{type(error).__name__} at {Path(own_file[-1].filename).name}:{own_file[-1].lineno}"
+
+
+def exception_text(error: BaseException) -> str:
+    """An exception's own words, cut short. Not for logs."""
+    try:
+        return str(error)[:300]
+    except Exception:
+        return ""

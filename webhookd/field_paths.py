@@ -1,0 +1,27 @@
+"""Paths like `spec.containers[0].image` and `metadata.labels[example.com/team]`."""
+
+import re
+from typing import Any
+
+_STEP = re.compile(r"\[([^\]]*)\]|([^.\[]+)")
+_PLAIN_KEY = re.compile(r"[\w-]+")
+
+
+def child_path(path: str, key: str | int) -> str:
+    if isinstance(key, int) or not _PLAIN_KEY.fullmatch(key):
+        return f"{path}[{key}]"
+    return f"{path}.{key}" if path else key
+
+
+def follow(obj: Any, field: str) -> tuple[list[tuple[Any, str | int]], Any]:
+    """Walk a path as far as it exists. Gives each (container, key) passed, and the value or None."""
+    passed: list[tuple[Any, str | int]] = []
+    for bracketed, plain in _STEP.findall(field):
+        key = bracketed.strip("'\"") or plain
+        if isinstance(obj, list) and key.isdecimal() and int(key) < len(obj):
+            key = int(key)
+        elif not (isinstance(obj, dict) and key in obj):
+            return passed, None
+        passed.append((obj, key))
+        obj = obj[key]
+    return passed, obj

@@ -1,0 +1,86 @@
+"""What one of our two configurations should hold next, as merge patches. An empty patch means: as it is."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from webhookd.installation import (
+    EXPRESSIONS,
+    FINGERPRINT,
+    MESSAGE,
+    PAUSED,
+    STATE,
+    Installation,
+    annotations_of,
+    paused_until,
+)
+from webhookd.pki.bundles import with_bundle
+
+Object = dict[str, Any]
+ENFORCING_MESSAGE = "the API server reaches webhookd, and the entries are current"
+
+
+def is_paused(configuration: Object, now: float) -> bool:
+    return now < paused_until(configuration)
+
+
+def policy_entries(configuration: Object, installation: Installation) -> list[Object]:
+    return [entry for entry in configuration.get("webhooks") or () if installation.is_policy_entry(entry)]
+
+
+def annotate(configuration: Object, wanted: dict[str, str | None]) -> Object:
+    live = annotations_of(configuration)
+    changed = {key: value for key, value in wanted.items() if live.get(key) != value}
+    return {"metadata": {"annotations": changed}} if changed else {}
+
+
+def canary_patch(configuration: Object, canary: Object, bundle: str) -> Object:
+    live = configuration.get("webhooks") or []
+    wanted = _keeping_foreign_expressions(with_bundle(canary, bundle), configuration)
+    if wanted in live:
+        return {}
+    return {"webhooks": [wanted, *(entry for entry in live if entry["name"] != canary["name"])]}
+
+
+def enforce_patch(
+    configuration: Object, installation: Installation, wanted: Sequence[Object], bundle: str, fingerprint: str
+) -> Object:
+    entries = [_keeping_foreign_expressions(with_bundle(entry, bundle), configuration) for entry in wanted]
+    # managedFields cannot say whose an expression is. Without this record, one that we retire would look foreign.
+    ours = {entry["name"]: _expressions(entry) for entry in wanted}
+    annotations = {
+        STATE: "enforcing",
+        FINGERPRINT: fingerprint,
+        EXPRESSIONS: json.dumps(ours, separators=(",", ":")) if ours else None,
+        PAUSED: None,
+    }
+    patch = annotate(configuration, annotations) | _replace_policy_entries(configuration, installation, entries)
+    return patch and patch | annotate(configuration, {**annotations, MESSAGE: ENFORCING_MESSAGE})
+
+
+def pause_patch(configuration: Object, installation: Installation) -> Object:
+    annotations: dict[str, str | None] = {STATE: "paused", MESSAGE: "paused by a person; run `webhookd resume`"}
+    return annotate(configuration, annotations) | _replace_policy_entries(configuration, installation, [])
+
+
+def _replace_policy_entries(configuration: Object, installation: Installation, entries: list[Object]) -> Object:
+    if policy_entries(configuration, installation) == entries:
+        return {}
+    kept = [entry for entry in configuration.get("webhooks") or () if not installation.is_policy_entry(entry)]
+    return {"webhooks": [*kept, *entries]}
+
+
+def _expressions(entry: Object) -> list[Object]:
+    return (entry.get("namespaceSelector") or {}).get("matchExpressions") or []
+
+
+def _keeping_foreign_expressions(entry: Object, configuration: Object) -> Object:
+    """AKS adds expressions to every entry, again and again if they are removed. So keep them, in the live order."""
+    live: Object = next((each for each in configuration.get("webhooks") or () if each["name"] == entry["name"]), {})
+    retired: list[Object] = []
+    with suppress(ValueError, LookupError, TypeError):
+        retired = list(json.loads(annotations_of(configuration)[EXPRESSIONS])[entry["name"]])
+    ours = _expressions(entry)
+    kept = [each for each in _expressions(live) if each in ours or each not in retired]
+    return {**entry, "namespaceSelector": {"matchExpressions": [*kept, *(each for each in ours if each not in kept)]}}

@@ -1,0 +1,151 @@
+"""What the Secret should hold next.
+
+Guaranteed: a leaf is stored only under a CA that every bundle has held for the settle time, and a CA stays
+until its last leaf has ended or a person revokes it. Every stage can be read from the Secret, so any step
+may be a leader's last. Not guaranteed: that an API server has seen a bundle; none says so, hence the wait.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from webhookd.pki.certificates import Certificate, Leaf, issue_leaf, make_authority
+from webhookd.pki.keyring import Keyring, fingerprints
+from webhookd.pki.supplied import Supplied
+
+# With no leaf in the Secret a new replica cannot start, which is worse than a short wait.
+URGENT_SETTLE_SECONDS = 5
+_DAY = 86400
+_MAX_DROPPED = 32
+
+
+@dataclass(frozen=True)
+class Lifetimes:
+    authority: float
+    leaf: float
+    settle: float
+
+
+class Change(NamedTuple):
+    keyring: Keyring
+    reason: str
+    message: str
+
+
+def adopt(keyring: Keyring, found: Iterable[Certificate], now: float, lifetimes: Lifetimes) -> Keyring:
+    """Take in CAs that bundles hold and the Secret has lost: a replica may still serve a leaf under them."""
+    lost = [each for each in found if each.fingerprint not in keyring.dropped and now < each.not_after]
+    authorities = tuple(dict.fromkeys([*keyring.authorities, *lost]))
+    unknown = float(int(now + lifetimes.leaf) + 1)
+    expiry = {each.fingerprint: keyring.leaf_expiry.get(each.fingerprint, unknown) for each in authorities}
+    return replace(keyring, authorities=authorities, leaf_expiry=expiry)
+
+
+def awaited(keyring: Keyring, supplied: Supplied | None) -> tuple[Certificate, ...]:
+    """The CAs that must settle in the bundles before the next leaf is stored."""
+    if supplied:
+        return () if keyring.vouches_for(supplied.leaf) else tuple(supplied.leaf.issuers(supplied.authorities))
+    return (keyring.next_signer,) if keyring.next_signer else ()
+
+
+def settle_seconds(
+    keyring: Keyring, coming: Iterable[Certificate], now: float, host: str, lifetimes: Lifetimes
+) -> float:
+    if keyring.usable_leaf(now, host):
+        return lifetimes.settle
+    others_in_use = any(
+        now < keyring.leaf_expiry.get(each.fingerprint, 0) for each in set(keyring.authorities) - set(coming)
+    )
+    return min(lifetimes.settle, URGENT_SETTLE_SECONDS) if others_in_use else 0
+
+
+def can_wait_for_stragglers(keyring: Keyring, now: float, host: str, lifetimes: Lifetimes) -> bool:
+    """Whether an injection target that cannot be written may still hold up a new CA."""
+    if not (leaf := keyring.usable_leaf(now, host)):
+        return False
+    serves_until = keyring.signer.not_after if keyring.signer else leaf.certificate.not_after
+    return serves_until - now > min(_DAY, lifetimes.authority / 12)
+
+
+def next_own(keyring: Keyring, now: float, host: str, lifetimes: Lifetimes, *, settled: bool) -> Change | None:
+    signer, coming = keyring.signer, keyring.next_signer
+    # 1. A new CA enters the Secret, and from there every bundle.
+    if _is_spent(coming or signer, keyring, now, 0 if coming else lifetimes.authority / 3):
+        authority, key = make_authority(now, lifetimes.authority)
+        staged = replace(
+            keyring,
+            authorities=(*keyring.authorities, authority),
+            next_key=key,
+            leaf_expiry={**keyring.leaf_expiry, authority.fingerprint: float(int(now))},
+        )
+        return Change(staged, "CAStaged", f"made the CA {authority.fingerprint}; publishing it")
+    # 2. Once it has settled, it signs the leaf.
+    if coming and keyring.next_key and settled:
+        leaf = issue_leaf(coming, keyring.next_key, [host], now, lifetimes.leaf)
+        promoted = replace(_with_leaf(keyring, leaf), key=keyring.next_key, next_key=None)
+        return Change(promoted, "CAInUse", f"the leaf is now signed by the CA {coming.fingerprint}")
+    # 3. Renewing under the same CA waits for nothing.
+    if signer and keyring.key and signer.is_valid_at(now) and _leaf_is_due(keyring, signer, now, host, lifetimes):
+        leaf = issue_leaf(signer, keyring.key, [host], now, lifetimes.leaf)
+        return Change(_with_leaf(keyring, leaf), "LeafRenewed", f"renewed the leaf under the CA {signer.fingerprint}")
+    # 4. An old CA goes.
+    return _drop_unused(keyring, [signer, coming], now)
+
+
+def next_supplied(keyring: Keyring, supplied: Supplied, now: float, *, settled: bool) -> Change | None:
+    """The same stages for someone else's CA. Their leaf is copied, so that any replica of any version can start."""
+    if new := [each for each in supplied.authorities if each not in keyring.authorities]:
+        staged = replace(
+            keyring,
+            authorities=(*keyring.authorities, *new),
+            leaf_expiry={**keyring.leaf_expiry, **{each.fingerprint: float(int(now)) for each in new}},
+        )
+        return Change(staged, "CAStaged", f"publishing the supplied CA {fingerprints(new)}")
+    if keyring.leaf != supplied.leaf and (settled or keyring.vouches_for(supplied.leaf)):
+        copied = replace(_with_leaf(keyring, supplied.leaf), key=None, next_key=None)
+        reason = "LeafRenewed" if keyring.vouches_for(supplied.leaf) else "CAInUse"
+        return Change(copied, reason, f"serving the supplied leaf {supplied.leaf.certificate.fingerprint}")
+    return _drop_unused(keyring, [keyring.signer, *supplied.authorities], now)
+
+
+def _is_spent(authority: Certificate | None, keyring: Keyring, now: float, margin: float) -> bool:
+    return (
+        authority is None
+        or authority.fingerprint in keyring.rotate
+        or not authority.is_valid_at(now)
+        or authority.not_after - now < margin
+    )
+
+
+def _leaf_is_due(keyring: Keyring, signer: Certificate, now: float, host: str, lifetimes: Lifetimes) -> bool:
+    if not (leaf := keyring.usable_leaf(now, host)):
+        return True
+    ends = leaf.certificate.not_after
+    return ends - now < lifetimes.leaf / 3 and ends < signer.not_after
+
+
+def _with_leaf(keyring: Keyring, leaf: Leaf) -> Keyring:
+    expiry = dict(keyring.leaf_expiry)
+    for issuer in leaf.issuers(keyring.authorities):
+        expiry[issuer.fingerprint] = max(expiry.get(issuer.fingerprint, 0), leaf.certificate.not_after)
+    return replace(keyring, leaf=leaf, leaf_expiry=expiry)
+
+
+def _drop_unused(keyring: Keyring, needed: list[Certificate | None], now: float) -> Change | None:
+    needed = [*needed, *(keyring.leaf.issuers(keyring.authorities) if keyring.leaf else ())]
+    gone = [
+        each
+        for each in keyring.authorities
+        if each not in needed
+        and (each.fingerprint in keyring.revoke or now >= min(each.not_after, keyring.leaf_expiry[each.fingerprint]))
+    ]
+    if not gone:
+        return None
+    kept = tuple(each for each in keyring.authorities if each not in gone)
+    smaller = replace(
+        keyring,
+        authorities=kept,
+        leaf_expiry={each.fingerprint: keyring.leaf_expiry[each.fingerprint] for each in kept},
+        dropped=(*keyring.dropped, *(each.fingerprint for each in gone))[-_MAX_DROPPED:],
+    )
+    return Change(smaller, "CADropped", f"dropped the CA {fingerprints(gone)}")

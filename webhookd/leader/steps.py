@@ -1,0 +1,216 @@
+"""From what the leader has just read to the writes that are due, most urgent first. Pure.
+
+The loop makes the first write that works, and reads again. So a write that is refused holds up no other.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from webhookd.cluster.references import Ref, configurations_of, secret_of
+from webhookd.installation import MESSAGE, PUBLISHED, STATE, Installation, annotations_of
+from webhookd.leader import entries, rotation
+from webhookd.pki.bundles import bundle_patch, bundles_for
+from webhookd.pki.certificates import Certificate, join_bundle
+from webhookd.pki.keyring import Keyring, encode_base64, fingerprints, read_keyring, split_list
+from webhookd.pki.supplied import Supplied
+from webhookd.policy.registration import canary_webhook
+
+Object = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What this version wants. It does not change while the process lives."""
+
+    installation: Installation
+    webhooks: Mapping[str, Sequence[Object]]  # the policy entries, by verb
+    fingerprint: str
+    lifetimes: rotation.Lifetimes
+    inject: Sequence[Ref] = ()
+    own_authority: bool = True
+    namespace_owns: bool = True
+
+    @cached_property
+    def configurations(self) -> dict[str, Ref]:
+        return configurations_of(self.installation)
+
+    @cached_property
+    def canaries(self) -> dict[str, Object]:
+        return {verb: canary_webhook(verb, self.installation) for verb in self.configurations}
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The targets must be read before the Secret, or a stale leader could drop the CA in use."""
+
+    now: float
+    targets: Mapping[Ref, Object]  # those that exist
+    secret: Object | None
+    unreachable: frozenset[Ref] = frozenset()  # targets that cannot be read or written
+    supplied: Supplied | None = None
+
+    @cached_property
+    def keyring(self) -> Keyring:
+        return read_keyring(self.secret)
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """What the leader has learnt in this term. A new leader starts with none, and so waits again."""
+
+    published_for: float | None = None  # how long `publishing` has held
+    obstacle: str | None = "waiting for the canary"  # why policy entries may not be written
+    rejection: str | None = None  # the API server's words, if it refused them
+    namespace_uid: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    ref: Ref
+    read: Object | None  # the write is conditional on this; None creates
+    patch: Object = field(repr=False)
+    message: str
+    reason: str | None = None  # set if it deserves an Event
+    enforces: bool = False
+
+
+def publishing(goal: Goal, observed: Observed) -> str | None:
+    """Names the awaited CAs while every bundle holds them. The settle time runs as long as this stays the same."""
+    coming = set(rotation.awaited(observed.keyring, observed.supplied))
+    own = goal.configurations.values()
+    patient = rotation.can_wait_for_stragglers(observed.keyring, observed.now, goal.installation.host, goal.lifetimes)
+    if not coming or not coming <= set(observed.keyring.authorities):
+        return None
+    for ref in [*own, *goal.inject]:
+        if ref in observed.unreachable and ref not in own and not patient:
+            continue
+        if (target := observed.targets.get(ref)) is None:
+            if ref in observed.unreachable:
+                return None
+        elif not all(coming <= set(bundle) for bundle in bundles_for(target, goal.installation)) or (
+            ref in own and not {each.fingerprint for each in coming} <= _published(target)
+        ):
+            return None
+    return ",".join(sorted(each.fingerprint for each in coming))
+
+
+def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator[Step]:
+    keyring = rotation.adopt(observed.keyring, _found_authorities(goal, observed), observed.now, goal.lifetimes)
+    if change := _secret_change(goal, observed, keyring, knowledge):
+        yield Step(
+            secret_of(goal.installation), observed.secret, change.keyring.as_patch(), change.message, change.reason
+        )
+    if not observed.keyring.authorities:
+        return
+    bundle = encode_base64(join_bundle(keyring.authorities))
+    behind = set()
+    for ref, target in observed.targets.items():
+        patch = bundle_patch(target, goal.installation, bundle)
+        if ref in goal.configurations.values():
+            # Also on a configuration with no entry: the write makes a stale leader's next one conflict.
+            patch |= entries.annotate(target, {PUBLISHED: fingerprints(keyring.authorities)})
+        if patch:
+            behind.add(ref)
+            yield Step(ref, target, patch, f"wrote the caBundle of {ref}")
+    own = [
+        (verb, ref, observed.targets[ref])
+        for verb, ref in goal.configurations.items()
+        if ref in observed.targets.keys() - behind
+    ]
+    for verb, ref, target in own:
+        if patch := entries.canary_patch(target, goal.canaries[verb], bundle):
+            yield Step(ref, target, patch, f"wrote the canary entry of {ref}")
+    for verb, ref, target in own:
+        yield from _registration_steps(goal, verb, ref, target, bundle, observed.now, knowledge)
+    for _, ref, target in own:
+        if patch := _owner_patch(goal, target, knowledge.namespace_uid):
+            yield Step(ref, target, patch, f"set the owner of {ref}")
+
+
+def needs_proof(goal: Goal, observed: Observed) -> bool:
+    bundle = encode_base64(join_bundle(observed.keyring.authorities))
+    return any(
+        not entries.is_paused(target, observed.now)
+        and entries.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
+        for verb, ref in goal.configurations.items()
+        if (target := observed.targets.get(ref))
+    )
+
+
+def _published(configuration: Object) -> set[str]:
+    return set(split_list(annotations_of(configuration).get(PUBLISHED)))
+
+
+def _found_authorities(goal: Goal, observed: Observed) -> Iterator[Certificate]:
+    """The CAs in the live bundles that a leader put there. With nothing in the Secret to go by, all of them."""
+    for target in observed.targets.values():
+        for bundle in bundles_for(target, goal.installation):
+            yield from (
+                each for each in bundle if not observed.keyring.authorities or each.fingerprint in _published(target)
+            )
+
+
+def _secret_change(goal: Goal, observed: Observed, keyring: Keyring, knowledge: Knowledge) -> rotation.Change | None:
+    now, host = observed.now, goal.installation.host
+    if not observed.keyring.authorities and observed.unreachable & {*goal.configurations.values()}:
+        return None  # the CA in use could not be looked for
+    coming = rotation.awaited(keyring, observed.supplied)
+    wait = rotation.settle_seconds(keyring, coming, now, host, goal.lifetimes)
+    settled = knowledge.published_for is not None and knowledge.published_for >= wait
+    change = None
+    if goal.own_authority:
+        change = rotation.next_own(keyring, now, host, goal.lifetimes, settled=settled)
+    elif observed.supplied:
+        change = rotation.next_supplied(keyring, observed.supplied, now, settled=settled)
+    if change is None and keyring != observed.keyring:
+        return rotation.Change(
+            keyring, "CAKept", "kept the CAs that the bundles hold, since their leaves may be in use"
+        )
+    return change
+
+
+def _registration_steps(
+    goal: Goal, verb: str, ref: Ref, target: Object, bundle: str, now: float, knowledge: Knowledge
+) -> Iterator[Step]:
+    was = annotations_of(target).get(STATE)
+
+    def step(patch: Object, state: str, message: str, *, enforces: bool = False) -> Iterator[Step]:
+        if patch:
+            yield Step(
+                ref,
+                target,
+                patch,
+                f"{ref} is {state}: {message}",
+                state.title() if enforces or state != was else None,
+                enforces,
+            )
+
+    if entries.is_paused(target, now):
+        yield from step(entries.pause_patch(target, goal.installation), "paused", "no policy is enforced")
+        return
+    enforce = entries.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
+    if not enforce:
+        state, message = "enforcing", entries.ENFORCING_MESSAGE
+    elif knowledge.rejection:
+        state, message = "invalid", knowledge.rejection
+    else:
+        intact = was == "enforcing" and (entries.policy_entries(target, goal.installation) or not goal.webhooks[verb])
+        state, message = "enforcing" if intact else "waiting", knowledge.obstacle or ""
+    if not knowledge.obstacle:
+        yield from step(enforce, "enforcing", f"policies {goal.fingerprint}", enforces=True)
+    if message:
+        yield from step(entries.annotate(target, {STATE: state, MESSAGE: message}), state, message)
+
+
+def _owner_patch(goal: Goal, configuration: Object, namespace_uid: str | None) -> Object:
+    """With our Namespace as an owner, deleting it leaves no `Fail` entry behind."""
+    live = configuration["metadata"].get("ownerReferences") or []
+    owner = {"apiVersion": "v1", "kind": "Namespace", "name": goal.installation.namespace}
+    owners = [each for each in live if not owner.items() <= each.items()]
+    if goal.namespace_owns:
+        if not namespace_uid or {**owner, "uid": namespace_uid} in live:
+            return {}
+        owners.append({**owner, "uid": namespace_uid})
+    return {"metadata": {"ownerReferences": owners}} if owners != live else {}

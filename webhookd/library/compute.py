@@ -1,0 +1,122 @@
+"""Built-ins about CPU, memory and other container resources."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Unpack
+
+from webhookd.admission.request import AdmissionRequest
+from webhookd.admission.violation import Violation
+from webhookd.errors import OptionError, suggest
+from webhookd.field_paths import child_path
+from webhookd.library._common import SIZED_CONTAINERS, as_list, checking, containers_of, mutator, section, validator
+from webhookd.library.quantity import parse_quantity
+from webhookd.policy.definition import Policy
+from webhookd.policy.options import MutateOptions, ValidateOptions
+
+Quantities = Mapping[str, str | int | float]
+_STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+
+
+def required_resources(
+    *,
+    requests: Sequence[str] = (),
+    limits: Sequence[str] = (),
+    max: Quantities | None = None,
+    **options: Unpack[ValidateOptions],
+) -> Policy:
+    """Containers say what they need.
+
+    `requests`, `limits`: the resources that each container and init container must set, above zero.
+    `max`: the most that one may request or be limited to; list the resource under `limits` too, or a
+    container with no limit passes.
+
+        with: {requests: [cpu, memory], limits: [memory], max: {memory: 4Gi}}
+    """
+    required = {"requests": _names("requests", as_list(requests)), "limits": _names("limits", as_list(limits))}
+    ceilings = _amounts("max", max)
+    if not (ceilings or any(required.values())):
+        raise OptionError("requests", "give requests, limits or max")
+
+    @validator(["pods"], options)
+    async def required_resources(request: AdmissionRequest) -> AsyncIterator[Violation]:
+        """Containers set their requests and limits."""
+        for path, container in containers_of(request.object, SIZED_CONTAINERS):
+            for field, names in required.items():
+                amounts = (container.get("resources") or {}).get(field) or {}
+                for name in dict.fromkeys([*names, *ceilings]):
+                    if problem := _problem(amounts.get(name), name in names, ceilings.get(name)):
+                        message = f"container {container.get('name')}: the {name} {field[:-1]} {problem}"
+                        yield Violation(message, child_path(f"{path}.resources.{field}", name))
+
+    return required_resources
+
+
+def _problem(written: Any, required: bool, ceiling: tuple[str, Decimal] | None) -> str | None:
+    if written is None:
+        return "is missing; set one" if required else None
+    try:
+        amount = parse_quantity(written)
+    except ValueError as error:
+        return str(error)
+    if required and amount <= 0:
+        return f"is {written}, which means none; set it above zero"
+    return f"is {written}; lower it to {ceiling[0]} or less" if ceiling and amount > ceiling[1] else None
+
+
+def default_resources(
+    *, requests: Quantities | None = None, limits: Quantities | None = None, **options: Unpack[MutateOptions]
+) -> Policy:
+    """Fill in missing requests and limits.
+
+    `requests`, `limits`: the defaults for each container and init container. A default request is
+    lowered to the container's own limit and a default limit raised to its own request, so the result is
+    always valid. A resource that the Pod sizes as a whole, in `spec.resources`, is left alone.
+
+        with: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 512Mi}}
+    """
+    default_requests, default_limits = _amounts("requests", requests), _amounts("limits", limits)
+    if not (default_requests or default_limits):
+        raise OptionError("requests", "give requests or limits to fill in")
+    for name, (written, amount) in default_requests.items():
+        if name in default_limits and amount > default_limits[name][1]:
+            raise OptionError("requests", f"{name}: {written} is above its limit, {default_limits[name][0]}; lower it")
+
+    @mutator(["pods"], options)
+    async def default_resources(request: AdmissionRequest) -> None:
+        """Missing requests and limits are filled in."""
+        whole_pod = (request.object.get("spec") or {}).get("resources") or {}
+        sized = {*(whole_pod.get("requests") or ()), *(whole_pod.get("limits") or ())}
+        for _, container in containers_of(request.object, SIZED_CONTAINERS):
+            for field, defaults, other in (
+                ("requests", default_requests, "limits"),
+                ("limits", default_limits, "requests"),
+            ):
+                for name, (written, amount) in defaults.items():
+                    if name in sized:
+                        continue
+                    resources: dict[str, Any] = section(container, "resources", {})
+                    own = (resources.get(other) or {}).get(name)
+                    clashes = own is not None and (
+                        amount > parse_quantity(own) if field == "requests" else amount < parse_quantity(own)
+                    )
+                    section(resources, field, dict[str, Any]()).setdefault(name, own if clashes else written)
+
+    return default_resources
+
+
+def _names(parameter: str, names: list[str]) -> list[str]:
+    for name in names:
+        if name not in _STANDARD_RESOURCES and "/" not in name and not name.startswith("hugepages-"):
+            raise OptionError(parameter, f"unknown resource {name!r}{suggest(name, _STANDARD_RESOURCES)}")
+    return names
+
+
+def _amounts(parameter: str, given: Quantities | None) -> dict[str, tuple[str, Decimal]]:
+    """Each quantity as written and as a number."""
+    given = given or {}
+    _names(parameter, list(given))
+    with checking(parameter):
+        amounts = {name: (str(written).strip(), parse_quantity(written)) for name, written in given.items()}
+    if any(amount < 0 for _, amount in amounts.values()):
+        raise OptionError(parameter, "a quantity cannot be negative")
+    return amounts

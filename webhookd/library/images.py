@@ -1,0 +1,118 @@
+"""Built-ins about where images come from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, Unpack
+
+from webhookd.admission.request import AdmissionRequest
+from webhookd.admission.violation import Violation
+from webhookd.errors import OptionError
+from webhookd.library._common import as_list, checking, containers_of, mutator, validator
+from webhookd.library.image_reference import Image, parse_image, parse_prefix
+from webhookd.policy.definition import Policy
+from webhookd.policy.options import MutateOptions, ValidateOptions
+
+
+def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateOptions]) -> Policy:
+    """Images come only from these registries.
+
+    `registries`: each a registry, or a registry and path. Whole components are compared, so
+    `corp.example` does not admit `corp.example.other.test/app`. `nginx` is from `docker.io/library`.
+    Image volumes count too.
+
+        with: {registries: [registry.example.com, docker.io/library]}
+    """
+    with checking("registries"):
+        prefixes = [parse_prefix(registry) for registry in as_list(registries)]
+    if not prefixes:
+        raise OptionError("registries", "is empty, which would refuse every Pod; list at least one")
+    starts = tuple(f"{prefix}/" for prefix in prefixes)
+
+    def problem(image: Image) -> str | None:
+        if f"{image.name}/".startswith(starts):
+            return None
+        return f"is from {image.registry}, which is not allowed here; use an image from {' or '.join(prefixes)}"
+
+    @validator(["pods"], options)
+    async def allowed_registries(request: AdmissionRequest) -> list[Violation]:
+        """Images come only from the allowed registries."""
+        return list(_judge_images(request.object, problem))
+
+    return allowed_registries
+
+
+def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpack[ValidateOptions]) -> Policy:
+    """No image is `latest`, written or implied.
+
+    `require`: `tag` takes any other tag, or a digest; `digest` takes only a digest.
+
+        with: {require: tag}
+    """
+    if require not in ("tag", "digest"):
+        raise OptionError("require", f"unknown value {require!r}; use tag or digest")
+
+    def problem(image: Image) -> str | None:
+        if image.digest or (require == "tag" and image.tag not in (None, "latest")):
+            return None
+        if require == "digest":
+            return "has no digest; append @sha256:..."
+        return f"{'uses' if image.tag else 'implies'} the tag latest; name a version or a digest"
+
+    @validator(["pods"], options)
+    async def pinned_images(request: AdmissionRequest) -> list[Violation]:
+        """Images name a version."""
+        return list(_judge_images(request.object, problem))
+
+    return pinned_images
+
+
+def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -> Policy:
+    """Pull through a mirror.
+
+    `from`, `to`: each a registry, or a registry and path. With the values below, `nginx:1.29` becomes
+    `mirror.example.com/hub/library/nginx:1.29`. An update is rewritten only where it sets a new image,
+    since changing the others would restart their containers.
+
+        with: {from: docker.io, to: mirror.example.com/hub}
+    """
+    with checking("from_"):
+        source = parse_prefix(from_)
+    with checking("to"):
+        target = parse_prefix(to)
+    if source == target or source.startswith(f"{target}/"):
+        raise OptionError(
+            "to", f"{target} contains {source}, so a second pass could rewrite again; use another registry"
+        )
+
+    @mutator(["pods", "pods/ephemeralcontainers"], options, operations=["CREATE", "UPDATE"])
+    async def rewrite_registry(request: AdmissionRequest) -> None:
+        """Images are pulled through a mirror."""
+        running = {(name, holder.get(key)) for _, name, holder, key in _image_fields(request.old_object or {})}
+        for _, name, holder, key in _image_fields(request.object):
+            try:
+                image = parse_image(holder.get(key, ""))
+            except ValueError:
+                continue
+            if (name, holder[key]) not in running and image.is_from(source) and not image.is_from(target):
+                holder[key] = target + str(image).removeprefix(source)
+
+    return rewrite_registry
+
+
+def _image_fields(pod: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any], str]]:
+    """The path, the user's name for it, and the mapping and key of every image in a Pod."""
+    for path, container in containers_of(pod):
+        yield f"{path}.image", f"container {container.get('name')}", container, "image"
+    for index, volume in enumerate((pod.get("spec") or {}).get("volumes") or ()):
+        if volume.get("image"):
+            yield f"spec.volumes[{index}].image.reference", f"volume {volume.get('name')}", volume["image"], "reference"
+
+
+def _judge_images(pod: dict[str, Any], problem: Callable[[Image], str | None]) -> Iterator[Violation]:
+    for path, name, holder, key in _image_fields(pod):
+        try:
+            found = problem(parse_image(holder.get(key, "")))
+        except ValueError as error:
+            yield Violation(f"{name}: the image {error}", path)
+            continue
+        if found:
+            yield Violation(f"{name}: the image {holder[key]} {found}", path)

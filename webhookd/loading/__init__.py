@@ -1,0 +1,1 @@
+"""Collecting policies from Python and YAML files, folders and modules."""

@@ -1,0 +1,106 @@
+"""From the sources that a person names to one Catalog."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any, TypeVar
+
+from webhookd.documents.text import files_under, read_text
+from webhookd.errors import LoadError, suggest
+from webhookd.loading.python_files import PythonLoader, definitions_in
+from webhookd.policy.cache import Cache
+from webhookd.policy.catalog import Catalog
+from webhookd.policy.definition import Policy
+from webhookd.policy.exemption import Exemption
+from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
+
+_YAML_SUFFIXES = (".yaml", ".yml")
+_SUFFIXES = (".py", *_YAML_SUFFIXES)
+_TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
+Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
+
+
+def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> Catalog:
+    """Raises LoadError. Nothing is half loaded: one bad file stops all."""
+    python, digest = PythonLoader(), hashlib.sha256()
+    found: dict[Any, None] = {}
+    read: dict[Path, list[Any]] = {}
+    for source in sources:
+        if isinstance(source, Policy):
+            found[source] = None
+            continue
+        items = []
+        for path, root in _files_of(os.fspath(source), python):
+            if path.resolve() not in read:
+                text = read_text(path)
+                digest.update(text.encode())
+                read[path.resolve()] = _load_file(path, root, text, python)
+            items += read[path.resolve()]
+        if not items:
+            raise LoadError(
+                f"{source}: holds no policy; decorate a function with @validate or @mutate, "
+                "or list built-ins under `policies:` in a .yaml file"
+            )
+        found.update(dict.fromkeys(items))
+    return _catalog(list(found), digest.hexdigest())
+
+
+def source_files(sources: Iterable[str]) -> list[Path]:
+    return [path for source in sources for path, _ in _files_of(source, PythonLoader())]
+
+
+def _load_file(path: Path, root: Path, text: str, python: PythonLoader) -> list[Any]:
+    if path.suffix.lower() in _YAML_SUFFIXES:
+        from webhookd.loading.yaml_files import load_yaml  # brings in the whole library
+
+        return load_yaml(text, str(path))
+    return list(definitions_in(python.load(path, root, text)))
+
+
+def _files_of(source: str, python: PythonLoader) -> Iterator[tuple[Path, Path]]:
+    """Each file, with the folder that its imports start from."""
+    path = Path(source)
+    if not source:
+        raise LoadError("a source is empty; name a file, a folder or a module")
+    if not path.exists():
+        path = python.locate_module(source) or path
+    if path.is_dir():
+        files = files_under(path, _SUFFIXES)
+        yield from ((file, path) for file in files if not any(fnmatch(file.name, test) for test in _TEST_FILES))
+    elif not path.exists():
+        siblings = [str(each) for each in path.parent.glob("*") if each.suffix in _SUFFIXES or each.is_dir()]
+        hint = suggest(source, siblings)
+        raise LoadError(f"{source}: no such file, folder or importable module{hint if hint.endswith('?') else ''}")
+    elif path.suffix.lower() in _SUFFIXES:
+        yield path, path.parent
+    else:
+        raise LoadError(f"{source}: a policy file's name ends in .py, .yaml or .yml; rename it")
+
+
+def _catalog(items: Sequence[Any], digest: str) -> Catalog:
+    catalog = Catalog(
+        policies=_uniquely_named(items, Policy, "policies"),
+        exemptions=tuple(item for item in items if isinstance(item, Exemption)),
+        caches=tuple(item for item in items if isinstance(item, Cache)),
+        checks=_uniquely_named(items, HealthCheck, "checks"),
+        leader_tasks=_uniquely_named(items, LeaderTask, "leader tasks"),
+        conversions=_uniquely_named(items, Conversion, "conversions"),
+        source_digest=digest,
+    )
+    names = [policy.name for policy in catalog.policies]
+    for exemption in catalog.exemptions:
+        if exemption.policy not in names:
+            hint = suggest(exemption.policy, names)
+            raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
+    return catalog
+
+
+def _uniquely_named(items: Sequence[Any], kind: type[Named], plural: str) -> tuple[Named, ...]:
+    by_name: dict[str, Named] = {}
+    for item in items:
+        if isinstance(item, kind) and (first := by_name.setdefault(item.name, item)) is not item:
+            fix = "keep one" if kind is Conversion else "rename one"
+            raise LoadError(f"{item.origin}: two {plural} are named {item.name!r}, the other at {first.origin}; {fix}")
+    return tuple(by_name.values())

@@ -1,0 +1,1 @@
+"""Certificates, and the Secret that stores them. No I/O but reading a folder."""

@@ -1,0 +1,1 @@
+"""Defining, matching, grouping and running policies. No web server, no Kubernetes client."""

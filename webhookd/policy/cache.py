@@ -1,0 +1,119 @@
+"""Cluster objects in memory, for policies to read. Something else fills it: a watch, or a test."""
+
+import builtins
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from webhookd.admission.review import labels_of
+from webhookd.errors import LoadError
+from webhookd.policy.options import check_dns_label
+from webhookd.policy.resources import ANY, parse_resource
+from webhookd.policy.selectors import Selector, parse_selector
+
+Object = dict[str, Any]
+_decode = msgspec.json.Decoder(Object).decode
+
+
+class CacheNotReady(Exception):
+    """An empty answer would look like "no such object" and could allow by accident."""
+
+
+class Store:
+    """Objects kept as JSON: compact, and each read is a copy. One thread writes, any may read."""
+
+    def __init__(self, objects: Iterable[Object] = ()) -> None:
+        self._namespaces: dict[str, dict[str, tuple[dict[str, str], bytes]]] = {}
+        for obj in objects:
+            self.put(obj)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._namespaces.values()))
+
+    def put(self, obj: Object) -> None:
+        metadata = obj["metadata"]
+        metadata.pop("managedFields", None)
+        names = self._namespaces.setdefault(metadata.get("namespace", ""), {})
+        names[metadata["name"]] = (labels_of(obj), msgspec.json.encode(obj))
+
+    def remove(self, obj: Object) -> None:
+        namespace = obj["metadata"].get("namespace", "")
+        self._namespaces.get(namespace, {}).pop(obj["metadata"]["name"], None)
+        if not self._namespaces.get(namespace):
+            self._namespaces.pop(namespace, None)
+
+    def get(self, name: str, namespace: str) -> Object | None:
+        found = self._namespaces.get(namespace, {}).get(name)
+        return _decode(found[1]) if found else None
+
+    def select(self, namespace: str | None, selector: Selector) -> list[Object]:
+        # list() copies in one step, so the watch may write meanwhile.
+        groups = list(self._namespaces.values()) if namespace is None else [self._namespaces.get(namespace, {})]
+        return [_decode(data) for names in groups for labels, data in list(names.values()) if selector.matches(labels)]
+
+
+class Cache:
+    """One resource, listed and watched by every replica. Create it at the top level of a policy file."""
+
+    def __init__(self, resource: str, *, namespace: str | None = None, labels: Mapping[str, Any] | None = None) -> None:
+        self._resource = parse_resource(resource)
+        if self._resource.plural == ANY or self._resource.subresource:
+            raise LoadError(f"a Cache holds one resource, like namespaces, not {resource!r}")
+        if namespace and self._resource.namespaced is False:
+            raise LoadError(f"{resource} is cluster-scoped; remove namespace=")
+        self._namespace = check_dns_label(namespace) if namespace else None
+        self._selector = parse_selector(labels)
+        self._store: Store | None = None
+        self._read_through: Callable[[str, str], Awaitable[Object | None]] | None = None
+
+    def get(self, name: str, namespace: str | None = None) -> Object | None:
+        """A copy of one object, or None."""
+        return self._current().get(name, self._namespace_of(namespace))
+
+    def list(self, namespace: str | None = None, labels: Mapping[str, Any] | None = None) -> builtins.list[Object]:
+        """Copies of the objects in a namespace, or in all, whose labels match."""
+        return self._current().select(namespace or None, parse_selector(labels))
+
+    async def fetch(self, name: str, namespace: str | None = None) -> Object | None:
+        """Like `get`, but asks the API server before it answers None."""
+        found = self.get(name, namespace)
+        namespace = self._namespace_of(namespace)
+        if found or not self._read_through or self._namespace not in (None, namespace):
+            return found
+        found = await self._read_through(name, namespace)
+        return found if found and self._selector.matches(labels_of(found)) else None
+
+    def _namespace_of(self, namespace: str | None) -> str:
+        if self._resource.namespaced is False:
+            return ""
+        if self._resource.namespaced and not (namespace or self._namespace):
+            raise TypeError(f"{self._resource} is namespaced; pass namespace=")
+        return namespace or self._namespace or ""
+
+    def _current(self) -> Store:
+        if _stand_ins:
+            return _stand_ins[-1](self)
+        if self._store is None:
+            raise CacheNotReady(
+                f"the cache of {self._resource} is not filled: it needs a cluster, "
+                "and a name at the top level of a loaded policy file"
+            )
+        return self._store
+
+    def __repr__(self) -> str:
+        return f"<Cache {self._resource}>"
+
+
+_stand_ins: list[Callable[[Cache], Store]] = []
+
+
+@contextmanager
+def caches_reading_from(store_for: Callable[[Cache], Store]) -> Iterator[None]:
+    """Stand in for the cluster, in `check` and in tests."""
+    _stand_ins.append(store_for)
+    try:
+        yield
+    finally:
+        _stand_ins.remove(store_for)

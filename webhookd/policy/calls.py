@@ -1,0 +1,111 @@
+"""Calling one policy's function and making sense of what comes back."""
+
+import asyncio
+import inspect
+from collections.abc import Iterator
+from time import monotonic
+from types import AsyncGeneratorType
+from typing import Any
+
+import msgspec
+
+from webhookd.admission.patch import diff
+from webhookd.admission.request import AdmissionRequest
+from webhookd.admission.review import Review
+from webhookd.admission.violation import Violation
+from webhookd.errors import describe_exception, exception_text
+from webhookd.policy.entries import Binding
+from webhookd.policy.outcome import Outcome
+from webhookd.policy.threads import Interrupted
+
+# A generator that never ends would otherwise fill the memory before its deadline.
+MAX_VIOLATIONS = 10_000
+_encode = msgspec.json.Encoder().encode
+
+
+class _Nonsense(Exception):
+    """The function returned something that is neither a yes nor a no."""
+
+
+def call_plain(binding: Binding, review: Review) -> Outcome:
+    outcome, started = Outcome(binding), monotonic()
+    given = review.with_object(review.encoded) if binding.policy.mutates else review
+    try:
+        _interpret(binding.policy.function(AdmissionRequest(given, outcome.warnings)), outcome, review, given)
+    except Interrupted:
+        raise
+    except BaseException as error:  # sys.exit() too
+        _record_error(outcome, error)
+    outcome.seconds = monotonic() - started
+    return outcome
+
+
+async def call_async(binding: Binding, review: Review) -> Outcome:
+    outcome, started = Outcome(binding), monotonic()
+    given = review.with_object(review.encoded) if binding.policy.mutates else review
+    try:
+        running = binding.policy.function(AdmissionRequest(given, outcome.warnings))
+        if type(running) is AsyncGeneratorType:
+            result = []
+            async for item in running:
+                result.append(item)
+                if len(result) > MAX_VIOLATIONS:
+                    break
+        else:
+            result = await running
+        _interpret(result, outcome, review, given)
+    except BaseException as error:
+        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+            raise
+        _record_error(outcome, error)
+    outcome.seconds = monotonic() - started
+    return outcome
+
+
+def _record_error(outcome: Outcome, error: BaseException) -> None:
+    outcome.result = "error"
+    if isinstance(error, _Nonsense):
+        outcome.reason = str(error)
+    else:
+        outcome.reason, outcome.private_detail = f"raised {describe_exception(error)}", exception_text(error)
+
+
+def _interpret(result: Any, outcome: Outcome, before: Review, given: Review) -> None:
+    if outcome.binding.policy.mutates:
+        if result is not None:
+            raise _Nonsense(f"returned {_type_of(result)}; a mutator edits request.object and returns nothing")
+        _keep_edit(outcome, before, given)
+    elif result is not None and result != [] and (violations := _violations(result)):
+        outcome.set_violations(violations)
+
+
+def _violations(result: Any) -> list[Violation]:
+    violations = []
+    for item in result if isinstance(result, list | tuple | Iterator) else [result]:
+        if not (isinstance(item, Violation) or (isinstance(item, str) and item)):
+            raise _Nonsense(f"gave {_type_of(item)}; a validator gives messages or Violations, or nothing to allow")
+        violations.append(Violation(item) if isinstance(item, str) else item)
+        if len(violations) > MAX_VIOLATIONS:
+            raise _Nonsense(f"gave more than {MAX_VIOLATIONS:,} violations")
+    return violations
+
+
+def _type_of(value: object) -> str:
+    if inspect.iscoroutine(value):
+        value.close()
+    return repr(value) if value is None or isinstance(value, bool) or value == "" else f"a {type(value).__name__}"
+
+
+def _keep_edit(outcome: Outcome, before: Review, given: Review) -> None:
+    try:
+        encoded = _encode(given.object)
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
+        raise _Nonsense(f"left an object that is not JSON ({type(error).__name__})") from None
+    # The API server escapes other characters than we do, so unequal bytes alone prove no edit.
+    if encoded == memoryview(before.encoded) or encoded == _encode(before.object):
+        return
+    if outcome.binding.mode == "enforce":
+        outcome.result, outcome.edited = "patched", given.with_object(encoded, given.object)
+    else:
+        changes = diff(before.object, given.object)
+        outcome.set_violations([Violation(f"would {change['op']} {change['path']}") for change in changes])

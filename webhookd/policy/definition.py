@@ -1,0 +1,108 @@
+"""A policy, and the two decorators that make one."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+from webhookd.admission.request import AdmissionRequest
+from webhookd.errors import LoadError, OptionError
+from webhookd.policy.builtin_resources import EXEMPT_GROUP
+from webhookd.policy.functions import Runs, check_signature, how_it_runs, origin_of, yields
+from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
+from webhookd.policy.resources import Resource, parse_resource
+
+PolicyFunction = Callable[[AdmissionRequest], Any]
+Rule = tuple[Resource, tuple[str, ...]]  # a resource and the operations judged on it
+
+# Both change a running Pod's containers without an update of `pods` itself.
+_POD_SUBRESOURCES = ("ephemeralcontainers", "resize")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Policy:
+    """What `validate`, `mutate` and the functions of `webhookd.library` return. Only `name` is public."""
+
+    name: str
+    function: PolicyFunction
+    mutates: bool
+    resources: tuple[Resource, ...]
+    rules: tuple[Rule, ...]
+    options: Options
+    runs: Runs
+    origin: str
+
+    @property
+    def verb(self) -> str:
+        return "mutate" if self.mutates else "validate"
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.function) or "").partition("\n")[0]
+
+    @property
+    def sees_new_pods(self) -> bool:
+        return any(resource.is_pods and "CREATE" in operations for resource, operations in self.rules)
+
+    def __repr__(self) -> str:
+        return f"<Policy {self.name}: {self.verb} {', '.join(map(str, self.resources))}>"
+
+
+def validate(*resources: str, **options: Unpack[ValidateOptions]) -> Callable[[PolicyFunction], Policy]:
+    """Judge writes to `resources`. The function yields or returns strings or `Violation`s; none means allowed."""
+    return _decorator(resources, options, mutates=False)
+
+
+def mutate(*resources: str, **options: Unpack[MutateOptions]) -> Callable[[PolicyFunction], Policy]:
+    """Change objects on their way in. The function edits `request.object` in place and returns nothing."""
+    return _decorator(resources, options, mutates=True)
+
+
+def _decorator(
+    names: tuple[str, ...], given: Mapping[str, Any], *, mutates: bool
+) -> Callable[[PolicyFunction], Policy]:
+    if not names or callable(names[0]):
+        raise OptionError("resources", f'name at least one, as in @{"mutate" if mutates else "validate"}("pods")')
+    options = parse_options(given, mutates=mutates)
+    if options.workloads == "enforce" and options.match_conditions:
+        raise OptionError("workloads", "match conditions are written for Pods and cannot select workloads; drop one")
+    try:
+        resources = tuple(dict.fromkeys(map(parse_resource, names)))
+    except LoadError as error:
+        raise OptionError("resources", str(error)) from None
+    rules = _rules(resources, options, mutates=mutates)
+
+    def decorate(function: PolicyFunction) -> Policy:
+        check_signature(function, "request")
+        name = name_of(function, options.name)
+        if mutates and yields(function):
+            raise LoadError(f"the mutator {name} yields; edit request.object in place, or use @validate to refuse")
+        return Policy(name, function, mutates, resources, rules, options, how_it_runs(function), origin_of(function))
+
+    return decorate
+
+
+def _rules(resources: tuple[Resource, ...], options: Options, *, mutates: bool) -> tuple[Rule, ...]:
+    if mutates and "DELETE" in options.operations:
+        raise OptionError("operations", "a DELETE has no object to mutate; use a validator")
+    rules: dict[Resource, tuple[str, ...]] = {}
+    for resource in resources:
+        if resource.group == EXEMPT_GROUP:
+            raise OptionError("resources", f"the API server never sends {resource} to a webhook; use RBAC instead")
+        rules[resource] = operations = _operations_on(resource, options.operations, mutates=mutates)
+        if operations == ("CONNECT",) and options.object_selector:
+            raise OptionError("object_selector", f"{resource} has no labels, so it would never match; remove it")
+        if resource.is_pods and not mutates and "UPDATE" in operations:
+            rules.update({replace(resource, subresource=each): ("UPDATE",) for each in _POD_SUBRESOURCES})
+    return tuple(rules.items())
+
+
+def _operations_on(resource: Resource, asked: tuple[str, ...], *, mutates: bool) -> tuple[str, ...]:
+    possible = resource.possible_operations
+    if not asked:
+        return possible[:1] if mutates else possible[:2]
+    if "*" in asked:
+        return possible[:2] if mutates else possible
+    if operations := tuple(operation for operation in possible if operation in asked):
+        return operations
+    raise OptionError("operations", f"{resource} never sees {' or '.join(asked)}; use {' or '.join(possible)}")

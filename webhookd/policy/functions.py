@@ -1,0 +1,44 @@
+"""What can be told about a user's function before it runs."""
+
+import dis
+import enum
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from webhookd.errors import LoadError
+
+
+class Runs(enum.Enum):
+    INLINE = "an `async def` with no await, which no timer could interrupt"
+    AS_TASK = "an `async def` that may wait"
+    IN_THREAD = "a plain `def`"
+
+
+def how_it_runs(function: Callable[..., Any]) -> Runs:
+    if not (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):
+        return Runs.IN_THREAD
+    code = getattr(function, "__code__", None)
+    # Every await, async for and async with compiles to a SEND.
+    waits = code is None or dis.opmap["SEND"] in code.co_code[::2]
+    return Runs.AS_TASK if waits else Runs.INLINE
+
+
+def yields(function: Callable[..., Any]) -> bool:
+    function = inspect.unwrap(function)
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
+def check_signature(function: object, *arguments: str) -> None:
+    if not callable(function):
+        raise LoadError(f"the decorator goes directly on a function, not on a {type(function).__name__}")
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(*arguments)
+    except TypeError:
+        name = getattr(function, "__name__", "function")
+        raise LoadError(f"{name} has the wrong parameters; write it as {name}({', '.join(arguments)})") from None
+
+
+def origin_of(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)

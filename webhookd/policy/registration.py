@@ -1,0 +1,111 @@
+"""Entries as the API server stores them, with its defaults spelled out so that they can be compared."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from webhookd.errors import LoadError
+from webhookd.installation import CANARY, CANARY_PATH, Installation
+from webhookd.policy.entries import Entry, SharedOptions
+from webhookd.policy.options import OWN_CONDITION_PREFIX
+from webhookd.policy.resources import ANY, WILDCARD_SKIPS, Resource, parse_resource
+from webhookd.policy.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
+
+Webhook = dict[str, Any]
+CONFIGURATION_KINDS = {"mutate": "MutatingWebhookConfiguration", "validate": "ValidatingWebhookConfiguration"}
+# Short, so that a blocked path is reported while someone is still watching the install.
+CANARY_TIMEOUT_SECONDS = 3
+
+
+def policy_webhooks(
+    entries: Sequence[Entry], installation: Installation, excluded_namespaces: Sequence[str]
+) -> dict[str, list[Webhook]]:
+    """By verb, and without a caBundle."""
+    excluded = Requirement(NAMESPACE_NAME_LABEL, "NotIn", tuple(sorted({installation.namespace, *excluded_namespaces})))
+    webhooks: dict[str, list[Webhook]] = {verb: [] for verb in CONFIGURATION_KINDS}
+    for entry in entries:
+        namespaces = Selector((excluded, *entry.shared.namespace_selector.requirements))
+        if not namespaces.could_match():
+            policy = entry.bindings[0].policy
+            raise LoadError(
+                f"{policy.origin}: {policy.name} selects only namespaces that are never judged "
+                f"({', '.join(excluded.values)}); change its selector or the excluded namespaces"
+            )
+        webhook = _webhook(f"policies-{entry.shared.hash}", entry.path, entry.shared, entry.rules, installation)
+        webhook["namespaceSelector"] = _selector(namespaces)
+        conditions = [*_own_conditions(entry, installation), *entry.shared.match_conditions]
+        if conditions:
+            webhook["matchConditions"] = [{"name": name, "expression": text} for name, text in conditions]
+        webhooks[entry.shared.verb].append(webhook)
+    return webhooks
+
+
+def canary_webhook(verb: str, installation: Installation) -> Webhook:
+    """Matches only a label that the leader adds to our Lease inside a dry run."""
+    shared = SharedOptions(
+        verb=verb,
+        lane="v1",
+        namespace_selector=Selector((Requirement(NAMESPACE_NAME_LABEL, "In", (installation.namespace,)),)),
+        object_selector=Selector((Requirement(CANARY, "In", (installation.name,)),)),
+        match_conditions=(),
+        failure_policy="Fail",
+        timeout_seconds=CANARY_TIMEOUT_SECONDS,
+        side_effects="None",
+        reinvoke=False,
+    )
+    return _webhook("canary", CANARY_PATH, shared, {parse_resource("leases"): {"UPDATE"}}, installation)
+
+
+def _webhook(
+    label: str, path: str, shared: SharedOptions, rules: dict[Resource, set[str]], installation: Installation
+) -> Webhook:
+    webhook = {
+        "name": installation.entry_name(label),
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": installation.client_config(path),
+        "rules": [_rule(resource, operations) for resource, operations in rules.items()],
+        "matchPolicy": "Equivalent",
+        "namespaceSelector": _selector(shared.namespace_selector),
+        "objectSelector": _selector(shared.object_selector),
+        "failurePolicy": shared.failure_policy,
+        "timeoutSeconds": shared.timeout_seconds,
+        "sideEffects": shared.side_effects,
+    }
+    if shared.verb == "mutate":
+        webhook["reinvocationPolicy"] = "IfNeeded" if shared.reinvoke else "Never"
+    return webhook
+
+
+def _rule(resource: Resource, operations: set[str]) -> dict[str, Any]:
+    return {
+        "apiGroups": [resource.group],
+        "apiVersions": [resource.version],
+        "resources": [resource.rule_name],
+        "operations": sorted(operations),
+        "scope": {True: "Namespaced", False: "Cluster", None: "*"}[resource.namespaced],
+    }
+
+
+def _selector(selector: Selector) -> dict[str, Any]:
+    return {"matchExpressions": selector.as_expressions()} if selector else {}
+
+
+def own_cluster_objects(installation: Installation) -> tuple[list[str], list[str]]:
+    """The groups and names of the chart's cluster-scoped objects, which an upgrade or rollback must write."""
+    return ["rbac.authorization.k8s.io", "scheduling.k8s.io"], [installation.name, f"{installation.name}-webhook"]
+
+
+def _own_conditions(entry: Entry, installation: Installation) -> list[tuple[str, str]]:
+    if any(resource.plural == ANY for resource in entry.rules):
+        skipped = json.dumps([f"{group}/{plural}" for group, plural in WILDCARD_SKIPS])
+        expression = f"!(request.resource.group + '/' + request.resource.resource in {skipped})"
+        return [(f"{OWN_CONDITION_PREFIX}not-heartbeats", expression)]
+    if all(resource.namespaced for resource in entry.rules):
+        return []
+    groups, names = map(json.dumps, own_cluster_objects(installation))
+    expression = (
+        "(has(request.namespace) && request.namespace != '' && request.resource.resource != 'namespaces')"
+        f" || !(request.userInfo.username == '{installation.username}'"
+        f" || (request.resource.group in {groups} && has(request.name) && request.name in {names}))"
+    )
+    return [(f"{OWN_CONDITION_PREFIX}not-ourselves", expression)]

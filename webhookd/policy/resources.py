@@ -1,0 +1,98 @@
+"""Resource names as kubectl writes them, and what they match."""
+
+import re
+from dataclasses import dataclass
+
+from webhookd.admission.review import GroupVersionResource
+from webhookd.errors import LoadError, suggest
+from webhookd.policy.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, BuiltIn
+
+ANY = "*"
+# A wildcard leaves these out: the cluster's own heartbeat and access checks must not wait for us.
+WILDCARD_SKIPS = (
+    ("coordination.k8s.io", "leases"),
+    ("", "events"),
+    ("events.k8s.io", "events"),
+    ("authorization.k8s.io", "localsubjectaccessreviews"),
+)
+_VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
+_NAME = re.compile(r"(\*|[a-z][a-z0-9-]*)(\.[a-z0-9][a-z0-9-]*)*(/[a-z][a-z0-9-]*)?")
+
+
+@dataclass(frozen=True)
+class Resource:
+    group: str
+    version: str
+    plural: str
+    subresource: str = ""
+    namespaced: bool | None = None  # None for a custom resource, whose scope only its CRD knows
+
+    @property
+    def rule_name(self) -> str:
+        return f"{self.plural}/{self.subresource}" if self.subresource else self.plural
+
+    @property
+    def is_pods(self) -> bool:
+        return (self.group, self.rule_name) == ("", "pods")
+
+    @property
+    def possible_operations(self) -> tuple[str, ...]:
+        if self.subresource in CONNECT_SUBRESOURCES:
+            return ("CONNECT",)
+        if self.subresource in CREATE_SUBRESOURCES or (self.group, self.plural) == ("", "bindings"):
+            return ("CREATE",)
+        return ("UPDATE",) if self.subresource else ("CREATE", "UPDATE", "DELETE")
+
+    def matches(self, resource: GroupVersionResource, subresource: str, *, namespaced: bool) -> bool:
+        if self.plural == ANY:
+            if not namespaced or (resource.group, resource.resource) in WILDCARD_SKIPS:
+                return False
+        elif self.plural != resource.resource:
+            return False
+        return (
+            self.subresource == subresource
+            and self.group in (ANY, resource.group)
+            and self.version in (ANY, resource.version)
+        )
+
+    def __str__(self) -> str:
+        name = self.plural if self.group in ("", ANY) else f"{self.plural}.{self.group}"
+        return f"{name}/{self.subresource}" if self.subresource else name
+
+
+def parse_resource(text: object) -> Resource:
+    if not isinstance(text, str):
+        raise LoadError(f"a resource is a name like 'pods', not {type(text).__name__}")
+    if not _NAME.fullmatch(text):
+        hint = suggest(text, (built_in.plural for built_in in BUILT_INS))
+        raise LoadError(f"{text!r} is not a resource name like pods, pods/exec or widgets.example.com{hint}")
+    name, _, subresource = text.partition("/")
+    plural, _, group = name.partition(".")
+    version, _, rest = group.partition(".")
+    version, group = (version, rest) if _VERSION.fullmatch(version) else ("", group)
+    if plural == ANY:
+        if subresource:
+            raise LoadError(f"{text!r}: a wildcard covers no subresources; name the resource, as in pods/{subresource}")
+        return Resource(group or ANY, version or ANY, ANY, namespaced=True)
+    for built_in in BUILT_INS:
+        if built_in.plural == plural and group in ("", built_in.group):
+            _check_subresource(built_in, subresource)
+            return Resource(built_in.group, version or built_in.version, plural, subresource, built_in.namespaced)
+    _check_could_be_custom(text, plural, group, version)
+    return Resource(group, version or ANY, plural, subresource)
+
+
+def _check_subresource(built_in: BuiltIn, subresource: str) -> None:
+    if subresource and subresource not in built_in.subresources:
+        hint = suggest(subresource, built_in.subresources)
+        raise LoadError(f"{built_in.plural} has no subresource {subresource!r} that admission sees{hint}")
+
+
+def _check_could_be_custom(text: str, plural: str, group: str, version: str) -> None:
+    siblings = [built_in.plural for built_in in BUILT_INS if built_in.group == group]
+    if "." not in group and not (group and siblings and version):
+        hint = suggest(plural, (built_in.plural for built_in in BUILT_INS)) or "."
+        raise LoadError(f"unknown resource {text!r}{hint} A custom resource is written widgets.example.com")
+    if siblings and not version:
+        hint = suggest(plural, siblings).removesuffix("?")
+        raise LoadError(f"unknown resource {text!r}{hint}. If it is new, give its version: {plural}.v1.{group}")

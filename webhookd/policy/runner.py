@@ -1,0 +1,114 @@
+"""Running a list of policies in order, each where it belongs, within the review's deadline."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from itertools import takewhile
+from time import monotonic
+
+from webhookd.admission.review import Review
+from webhookd.policy.calls import call_async, call_plain
+from webhookd.policy.definition import Policy
+from webhookd.policy.entries import Binding
+from webhookd.policy.functions import Runs
+from webhookd.policy.outcome import Outcome
+from webhookd.policy.threads import Lane
+
+# Calls that ignored their interruption. With this many, a policy fails at once until one returns.
+MAX_STUCK_CALLS = 4
+# Of the API server's timeout. The policies after a late one get a second, short chance;
+# the last tenth is for the reply.
+_FIRST_SHARE = 0.8
+_SECOND_SHARE = 0.9
+
+
+class Deadline:
+    __slots__ = ("_final", "at")
+
+    def __init__(self, timeout: float) -> None:
+        now = monotonic()
+        self.at = now + timeout * _FIRST_SHARE
+        self._final = now + timeout * _SECOND_SHARE
+
+    def missed_by(self, binding: Binding, started: float) -> Outcome:
+        self.at = self._final
+        outcome = Outcome(binding, "timeout", "did not answer in time")
+        outcome.seconds = monotonic() - started
+        return outcome
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._lanes: dict[tuple[Binding, ...], Lane] = {}
+        self._stuck: dict[Policy, list[threading.Thread | asyncio.Task[Outcome]]] = {}
+
+    async def run(self, bindings: Sequence[Binding], review: Review, deadline: Deadline) -> list[Outcome]:
+        """One outcome for each binding. A mutator sees the edits of those that finished before it."""
+        outcomes: list[Outcome] = []
+        while len(outcomes) < len(bindings):
+            binding, started = bindings[len(outcomes)], monotonic()
+            runs = binding.policy.runs
+            if started >= deadline.at:
+                outcome = deadline.missed_by(binding, started)
+            elif runs is Runs.INLINE:
+                outcome = await call_async(binding, review)
+                if started + outcome.seconds > deadline.at:
+                    outcome = deadline.missed_by(binding, started)
+            elif self._is_stuck(binding.policy):
+                outcome = Outcome(binding, "timeout", "is still stuck in earlier reviews")
+            elif runs is Runs.AS_TASK:
+                outcome = await self._run_as_task(binding, review, deadline)
+            else:
+                batch = tuple(takewhile(self._can_join_batch, bindings[len(outcomes) :]))
+                *earlier, outcome = await self._run_in_thread(batch, review, deadline)
+                for each in earlier:
+                    review = each.edited or review
+                outcomes += earlier
+            outcomes.append(outcome)
+            review = outcome.edited or review
+        return outcomes
+
+    def _can_join_batch(self, binding: Binding) -> bool:
+        return binding.policy.runs is Runs.IN_THREAD and not (self._stuck and self._is_stuck(binding.policy))
+
+    def _is_stuck(self, policy: Policy) -> bool:
+        if not (calls := self._stuck.get(policy)):
+            return False
+        calls[:] = [each for each in calls if (not each.done() if isinstance(each, asyncio.Task) else each.is_alive())]
+        return len(calls) >= MAX_STUCK_CALLS
+
+    async def _run_as_task(self, binding: Binding, review: Review, deadline: Deadline) -> Outcome:
+        started = monotonic()
+        task = asyncio.create_task(call_async(binding, review))
+        try:
+            await asyncio.wait([task], timeout=deadline.at - started)
+        finally:
+            task.cancel()
+        if task.done() and not task.cancelled():
+            return task.result()
+        # One turn of the loop lets a well-behaved task end, so that only a deaf one counts as stuck.
+        await asyncio.sleep(0)
+        self._stuck.setdefault(binding.policy, []).append(task)
+        return deadline.missed_by(binding, started)
+
+    async def _run_in_thread(self, batch: tuple[Binding, ...], review: Review, deadline: Deadline) -> list[Outcome]:
+        """One hop for the whole batch. Gives at least one outcome, and stops after the one that was late."""
+        finished: list[Outcome] = []
+
+        def work() -> None:
+            current = review
+            for binding in batch:
+                finished.append(call_plain(binding, current))
+                current = finished[-1].edited or current
+
+        if (lane := self._lanes.get(batch)) is None:
+            lane = self._lanes[batch] = Lane()
+        started = monotonic()
+        job = await lane.run(work, deadline.at - started)
+        outcomes = finished[:]
+        if len(outcomes) < len(batch):
+            late = batch[len(outcomes)]
+            outcomes.append(deadline.missed_by(late, started))
+            if job.thread:
+                self._stuck.setdefault(late.policy, []).append(job.thread)
+        return outcomes

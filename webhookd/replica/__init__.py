@@ -1,0 +1,1 @@
+"""One `webhookd serve` process: the server and the leader, wired together."""

@@ -1,0 +1,126 @@
+"""A replica's part in the cluster: watching the Secret, filling caches, and standing for the Lease."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+
+from webhookd.background import Backoff, running
+from webhookd.cluster.cache_feed import CacheFeed
+from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.election import Election
+from webhookd.cluster.events import EventQueue
+from webhookd.cluster.lease import Timing
+from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
+from webhookd.cluster.watch import watch_object
+from webhookd.errors import WebhookdError
+from webhookd.installation import FINGERPRINT
+from webhookd.leader.loop import Self, Term, owned_metadata
+from webhookd.leader.rotation import Lifetimes
+from webhookd.leader.steps import Goal
+from webhookd.leader.tasks import leader_tasks
+from webhookd.logs import Problems
+from webhookd.policy.catalog import Catalog
+from webhookd.replica.certificate import CertificateSource
+from webhookd.replica.settings import Settings
+
+
+def goal_of(settings: Settings, webhooks: Mapping[str, Sequence[Object]], fingerprint: str, catalog: Catalog) -> Goal:
+    converted = [f"crd/{conversion.name}" for conversion in catalog.conversions]
+    targets = dict.fromkeys(map(parse_inject_target, [*settings.inject, *converted]))
+    own = configurations_of(settings.installation).values()
+    return Goal(
+        installation=settings.installation,
+        webhooks=webhooks,
+        fingerprint=fingerprint,
+        lifetimes=Lifetimes(settings.ca_lifetime, settings.leaf_lifetime, settings.settle_time),
+        inject=[target for target in targets if target not in own],
+        own_authority=settings.tls_dir is None,
+        namespace_owns=settings.namespace_owner,
+    )
+
+
+class Membership:
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        catalog: Catalog,
+        goal: Goal,
+        replica: Self,
+        certificate: CertificateSource,
+        problems: Problems,
+    ) -> None:
+        self.term: Term | None = None
+        reads_caches = settings.answers_reviews or (settings.may_lead and catalog.leader_tasks)
+        self.feeds = [CacheFeed(client, cache, problems) for cache in catalog.caches if reads_caches]
+        timing = Timing(round(settings.lease_duration))
+        self.election = Election(
+            client, lease_of(goal.installation), replica.identity, timing, self._lease_metadata, problems
+        )
+        self._client = client
+        self._settings = settings
+        self._catalog = catalog
+        self._goal = goal
+        self._replica = replica
+        self._certificate = certificate
+        self._problems = problems
+        self._events = EventQueue(client, goal.installation)
+        certificate.on_change.append(self.wake_leader)
+
+    def wake_leader(self) -> None:
+        if self.term:
+            self.term.wake()
+
+    def caches_check(self) -> str | None:
+        return next(filter(None, (feed.waiting_for() for feed in self.feeds)), None)
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator[None]:
+        """What every replica does, leader or not, until it has drained."""
+        tasks: list[Callable[[], Awaitable[object]]] = [self._events.run, *(feed.run for feed in self.feeds)]
+        if self._settings.answers_reviews:
+            secret = secret_of(self._goal.installation)
+            tasks.append(partial(watch_object, self._client, secret, self._certificate.on_secret, self._problems))
+        async with running(*tasks):
+            yield
+
+    async def refuse_service_installation(self) -> None:
+        """A replica run by URL must not take over an installation that runs in the cluster."""
+        installation, backoff = self._goal.installation, Backoff(0.2, 2)
+        for configuration in self._goal.configurations.values() if installation.url and self._settings.webhooks else ():
+            while True:
+                try:
+                    found = await self._client.get(configuration) or {}
+                    break
+                except ApiError as error:
+                    self._problems.report("starting", f"{error}; trying again")
+                    await asyncio.sleep(backoff.delay())
+            if any(
+                installation.owns(each) and "service" in each["clientConfig"] for each in found.get("webhooks") or ()
+            ):
+                raise WebhookdError(
+                    f"{configuration} points at a Service, so that installation runs in the cluster; "
+                    "--url would take it over. Install another with offCluster.enabled=true and give its --name"
+                )
+        self._problems.clear("starting")
+
+    async def stand(self) -> None:
+        """Until `election.stop()`."""
+        await self.refuse_service_installation()
+        await self.election.run(self._lead)
+
+    async def _lease_metadata(self) -> Object:
+        owners = await owned_metadata(self._client, self._goal.installation)
+        return {"annotations": {FINGERPRINT: self._goal.fingerprint}, **owners}
+
+    async def _lead(self) -> None:
+        self._events.add("LeaderChanged", f"{self._replica.identity} leads")
+        async with leader_tasks(self._catalog.leader_tasks, self._client):
+            if not self._settings.webhooks:
+                await asyncio.Future()
+            self.term = Term(self._client, self._goal, self._replica, self._events)
+            try:
+                await self.term.run()
+            finally:
+                self.term = None

@@ -1,0 +1,201 @@
+"""The life of a replica, in start and stop order."""
+
+import asyncio
+import gc
+import os
+import resource
+import secrets
+import signal
+import socket
+import sys
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from math import ceil
+from typing import TYPE_CHECKING
+
+import uvloop
+
+from webhookd.background import running
+from webhookd.installation import CanaryReply
+from webhookd.logs import Problems, log
+from webhookd.pki.supplied import read_certificates
+from webhookd.policy.catalog import Catalog
+from webhookd.policy.engine import Engine
+from webhookd.policy.registration import policy_webhooks
+from webhookd.replica.certificate import CertificateSource
+from webhookd.replica.settings import Settings
+from webhookd.replica.standalone import introduce
+from webhookd.server.conversion import Converter
+from webhookd.server.health import BackgroundCheck, Checks
+from webhookd.server.listener import FINISH_SECONDS, Listener, bind, local_address
+from webhookd.server.metrics import Metrics, Tally
+from webhookd.server.probes import probe_app
+from webhookd.server.reviews import ReviewApp
+from webhookd.server.self_review import SelfReview
+from webhookd.server.tls import ServingTls
+from webhookd.server.watchdog import watch_loop
+from webhookd.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus
+from webhookd.version import __version__
+
+if TYPE_CHECKING:
+    from webhookd.replica.membership import Membership
+
+
+class Replica:
+    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+        """Everything that can be wrong with the flags or the policies is raised here, before any election."""
+        self._settings = settings
+        self._catalog = catalog
+        self._engine = Engine(catalog)
+        registered = self._engine.entries if settings.registration and settings.clustered else []
+        self._webhooks = policy_webhooks(registered, settings.installation, settings.excluded_namespaces)
+        self._fingerprint = catalog.fingerprint(self._webhooks)
+        self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
+        self._problems = Problems()
+        self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
+        installation = settings.installation if settings.clustered else None
+        self._certificate = CertificateSource(self._tls, installation, settings.tls_dir, self._problems)
+        self._tally = Tally(policy.name for policy in catalog.policies)
+        self._readiness = Checks()
+        self._liveness = Checks(loop=lambda: None)  # a reply shows that the event loop turns
+        self._membership: Membership | None = None
+        self._reviews: Listener | None = None
+        self._stopping = asyncio.Event()
+
+    async def run(self) -> None:
+        settings = self._settings
+        review_socket = bind(settings.host, settings.port, "--port") if settings.answers_reviews else None
+        probe_socket = bind(settings.host, settings.probe_port, "--probe-port")
+        for stop_signal in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(stop_signal, self._on_signal)
+        async with AsyncExitStack() as stack:  # left in reverse: reviews drain first, probes go last
+            if settings.clustered:
+                await self._join_cluster(stack)
+            checks = self._add_checks(review_socket)
+            probes = probe_app(self._readiness, self._liveness, Metrics(self._tally, self.status), self.status)
+            await stack.enter_async_context(Listener(probes).serving(probe_socket))
+            if self._membership:
+                await stack.enter_async_context(self._membership.following())
+            if review_socket:
+                await stack.enter_async_context(self._review_listener().serving(review_socket))
+            watchdog = partial(watch_loop, self._catalog.functions)
+            await stack.enter_async_context(running(watchdog, self._certificate.run, *(each.run for each in checks)))
+            if settings.clustered:
+                fields = {
+                    "identity": self._identity,
+                    "fingerprint": self._fingerprint,
+                    "policies": len(self._catalog.policies),
+                }
+                log.info("webhookd %s started", __version__, extra={"fields": fields})
+            elif review_socket:
+                stack.enter_context(introduce(self._catalog, self._certificate, review_socket, probe_socket))
+            gc.freeze()  # what start-up made lives for ever, so collections need not walk it
+            await self._until_stopped()
+        log.info("stopped")
+
+    async def _join_cluster(self, stack: AsyncExitStack) -> None:
+        # Imported here, since the Kubernetes client costs half a second that a laptop run need not pay.
+        from webhookd.cluster.client import connect
+        from webhookd.cluster.credentials import Credentials
+        from webhookd.leader.loop import Self
+        from webhookd.replica.membership import Membership, goal_of
+
+        settings = self._settings
+        goal = goal_of(settings, self._webhooks, self._fingerprint, self._catalog)
+        client = await stack.enter_async_context(
+            connect(Credentials(settings.kubeconfig, pod_only=not settings.kubeconfig))
+        )
+        this = Self(
+            self._identity, self._readiness.failing, lambda: self._certificate.supplied, settings.lease_duration
+        )
+        self._membership = Membership(client, settings, self._catalog, goal, this, self._certificate, self._problems)
+
+    def _add_checks(self, review_socket: socket.socket | None) -> list[SelfReview | BackgroundCheck]:
+        background: list[SelfReview | BackgroundCheck] = []
+        if review_socket:
+            self_review = SelfReview(self._tls, local_address(review_socket))
+            self._certificate.on_change.append(self_review.run_now)
+            self._readiness.update(certificate=self._certificate.check, review=self_review)
+            background.append(self_review)
+        if self._membership and self._membership.feeds:
+            self._readiness["caches"] = self._membership.caches_check
+        for check in self._catalog.checks:
+            background.append(BackgroundCheck(check))
+            (self._readiness if check.probe == "readyz" else self._liveness)[check.name] = background[-1]
+        self._readiness["drain"] = lambda: "stopping" if self._stopping.is_set() else None
+        return background
+
+    def _review_listener(self) -> Listener:
+        def canary_reply(nonce: str) -> CanaryReply:
+            can_lead = self._settings.may_lead and not self._readiness.failing()
+            return CanaryReply(nonce, self._fingerprint, self._identity, can_lead)
+
+        app = ReviewApp(self._engine, Converter(self._catalog.conversions), self._tally, canary_reply)
+        drain, finish = (ceil(self._settings.drain_time), FINISH_SECONDS) if self._settings.clustered else (0, 1)
+        self._reviews = Listener(app, tls=self._tls.listening, drain_seconds=drain, finish_seconds=finish)
+        return self._reviews
+
+    def _on_signal(self) -> None:
+        if self._reviews:
+            self._reviews.force_exit = self._stopping.is_set()
+            self._reviews.should_exit = True
+            if self._settings.clustered and not self._stopping.is_set():
+                log.info("draining for %d s; a second signal stops at once", self._reviews.config.timeout_lame_duck)
+        self._stopping.set()
+        if self._membership:
+            self._membership.election.stop()
+
+    async def _until_stopped(self) -> None:
+        stopping = asyncio.create_task(self._stopping.wait())
+        if not (self._membership and self._settings.may_lead):
+            await stopping
+            return
+        standing = asyncio.create_task(self._membership.stand())
+        await asyncio.wait([stopping, standing], return_when=asyncio.FIRST_COMPLETED)
+        if not self._stopping.is_set() and self._reviews:
+            self._reviews.force_exit = True  # refused at the start, so there is nothing to drain
+        with suppress(TimeoutError):  # the Lease then expires
+            await asyncio.wait_for(standing, self._settings.lease_duration / 2)
+
+    def status(self) -> ReplicaStatus:
+        failing, membership = self._readiness.failing(), self._membership
+        term = membership.term if membership else None
+        leaf, issuer = self._tls.leaf, self._tls.issuer
+        return ReplicaStatus(
+            identity=self._identity,
+            version=__version__,
+            role=self._settings.role,
+            fingerprint=self._fingerprint,
+            ready=not failing,
+            leader=bool(membership and membership.election.leading),
+            failing_checks=failing,
+            problems=list(
+                dict.fromkeys([*self._problems.current.values(), *(term.problems.current.values() if term else ())])
+            ),
+            leaf=LeafStatus(
+                leaf.certificate.fingerprint,
+                issuer.fingerprint if issuer else "",
+                leaf.certificate.not_after,
+                issuer.not_after if issuer else 0,
+            )
+            if leaf
+            else None,
+            state=term.state if term else None,
+            canary=term.canary.reachable if term else None,
+            policies=[
+                PolicyStatus(each.name, each.verb, each.options.mode, list(map(str, each.resources)))
+                for each in self._catalog.policies
+            ],
+            exceptions=[ExceptionStatus(each.policy, each.reason, each.expires) for each in self._catalog.exemptions],
+            caches=[feed.status() for feed in membership.feeds] if membership else [],
+        )
+
+
+def serve(settings: Settings, catalog: Catalog) -> None:
+    with suppress(ValueError, OSError):  # some systems refuse an unlimited hard limit as the soft one
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    # A spinning `def` holds the GIL for this long each time that the event loop wants it back.
+    sys.setswitchinterval(0.001)
+    replica = Replica(settings, catalog)
+    # Not asyncio.run, which at exit would wait for ever on a task that ignores its cancellation.
+    uvloop.new_event_loop().run_until_complete(replica.run())

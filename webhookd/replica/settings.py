@@ -1,0 +1,95 @@
+"""The flags of `serve`, checked and resolved once."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlsplit
+
+from webhookd.errors import WebhookdError
+from webhookd.installation import Installation
+from webhookd.policy.options import check_dns_label
+
+Role = Literal["all", "webhook", "leader"]
+# Renewal starts with a third left, and certificates count in whole seconds.
+_SHORTEST_LEAF_SECONDS = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    installation: Installation
+    clustered: bool
+    kubeconfig: str | None
+    host: str
+    port: int
+    probe_port: int
+    role: Role
+    webhooks: bool
+    registration: bool
+    namespace_owner: bool
+    excluded_namespaces: tuple[str, ...]
+    inject: tuple[str, ...]
+    tls_dir: Path | None
+    client_ca: Path | None
+    ca_lifetime: float
+    leaf_lifetime: float
+    settle_time: float
+    drain_time: float
+    lease_duration: float
+
+    def __post_init__(self) -> None:
+        for holds, problem in (
+            (
+                self.port != self.probe_port or not self.port,
+                f"--port and --probe-port are both {self.port}; change one",
+            ),
+            (
+                self.leaf_lifetime >= _SHORTEST_LEAF_SECONDS,
+                f"--leaf-lifetime must be at least {_SHORTEST_LEAF_SECONDS}s",
+            ),
+            (
+                self.leaf_lifetime <= self.ca_lifetime,
+                f"--leaf-lifetime ({self.leaf_lifetime:.0f}s) must not exceed --ca-lifetime ({self.ca_lifetime:.0f}s)",
+            ),
+            (self.ca_lifetime <= 100 * 365 * 86400, "--ca-lifetime must be at most 36500d"),
+            (
+                self.settle_time < self.ca_lifetime / 3,
+                f"--settle-time ({self.settle_time:g}s) must be under a third of "
+                f"--ca-lifetime ({self.ca_lifetime:.0f}s), or a CA would end before the next could take over",
+            ),
+            (self.lease_duration >= 2, "--lease-duration must be at least 2s"),
+            (self.clustered or self.role != "leader", "--role leader needs a cluster; give --kubeconfig and --url"),
+            (self.clustered or not self.inject, "--inject needs a cluster; give --kubeconfig and --url"),
+        ):
+            if not holds:
+                raise WebhookdError(problem)
+
+    @property
+    def answers_reviews(self) -> bool:
+        return self.webhooks and self.role != "leader"
+
+    @property
+    def may_lead(self) -> bool:
+        return self.clustered and self.role != "webhook"
+
+
+def check_names(flag: str, *names: str) -> None:
+    for name in names:
+        try:
+            check_dns_label(name)
+        except WebhookdError as error:
+            raise WebhookdError(f"{flag}: {error}") from None
+
+
+def checked_installation(name: str, namespace: str, url: str | None) -> Installation:
+    check_names("--name", name)
+    check_names("--namespace", namespace)
+    if url is not None:
+        try:
+            parts = urlsplit(url)
+            fine = parts.scheme == "https" and parts.port != 0 and not (parts.query or parts.fragment or parts.username)
+        except ValueError:
+            fine = False
+        if not fine or not re.fullmatch(r"[a-z0-9.:-]+", urlsplit(url).hostname or "") or parts.path.strip("/"):
+            raise WebhookdError("--url: write it as https://HOST:PORT, with no user, path or query")
+    return Installation(name, namespace, url and url.rstrip("/"))

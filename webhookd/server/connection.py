@@ -1,0 +1,72 @@
+"""Limits on connections, which uvicorn lacks: header size, slow clients, and their number."""
+
+import asyncio
+from collections.abc import Iterable
+from time import monotonic
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+# Above the API server's 90 s, so that it closes first: it does not retry a POST that meets our close.
+KEEP_ALIVE_SECONDS = 120
+MAX_HEADER_BYTES = 64 * 1024
+# No API server waits longer than this for a webhook.
+REQUEST_SECONDS = 30
+# An API server keeps 25 idle connections for each entry, and one for each call in flight.
+MAX_CONNECTIONS = 2048
+_HEADERS_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+
+
+class LimitedConnection(HttpToolsProtocol):
+    _header_bytes: int | None = 0  # None while a body is being read
+    _overdue_at: float | None = None  # None between requests, when uvicorn's keep-alive timer runs
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # Go may dial a spare connection and park it unused, so that is treated as idle, not as slow.
+        self._overdue_at = monotonic() + KEEP_ALIVE_SECONDS
+        if len(self.connections) > MAX_CONNECTIONS:
+            _waiting_longest(self.connections).transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        if self._header_bytes is not None:
+            room = MAX_HEADER_BYTES - self._header_bytes
+            if len(data) > room:
+                if room <= 0:
+                    self.transport.write(_HEADERS_TOO_LARGE)
+                    self.transport.close()
+                    return
+                self.data_received(data[:room])
+                if not self.transport.is_closing():
+                    self.data_received(data[room:])
+                return
+            self._header_bytes += len(data)
+            self._overdue_at = self._overdue_at or monotonic() + REQUEST_SECONDS
+        super().data_received(data)
+
+    def on_message_begin(self) -> None:
+        self._overdue_at = monotonic() + REQUEST_SECONDS
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._header_bytes, self._overdue_at = 0, None
+        super().on_message_complete()
+
+
+def _waiting(connections: Iterable[object]) -> list[tuple[float, LimitedConnection]]:
+    limited = (each for each in connections if isinstance(each, LimitedConnection))
+    return [(each._overdue_at, each) for each in limited if each._overdue_at and not each.transport.is_closing()]
+
+
+def _waiting_longest(connections: Iterable[object]) -> LimitedConnection:
+    return min(_waiting(connections), key=lambda pair: pair[0])[1]
+
+
+def close_overdue(connections: Iterable[object]) -> None:
+    now = monotonic()
+    for overdue_at, connection in _waiting(connections):
+        if overdue_at < now:
+            connection.transport.abort()

@@ -1,0 +1,146 @@
+"""Prometheus metrics. Labels come from the loaded policies and fixed lists, never from a request.
+
+Counting uses plain integers on the event loop. The client's own counters take a lock each, which for four
+policies cost more than the policies did.
+"""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from webhookd.policy.outcome import RESULTS, Verdict
+from webhookd.policy.routing import Route
+from webhookd.status import ReplicaStatus
+
+_BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
+_STATES = ("waiting", "enforcing", "paused", "invalid")
+_REFUSED_STATUSES = (400, 404, 405, 413, 415, 429)
+
+
+class _Series:
+    __slots__ = ("buckets", "results", "seconds")
+
+    def __init__(self, results: Iterable[str]) -> None:
+        self.results = dict.fromkeys(results, 0)
+        self.buckets = [0] * (len(_BUCKETS) + 1)
+        self.seconds = 0.0
+
+    def observe(self, result: str, seconds: float) -> None:
+        self.results[result] += 1
+        self.buckets[bisect_left(_BUCKETS, seconds)] += 1
+        self.seconds += seconds
+
+
+class Tally:
+    def __init__(self, policies: Iterable[str]) -> None:
+        self.in_flight = 0
+        self.unknown_policies = 0
+        self.refused = dict.fromkeys(_REFUSED_STATUSES, 0)
+        self.reviews = {verb: _Series(("allowed", "denied", "error")) for verb in ("validate", "mutate", "convert")}
+        self.policies = {name: _Series(RESULTS) for name in policies}
+
+    def count_refused(self, status: int) -> None:
+        self.refused[status] += 1
+
+    def count_review(self, verb: str, result: str, seconds: float) -> None:
+        self.reviews[verb].observe(result, seconds)
+
+    def count_verdict(self, route: Route, verdict: Verdict, seconds: float) -> bool:
+        """Gives whether no policy had anything to say."""
+        result, quiet = "allowed", True
+        for outcome in verdict.outcomes:
+            self.policies[outcome.binding.policy.name].observe(outcome.result, outcome.seconds)
+            if outcome.result != "allowed" or outcome.warnings:
+                quiet = False
+                if outcome.refuses and result != "denied":
+                    result = "error" if outcome.broke else "denied"
+        self.reviews[route.verb].observe(result, seconds)
+        self.unknown_policies += route.unknown_names
+        return quiet
+
+
+class Metrics(Collector):
+    def __init__(self, tally: Tally, status: Callable[[], ReplicaStatus]) -> None:
+        self._tally = tally
+        self._status = status
+        self._registry = CollectorRegistry(auto_describe=False)
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        tally, status = self._tally, self._status()
+        yield from _series("reviews", "review", "type", tally.reviews)
+        yield from _series("policy_results", "policy", "policy", tally.policies)
+        refused = CounterMetricFamily(
+            "webhookd_refused_requests", "Requests answered with an HTTP error", labels=["code"]
+        )
+        for code, count in tally.refused.items():
+            refused.add_metric([str(code)], count)
+        yield refused
+        yield CounterMetricFamily(
+            "webhookd_unknown_policies", "Policies that an entry named and this replica lacks", tally.unknown_policies
+        )
+        yield _gauge("reviews_in_flight", "Reviews being judged", {(): tally.in_flight})
+        yield _gauge(
+            "info",
+            "Version and policy fingerprint",
+            {(status.version, status.fingerprint): 1},
+            "version",
+            "fingerprint",
+        )
+        yield _gauge("ready", "Whether /readyz passes", {(): status.ready})
+        yield _gauge("leader", "Whether this replica leads", {(): status.leader})
+        yield from _leader_gauges(status)
+        if status.leaf:
+            ends = {("leaf",): status.leaf.expires, ("ca",): status.leaf.issuer_expires or status.leaf.expires}
+            yield _gauge("certificate_expiry_timestamp_seconds", "When what is being served ends", ends, "certificate")
+        ages: dict[tuple[str, ...], float] = {}
+        for cache in status.caches:
+            if cache.age_seconds is not None:
+                ages[cache.resource,] = max(cache.age_seconds, ages.get((cache.resource,), 0))
+        yield _gauge("cache_age_seconds", "Time since the API server last confirmed a cache", ages, "resource")
+
+
+def _leader_gauges(status: ReplicaStatus) -> Iterator[Metric]:
+    if status.state:
+        yield _gauge(
+            "state",
+            "1 for the current state; leader only",
+            {(each,): each == status.state for each in _STATES},
+            "state",
+        )
+    if status.canary is not None:
+        yield _gauge(
+            "canary_success", "Whether the API server last reached a replica; leader only", {(): status.canary}
+        )
+
+
+def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -> Metric:
+    gauge = GaugeMetricFamily(f"webhookd_{name}", meaning, labels=labels)
+    for label_values, value in values.items():
+        gauge.add_metric(label_values, float(value))
+    return gauge
+
+
+def _series(counter_name: str, subject: str, label: str, by_label: dict[str, _Series]) -> Iterator[Metric]:
+    counter = CounterMetricFamily(
+        f"webhookd_{counter_name}", f"Answers by {label} and result", labels=[label, "result"]
+    )
+    histogram = HistogramMetricFamily(
+        f"webhookd_{subject}_duration_seconds", f"Time taken by a {subject}", labels=[label]
+    )
+    for name, series in by_label.items():
+        for result, count in series.results.items():
+            counter.add_metric([name, result], count)
+        bounds = [*map(str, _BUCKETS), "+Inf"]
+        histogram.add_metric([name], list(zip(bounds, accumulate(series.buckets), strict=True)), series.seconds)
+    yield counter
+    yield histogram
