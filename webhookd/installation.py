@@ -64,6 +64,11 @@ class Installation:
     def is_policy_entry(self, entry: Mapping[str, Any]) -> bool:
         return self.owns(entry) and entry["name"] != self.canary_entry
 
+    def is_hand_written(self, entry: Mapping[str, Any], configuration: Mapping[str, Any]) -> bool:
+        """Whether it calls us though no leader wrote it."""
+        generated = self.owns(entry) and configuration["metadata"]["name"] == self.name
+        return self.is_called_by(entry["clientConfig"]) and not generated
+
     def client_config(self, path: str) -> dict[str, Any]:
         if self.url:
             return {"url": self.url + path}

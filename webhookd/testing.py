@@ -1,0 +1,100 @@
+"""Testing policies with no cluster, through the engine that the server uses."""
+
+import asyncio
+import copy
+import os
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from webhookd.admission.review import Operation
+from webhookd.errors import LoadError
+from webhookd.loading.sources import load
+from webhookd.offline.judge import Judge
+from webhookd.offline.manifests import object_problem, read_inputs
+from webhookd.offline.requests import review_of, user_named
+from webhookd.offline.result import PolicyViolation
+from webhookd.offline.world import World
+from webhookd.policy.definition import Policy
+
+__all__ = ["Result", "admit"]
+
+_Source = Policy | str | os.PathLike[str]
+_Manifest = Mapping[str, Any] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    allowed: bool
+    violations: list[PolicyViolation]  # each with policy, message and field
+    warnings: list[str]
+    patch: list[dict[str, Any]]
+    object: Any  # after the mutators
+    _notes: list[str] = field(compare=False)
+
+    def __repr__(self) -> str:
+        details = [*map(str, self.violations), *(f"warning: {warning}" for warning in self.warnings), *self._notes]
+        details += (f"patch: {change['op']} {change['path']}" for change in self.patch)
+        return f"<{'allowed' if self.allowed else 'denied'}{': ' * bool(details)}{'; '.join(details)}>"
+
+    def __bool__(self) -> bool:
+        """So that `assert admit(...)` cannot pass on a denial."""
+        return self.allowed
+
+
+def admit(
+    policies: _Source | Iterable[_Source],
+    obj: _Manifest,
+    *,
+    old: _Manifest | None = None,
+    operation: str | None = None,
+    user: str = "tester",
+    groups: Iterable[str] = (),
+    namespace_labels: Mapping[str, str] | None = None,
+    cached: Iterable[_Manifest] = (),
+) -> Result:
+    """Run mutators, then validators, on a dict or a manifest's path.
+
+    `policies` are policies, or sources as `serve` takes them. The operation is CREATE, or UPDATE with `old`.
+    Caches hold the objects of `cached`. Match conditions are taken to hold, and no namespace is excluded.
+    """
+    catalog = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies)
+    operation = (operation or ("CREATE" if old is None else "UPDATE")).upper()
+    if operation not in ("CREATE", "UPDATE", "DELETE") or (operation == "UPDATE") != (old is not None):
+        raise LoadError("operation is CREATE, DELETE, or UPDATE together with old=")
+    world = World(each for manifest in cached for each in _objects(manifest))
+    subject = _only(obj)
+    if problem := world.misspelling(subject):
+        raise LoadError(problem)
+    namespace = world.namespace_of(subject)
+    if namespace_labels is not None or namespace not in world.namespace_labels:
+        world.namespace_labels[namespace] = dict(namespace_labels or {})
+    review = review_of(
+        world, subject, None if old is None else _only(old), cast(Operation, operation), user_named(user, tuple(groups))
+    )
+    judging = Judge(catalog, world, (), assume_conditions=True).judge(review)
+    # In a thread of its own, so that it also works inside a running event loop.
+    with ThreadPoolExecutor(1) as thread:
+        judged = thread.submit(asyncio.run, judging).result()
+    if judged.allowed is None:
+        raise LoadError(f"{judged.title} cannot be judged: {'; '.join(judged.notes)}")
+    notes = judged.notes if judged.matched else ["no policy matched", *judged.notes]
+    return Result(judged.allowed, judged.violations, judged.warnings, judged.patch, judged.object, notes)
+
+
+def _objects(manifest: _Manifest) -> list[dict[str, Any]]:
+    if isinstance(manifest, Mapping):
+        if problem := object_problem(obj := copy.deepcopy(dict(manifest))):
+            raise LoadError(problem[1])
+        return [obj]
+    inputs = read_inputs([os.fspath(manifest)])
+    if inputs.errors:
+        raise LoadError(inputs.errors[0])
+    return [each.obj for each in inputs.manifests]
+
+
+def _only(manifest: _Manifest) -> dict[str, Any]:
+    if len(objects := _objects(manifest)) != 1:
+        raise LoadError(f"{manifest}: holds {len(objects)} objects; admit takes one")
+    return objects[0]

@@ -6,13 +6,16 @@ from typing import Annotated
 
 import typer
 
-from webhookd.cli import serve
+from webhookd.cli import check, doctor, init, pause, policies, render, rotate, serve, status, wait
 from webhookd.errors import WebhookdError
 from webhookd.logs import printable
 from webhookd.version import __version__
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve,):
+for command in (
+    *(init.init, check.check, policies.policies, serve.serve, render.render),
+    *(wait.wait, status.status, doctor.doctor, pause.pause, pause.resume, rotate.rotate),
+):
     app.command()(command)
 
 

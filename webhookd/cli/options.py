@@ -24,6 +24,10 @@ Namespace = Annotated[str | None, flag("--namespace", "The installation's namesp
 Kubeconfig = Annotated[str | None, flag("--kubeconfig", "A kubeconfig file.", metavar="FILE")]
 Context = Annotated[str | None, flag("--context", "A context of the kubeconfig.")]
 Url = Annotated[str | None, flag("--url", "Where the API server reaches replicas that run outside the cluster.")]
+Replicas = Annotated[
+    list[str] | None,
+    flag("--replica", "The probe address of a replica outside the cluster. Repeatable.", metavar="http://HOST:PORT"),
+]
 ExcludedNamespaces = Annotated[
     str, flag("--excluded-namespaces", "Namespaces that are never judged, beside our own; comma-separated.")
 ]

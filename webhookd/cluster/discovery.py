@@ -9,6 +9,7 @@ from webhookd.policy.resources import ANY, Resource
 
 class Served(NamedTuple):
     ref: Ref
+    kind: str
     namespaced: bool
 
 
@@ -22,7 +23,10 @@ async def served_in(client: Client, group: str, version: str = ANY) -> list[Serv
     for each in versions:
         for resource in (await client.get(Ref(group, each, "")) or {}).get("resources", ()):
             if "list" in resource["verbs"] and "/" not in resource["name"]:
-                served.setdefault(resource["name"], Served(Ref(group, each, resource["name"]), resource["namespaced"]))
+                served.setdefault(
+                    resource["name"],
+                    Served(Ref(group, each, resource["name"]), resource["kind"], resource["namespaced"]),
+                )
     return list(served.values())
 
 

@@ -1,0 +1,1 @@
+"""Judging manifests with no cluster, through the same engine as the server."""

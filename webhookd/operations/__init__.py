@@ -1,0 +1,1 @@
+"""What a person does to a running installation: wait, status, doctor, pause, resume, rotate."""

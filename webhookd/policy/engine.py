@@ -75,9 +75,7 @@ class Engine:
                 outcomes += verdict.outcomes
                 if not verdict.allowed:
                     return Verdict(review, outcomes)
-                if verdict.final is not current:
-                    current = _as_stored(verdict.final)
-                    next(each for each in reversed(outcomes) if each.edited).edited = current
+                current = after_mutation(verdict)
                 seen[entry] = current
         return Verdict(review, outcomes)
 
@@ -127,7 +125,7 @@ class Engine:
             return entry not in unsure
 
         async def judge(pod: Review, applies: Applies) -> tuple[Review, list[Outcome]]:
-            mutated = (await self.mutate_as_api_server(pod, applies, deadline)).final
+            mutated = after_mutation(await self.mutate_as_api_server(pod, applies, deadline))
             selected = [
                 each for each in bindings if each.policy.options.object_selector.matches(labels_of(mutated.object))
             ]
@@ -142,7 +140,7 @@ class Engine:
                 each.set_violations([v for v in each.violations if (each.binding, v.message) in remaining])
         if old_template and (enforced := [each for each in outcomes if each.result == "denied"]):
             old = await self.mutate_as_api_server(pod_review(workload, old_template, review), surely_applies, deadline)
-            await self._forgive_existing(enforced, mutated, old.final, deadline, warn=True)
+            await self._forgive_existing(enforced, mutated, after_mutation(old), deadline, warn=True)
         for outcome in outcomes:
             outcome.violations = [workload.locate(violation) for violation in outcome.violations]
         return outcomes
@@ -154,8 +152,10 @@ def selects_object(binding: Binding, review: Review) -> bool:
     return not selector or any(obj and selector.matches(labels_of(obj)) for obj in (review.object, review.old_object))
 
 
-def _as_stored(review: Review) -> Review:
+def after_mutation(verdict: Verdict) -> Review:
     """The object as the API server would pass it on: through JSON, and with its defaults filled in again."""
+    if (review := verdict.final) is verdict.review:
+        return review
     obj = review.with_object(review.encoded).object
     if review.attributes.resource == PODS and not review.attributes.sub_resource:
         apply_pod_defaults(obj)

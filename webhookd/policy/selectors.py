@@ -102,6 +102,17 @@ def parse_selector(given: object) -> Selector:
     return selector
 
 
+def matches_label_selector(stored: Mapping[str, Any] | None, labels: Mapping[str, str]) -> bool:
+    """For a selector read from the API server, which has checked it. An absent one matches nothing."""
+    if stored is None:
+        return False
+    expressions = (
+        Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
+        for each in stored.get("matchExpressions") or ()
+    )
+    return (stored.get("matchLabels") or {}).items() <= labels.items() and Selector(tuple(expressions)).matches(labels)
+
+
 def _check_keys(given: Mapping[Any, Any], known: tuple[str, ...]) -> None:
     for key in given:
         if key not in known:

@@ -1,0 +1,51 @@
+groups:
+  - name: webhookd
+    rules:
+      - alert: WebhookdDown
+        expr: absent(webhookd_ready{job="webhookd"} == 1)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No webhookd replica is ready, so the writes that it judges fail. Run `webhookd doctor`.
+      - alert: WebhookdUnreachable
+        expr: min(webhookd_canary_success{job="webhookd"}) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The API server cannot reach webhookd. Run `webhookd doctor`.
+      - alert: WebhookdNotEnforcing
+        expr: max by (state) (webhookd_state{job="webhookd", state!="enforcing"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: webhookd is {{ $labels.state }}, not enforcing its current policies.
+      - alert: WebhookdNoLeader
+        expr: sum(webhookd_leader{job="webhookd"}) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No webhookd replica leads, so certificates are not renewed.
+      - alert: WebhookdCertificateExpiring
+        expr: min by (certificate) (webhookd_certificate_expiry_timestamp_seconds{job="webhookd"}) - time() < 5 * 86400
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.certificate }} that webhookd serves ends within five days.
+      - alert: WebhookdPolicyFailing
+        expr: sum by (policy) (rate(webhookd_policy_results_total{job="webhookd", result=~"error|timeout"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy {{ $labels.policy }} raises or times out.
+      - alert: WebhookdShedding
+        expr: sum(rate(webhookd_refused_requests_total{job="webhookd", code="429"}[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: webhookd is overloaded. Add replicas.
+      - alert: WebhookdCacheStale
+        expr: max by (resource) (webhookd_cache_age_seconds{job="webhookd"}) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Policies read {{ $labels.resource }} as they were over five minutes ago.

@@ -1,0 +1,45 @@
+{{- /* lookup finds nothing under `helm template` and `helm lint`, so only a real install is refused. */}}
+{{- if and (eq .Release.Namespace "default") (not .Values.allowSharedNamespace) }}
+{{- if lookup "v1" "Namespace" "" "default" }}
+{{- fail "webhookd never judges its own namespace, so `default` would be exempt. Add `-n webhookd --create-namespace`, or set allowSharedNamespace=true." }}
+{{- end }}
+{{- end }}
+
+{{- if eq (int .Values.ports.https) (int .Values.ports.http) }}
+{{- fail "ports.https and ports.http are the same; change one." }}
+{{- end }}
+{{- range $name, $port := .Values.ports }}
+{{- if and $.Values.hostNetwork (has (int $port) (list 10248 10249 10250 10255 10256)) }}
+{{- fail (printf "ports.%s: with hostNetwork, %d belongs to the kubelet or kube-proxy; choose another, such as 9443." $name (int $port)) }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.terminationGracePeriodSeconds }}
+{{- if le (int .) (int $.Values.drainSeconds) }}
+{{- fail "terminationGracePeriodSeconds must exceed drainSeconds, or a Pod is killed while it drains; 0 picks a value that fits." }}
+{{- end }}
+{{- end }}
+
+{{- if and .Values.tls.certManager.enabled (or .Values.tls.existingSecret (not .Values.tls.certManager.issuerRef.name)) }}
+{{- fail "tls.certManager needs issuerRef.name, and cannot be used together with tls.existingSecret." }}
+{{- end }}
+{{- if eq .Values.tls.existingSecret (printf "%s-tls" (include "webhookd.name" .)) }}
+{{- fail (printf "tls.existingSecret: webhookd itself writes %s; give yours another name." .Values.tls.existingSecret) }}
+{{- end }}
+{{- if and .Values.leader.separate (not .Values.webhooks.enabled) }}
+{{- fail "leader.separate needs webhooks.enabled; without webhooks, the one Deployment only leads." }}
+{{- end }}
+
+{{- $size := 0 }}
+{{- range $file, $text := .Values.policies }}
+{{- if not (regexMatch "^[A-Za-z0-9_][A-Za-z0-9_.-]*\\.(py|yaml|yml)$" $file) }}
+{{- fail (printf "policies: %q is not the name of a .py or .yaml file. On the command line, escape the dot: --set-file 'policies.team\\.py=team.py'." $file) }}
+{{- end }}
+{{- if and (hasSuffix ".py" $file) (not (kindIs "string" $text)) }}
+{{- fail (printf "policies: %s must be text; start it with `|`." $file) }}
+{{- end }}
+{{- $size = add $size (len (ternary $text (toYaml $text) (kindIs "string" $text))) }}
+{{- end }}
+{{- if gt (int $size) 204800 }}
+{{- fail "policies: more than 200 KiB do not fit in a Pod's annotations. Put them in the image, under /policies." }}
+{{- end }}

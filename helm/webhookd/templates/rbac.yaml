@@ -1,0 +1,100 @@
+{{- $name := include "webhookd.name" . }}
+{{- $injected := dict }}
+{{- range .Values.inject }}
+{{- $kind := splitList "/" . | first | lower | splitList "." | first | trimSuffix "s" | replace "crd" "customresourcedefinition" }}
+{{- if not (has $kind (list "customresourcedefinition" "validatingwebhookconfiguration" "mutatingwebhookconfiguration")) }}
+{{- fail (printf "inject: write %q as crd/NAME, ValidatingWebhookConfiguration/NAME or MutatingWebhookConfiguration/NAME." .) }}
+{{- end }}
+{{- $_ := set $injected $kind (append (get $injected $kind | default list) (splitList "/" . | last)) }}
+{{- end }}
+{{- range $suffix := ternary (list "" "-webhook") (list "") .Values.leader.separate }}
+{{- $leads := eq $suffix "" }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "webhookd.metadata" (list $ $suffix) | nindent 2 }}
+  {{- with $.Values.serviceAccount.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "webhookd.metadata" (list $ $suffix) | nindent 2 }}
+rules:
+  {{- if $.Values.webhooks.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ printf "%s-tls" $name | quote }}]
+    verbs: [get, list, watch{{ if $leads }}, create, patch{{ end }}]
+  {{- end }}
+  {{- if $leads }}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  {{- if and $.Values.wait.enabled (not $.Values.offCluster.enabled) }}
+  # For `webhookd wait`.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "webhookd.metadata" (list $ $suffix "cluster") | nindent 2 }}
+{{- if or $leads $.Values.rbac.read }}
+rules:
+{{- end }}
+  {{- if $leads }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get{{ if $.Values.webhooks.enabled }}, list, watch, patch{{ end }}]
+  {{- if $.Values.namespaceOwner }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [{{ $.Release.Namespace | quote }}]
+    verbs: [get]
+  {{- end }}
+  {{- range $kind, $names := $injected }}
+  - apiGroups: [{{ ternary "apiextensions.k8s.io" "admissionregistration.k8s.io" (hasPrefix "custom" $kind) }}]
+    resources: [{{ $kind }}s]
+    resourceNames: {{ toJson $names }}
+    verbs: [get, list, watch, patch]
+  {{- end }}
+  {{- with $.Values.rbac.extraRules }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- end }}
+  {{- range $.Values.rbac.read }}
+  - apiGroups: {{ toJson .apiGroups }}
+    resources: {{ toJson .resources }}
+    verbs: [get, list, watch]
+  {{- end }}
+{{- range $role := list "Role" "ClusterRole" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $role }}Binding
+metadata:
+  {{- include "webhookd.metadata" (ternary (list $ $suffix) (list $ $suffix "cluster") (eq $role "Role")) | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $role }}
+  name: {{ printf "%s%s" $name $suffix | quote }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ printf "%s%s" $name $suffix | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+{{- end }}

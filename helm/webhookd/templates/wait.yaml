@@ -1,0 +1,38 @@
+{{- if and .Values.wait.enabled (not .Values.offCluster.enabled) }}
+{{- $name := include "webhookd.name" . }}
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- include "webhookd.metadata" (list . "-wait") | nindent 2 }}
+  annotations:
+    helm.sh/hook: post-install,post-upgrade,post-rollback
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+    helm.sh/hook-output-log-policy: hook-failed
+spec:
+  backoffLimit: 0
+  ttlSecondsAfterFinished: 60
+  podFailurePolicy:
+    rules:
+      - action: Ignore
+        onPodConditions: [{type: DisruptionTarget}]
+  template:
+    metadata:
+      labels:
+        {{- include "webhookd.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      restartPolicy: Never
+      serviceAccountName: {{ $name | quote }}
+      {{- include "webhookd.podSpec" . | nindent 6 }}
+      containers:
+        - name: wait
+          {{- include "webhookd.container" . | nindent 10 }}
+          # A pause must not stand in the way of the rollback that ends the incident.
+          args: [wait, --name={{ $name }}, --timeout={{ .Values.wait.timeout }}, --allow-paused]
+{{- end }}

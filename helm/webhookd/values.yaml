@@ -1,0 +1,114 @@
+image:
+  repository: webhookd
+  tag: "" # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# File name to text, as in --set-file 'policies.team\.py=team.py'. A .yaml file may also be written as a mapping.
+# Up to 200 KiB in all. Policies under /policies in the image are loaded too.
+policies: {}
+# Never judged. The release's own namespace is always among them.
+excludedNamespaces: [kube-system, kube-node-lease]
+# Allow an install into `default`, which would then never be judged.
+allowSharedNamespace: false
+# The name of every object. By default the release's, with -webhookd added unless it holds that word.
+fullnameOverride: ""
+
+webhooks:
+  enabled: true # false: no configurations, Service or certificate; only probes and leader tasks
+registration:
+  enabled: true # false: write no policy entries, for those who apply `webhookd render` themselves
+# Others' objects whose caBundle is kept, such as crd/widgets.example.com. List each CRD that @convert serves.
+inject: []
+# Make the namespace an owner of the configurations, so that deleting it leaves no entry behind.
+namespaceOwner: true
+# Make install, upgrade and rollback return only when the policies are in force.
+wait:
+  enabled: true
+  timeout: 4m30s # just under Helm's own, so that the reason is shown
+
+replicaCount: 3
+autoscaling:
+  enabled: false
+  minReplicas: 3
+  maxReplicas: 10
+  targetCPUUtilizationPercentage: 70
+leader:
+  separate: false # true: lead from a Deployment of its own, and give the webhook Pods read-only RBAC
+  replicaCount: 2
+offCluster:
+  enabled: false # true: only the configurations and RBAC, for replicas run elsewhere with --url
+
+rbac:
+  read: [] # for caches, such as {apiGroups: [""], resources: [namespaces]}
+  extraRules: [] # for leader tasks: whole ClusterRole rules
+serviceAccount:
+  annotations: {}
+
+tls:
+  caLifetime: 365d
+  leafLifetime: 30d
+  settleTime: 2m
+  existingSecret: "" # with tls.crt, tls.key and ca.crt, valid for NAME.NAMESPACE.svc
+  certManager:
+    enabled: false
+    issuerRef: {} # such as {kind: ClusterIssuer, name: internal}; it must fill in ca.crt
+  clientCA: "" # PEM: admit only clients with a certificate from this CA
+
+ports:
+  https: 9443
+  http: 8080
+hostNetwork: false
+service:
+  ipFamilyPolicy: PreferDualStack
+  ipFamilies: []
+  annotations: {}
+networkPolicy:
+  enabled: false
+  httpsFrom: [] # peers that may send reviews; empty means any, since the API server is rarely a Pod
+  httpFrom: [] # peers that may read metrics and status
+
+drainSeconds: 15
+terminationGracePeriodSeconds: 0 # 0: the drain and 15 s more
+minReadySeconds: 0
+strategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+priorityClass:
+  create: true
+  name: "" # an existing class to use instead
+  value: 1000000000
+startupProbe: {periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 120}
+readinessProbe: {periodSeconds: 2, timeoutSeconds: 3, failureThreshold: 3}
+livenessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 4}
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 512Mi}
+affinity: {} # empty: prefer a node with no other replica
+topologySpreadConstraints: [] # empty: spread over zones and nodes where possible
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+podAnnotations: {}
+podLabels: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+logLevel: info
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+monitoring:
+  labels: {} # on the three objects below, for Prometheus and Grafana to find them
+  serviceMonitor: {enabled: false}
+  alerts: {enabled: false}
+  dashboard: {enabled: false}

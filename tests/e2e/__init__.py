@@ -1,0 +1,1 @@
+"""A whole life on a real cluster, under a stream of writes. See docs/lifecycle.md."""

@@ -1,0 +1,3 @@
+from common import forbidding
+
+bad = forbidding("bad", "bad", "pods", match_conditions=[{"name": "bad", "expression": "this is not CEL"}])

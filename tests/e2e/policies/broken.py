@@ -1,0 +1,6 @@
+from webhookd import validate
+
+
+@validate("podz")
+def misspelt(request):
+    pass

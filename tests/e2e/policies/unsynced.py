@@ -1,0 +1,3 @@
+from webhookd import Cache
+
+ingresses = Cache("ingresses")

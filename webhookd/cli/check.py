@@ -1,0 +1,74 @@
+"""`webhookd check`"""
+
+import asyncio
+from typing import Annotated, Literal
+
+import typer
+
+from webhookd.cli import options
+from webhookd.cli.connecting import with_client
+from webhookd.errors import WebhookdError
+
+
+def check(
+    policies: Annotated[
+        list[str],
+        typer.Option("--policies", "-p", metavar="SOURCE", help="A policy file, folder or module. Repeatable."),
+    ],
+    manifests: Annotated[
+        list[str] | None, typer.Argument(metavar="MANIFEST...", help="Files, folders, or - for standard input.")
+    ] = None,
+    cluster: Annotated[bool, typer.Option("--cluster", help="Judge what is in the cluster now. Read-only.")] = False,
+    output: Annotated[
+        Literal["text", "json", "junit", "sarif"], typer.Option("--output", "-o", help="The format.")
+    ] = "text",
+    diff: Annotated[bool, typer.Option("--diff", help="Show what the mutators change.")] = False,
+    old: Annotated[
+        list[str] | None, typer.Option(metavar="MANIFEST", help="The stored objects, for an UPDATE.")
+    ] = None,
+    operation: Annotated[
+        Literal["CREATE", "UPDATE", "DELETE"] | None,
+        typer.Option(case_sensitive=False, help="Default: UPDATE if --old holds the object, else CREATE."),
+    ] = None,
+    user: Annotated[str, typer.Option(help="Who writes.")] = "webhookd-check",
+    group: Annotated[list[str] | None, typer.Option(help="A group of that user. Repeatable.")] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", help="For manifests with none; with --cluster, the only one to scan."),
+    ] = None,
+    excluded_namespaces: Annotated[
+        str, options.flag("--excluded-namespaces", "Namespaces that are never judged; comma-separated.")
+    ] = f"{options.DEFAULT_EXCLUDED},webhookd",
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """Judge manifests, or a whole cluster, with nothing installed.
+
+    Exits 0 if all pass, 1 on a denial, and 2 if something could not be judged.
+    """
+    from webhookd.loading.sources import load
+    from webhookd.offline.checking import Scenario, check_files
+    from webhookd.offline.manifests import read_inputs
+    from webhookd.offline.reports import REPORTS, SummaryReport
+    from webhookd.offline.requests import user_named
+
+    if cluster == bool(manifests):
+        raise WebhookdError("give either manifests (- for standard input) or --cluster")
+    if cluster and (old or operation or diff):
+        raise WebhookdError("--old, --operation and --diff go with manifests, not with --cluster")
+    if diff and output != "text":
+        raise WebhookdError("--diff goes with the text output; -o json has the patch")
+    catalog = load(policies)
+    writer = user_named(user, tuple(group or ()))
+    scenario = Scenario(writer, namespace or "default", options.comma_list(excluded_namespaces), operation)
+    report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
+    if cluster:
+        from webhookd.operations.scan import scan
+
+        with_client(
+            kubeconfig, context, lambda client: scan(client, catalog, scenario, report, only_namespace=namespace)
+        )
+    else:
+        asyncio.run(check_files(catalog, read_inputs(manifests or ()), read_inputs(old or ()), scenario, report))
+    report.finish()
+    raise typer.Exit(report.exit_code)

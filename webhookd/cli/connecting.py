@@ -1,0 +1,43 @@
+"""Running a command against the cluster that kubectl would use."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from webhookd.installation import Installation
+from webhookd.logs import printable
+
+if TYPE_CHECKING:
+    from webhookd.cluster.client import Client
+
+T = TypeVar("T")
+
+
+def with_client(kubeconfig: str | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
+    from webhookd.cluster.client import connect
+    from webhookd.cluster.credentials import Credentials
+
+    async def run() -> T:
+        async with connect(Credentials(kubeconfig, context)) as client:
+            return await work(client)
+
+    return asyncio.run(run())
+
+
+def with_installation(
+    kubeconfig: str | None,
+    context: str | None,
+    name: str,
+    namespace: str | None,
+    work: Callable[["Client", Installation], Awaitable[T]],
+) -> T:
+    from webhookd.operations.survey import find_installation
+
+    async def run(client: "Client") -> T:
+        return await work(client, await find_installation(client, name, namespace))
+
+    return with_client(kubeconfig, context, run)
+
+
+def say(text: str) -> None:
+    print("\n".join(map(printable, text.split("\n"))), flush=True)

@@ -1,0 +1,32 @@
+"""`webhookd policies`"""
+
+import json
+from typing import Annotated
+
+import typer
+
+from webhookd.cli import options
+
+
+def policies(
+    sources: options.Sources = None,
+    schema: Annotated[
+        bool, typer.Option("--schema", help="Print the JSON Schema of a policy file, for editors.")
+    ] = False,
+) -> None:
+    """List what the sources hold, and what the library offers."""
+    from webhookd.loading.file_format import BUILT_IN_POLICIES, file_schema
+    from webhookd.loading.sources import load
+    from webhookd.policy.listing import policy_table
+    from webhookd.tables import table
+
+    if schema:
+        print(json.dumps(file_schema(), indent=2))
+        return
+    if sources:
+        print(policy_table(load(sources)), end="\n\n")
+    rows = [
+        [use, ", ".join(each.parameters), each.description.partition("\n")[0]]
+        for use, each in BUILT_IN_POLICIES.items()
+    ]
+    print(table(["LIBRARY (USE)", "WITH", "SUMMARY"], rows))

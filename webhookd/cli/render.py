@@ -1,0 +1,38 @@
+"""`webhookd render`"""
+
+from webhookd.cli import options
+from webhookd.errors import WebhookdError
+
+
+def render(
+    sources: options.Sources = None,
+    name: options.Name = "webhookd",
+    namespace: options.Namespace = "webhookd",
+    url: options.Url = None,
+    excluded_namespaces: options.ExcludedNamespaces = options.DEFAULT_EXCLUDED,
+) -> None:
+    """Print the configurations that the policies need, named NAME-static, to apply yourself."""
+    import yaml
+
+    from webhookd.loading.sources import load
+    from webhookd.policy.engine import Engine
+    from webhookd.policy.registration import CONFIGURATION_KINDS, policy_webhooks
+    from webhookd.replica.settings import check_names, checked_installation
+
+    if not sources:
+        raise WebhookdError("name the policies to render: a file, a folder or a module")
+    installation, excluded = checked_installation(name, namespace or "", url), options.comma_list(excluded_namespaces)
+    check_names("--excluded-namespaces", *excluded)
+    webhooks = policy_webhooks(Engine(load(sources)).entries, installation, excluded)
+    configurations = [
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": f"{name}-static"},
+            "webhooks": webhooks[verb],
+        }
+        for verb, kind in CONFIGURATION_KINDS.items()
+    ]
+    inject = ",".join(f"{kind}/{name}-static" for kind in CONFIGURATION_KINDS.values())
+    print(f"# Install the chart with:\n#   --set registration.enabled=false --set 'inject={{{inject}}}'")
+    print(yaml.safe_dump_all(configurations, sort_keys=False, explicit_start=True, width=4096), end="")

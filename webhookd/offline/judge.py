@@ -1,0 +1,167 @@
+"""What the API server does around the engine: exclusions, selectors, mutators, then validators."""
+
+from collections.abc import Callable, Collection
+from itertools import product
+from typing import NamedTuple
+
+import msgspec
+
+from webhookd.admission.patch import diff
+from webhookd.admission.review import Review, labels_of
+from webhookd.admission.violation import Violation
+from webhookd.offline.result import Edit, Judgement, PolicyViolation
+from webhookd.offline.world import World
+from webhookd.policy.cache import caches_reading_from
+from webhookd.policy.catalog import Catalog
+from webhookd.policy.engine import Engine, after_mutation, selects_object
+from webhookd.policy.entries import Entry
+from webhookd.policy.outcome import Outcome, Verdict
+from webhookd.policy.resources import ANY
+from webhookd.policy.workloads import pod_review, workload_of
+
+
+class _Run(NamedTuple):
+    mutation: Verdict
+    whole: Verdict
+    notes: list[str]
+
+
+class Judge:
+    def __init__(
+        self, catalog: Catalog, world: World, excluded: Collection[str], *, assume_conditions: bool = False
+    ) -> None:
+        self._engine = Engine(catalog)
+        self._world = world
+        self._excluded = excluded
+        self._assume_conditions = assume_conditions
+        # A workload's Pod is judged here in full, so the entries that only preview it are left out.
+        entries = [entry for entry in self._engine.entries if not entry.bindings[0].on_workloads]
+        self._validating = [entry for entry in entries if entry.shared.verb == "validate"]
+        self._resources = {resource for policy in catalog.policies for resource in policy.resources}
+
+    async def judge(self, review: Review, *, plural_is_guessed: bool = False) -> Judgement:
+        request = review.attributes
+        namespace = "" if request.resource.resource == "namespaces" else request.namespace
+        result = Judgement(request.kind.kind, namespace, review.name or review.metadata.get("generateName", ""))
+        result.object = review.object
+        if request.namespace in self._excluded:
+            result.notes.append(f"not judged: the namespace {request.namespace} is excluded")
+            return result
+        self._world.partial_reads.clear()
+        with caches_reading_from(self._world.store_for):
+            mutation = await self._decide(review, result, result.title, lambda violation: violation)
+            result.object = msgspec.json.decode(mutation.final.encoded)
+            result.patch = diff(review.object, result.object)
+            workload = workload_of(review)
+            if workload and (template := workload.template(result.object)):
+                await self._decide(
+                    pod_review(workload, template, review), result, f"the Pods of {result.title}", workload.locate
+                )
+        result.notes += (
+            f"the cache of {name} holds only the objects that were given" for name in sorted(self._world.partial_reads)
+        )
+        self._doubt_type(review, result, plural_is_guessed)
+        return result
+
+    def _doubt_type(self, review: Review, result: Judgement, plural_is_guessed: bool) -> None:
+        asked = review.attributes.resource
+        in_group = [each for each in self._resources if each.group == asked.group and each.plural != ANY]
+        same = [each for each in in_group if each.plural == asked.resource]
+        if same and all(each.version not in (ANY, asked.version) for each in same):
+            note = f"the API server would convert it to {same[0].version} first; write it in that version"
+        elif (
+            plural_is_guessed
+            and not same
+            and any(each.plural.startswith(result.kind.lower()[:-2]) for each in in_group)
+        ):
+            note = f"its plural is not known to be {asked.resource}; give its CRD too"
+        else:
+            return
+        result.notes.append(note)
+        result.allowed = result.allowed and None
+
+    async def _decide(
+        self, review: Review, result: Judgement, subject: str, locate: Callable[[Violation], Violation]
+    ) -> Verdict:
+        """Where it is not known whether an entry applies, try both. Only an answer that holds either way counts."""
+        unknown: dict[Entry, str] = {}
+        runs = [await self._run(review, unknown, {"mutate": False, "validate": False})]
+        for mutate, validate in list(product((False, True), repeat=2))[1:] if unknown else ():
+            runs.append(await self._run(review, unknown, {"mutate": mutate, "validate": validate}))
+        shown = next((run for run in runs if not run.whole.allowed), runs[min(1, len(runs) - 1)])
+        answers = {run.whole.allowed for run in runs}
+        allowed = answers.pop() if len(answers) == 1 else None
+        result.allowed = False if False in (allowed, result.allowed) else allowed and result.allowed
+        result.matched = result.matched or any(run.whole.outcomes for run in runs)
+        for outcome in shown.whole.outcomes:
+            outcome.violations = list(map(locate, outcome.violations))
+            found = [PolicyViolation(outcome.name, each.message, each.field) for each in outcome.findings]
+            kept = result.violations if outcome.refuses else result.tolerated
+            kept += [each for each in found if each not in kept]
+            result.broke = result.broke or (outcome.broke and outcome.refuses)
+            if outcome.result == "excepted":
+                result.notes.append(f"{outcome.name}: excepted: {outcome.reason}")
+        result.warnings = list(dict.fromkeys([*result.warnings, *shown.whole.warnings]))
+        result.notes = list(dict.fromkeys([*result.notes, *unknown.values(), *shown.notes]))
+        if shown.mutation.patch:
+            result.edits.append(Edit(subject, review.object, msgspec.json.decode(shown.mutation.final.encoded)))
+        return shown.mutation
+
+    async def _run(self, review: Review, unknown: dict[Entry, str], assumed: dict[str, bool]) -> _Run:
+        def applies(entry: Entry, current: Review) -> bool:
+            matching = self._engine.plan(self._engine.entry_route(entry), current).direct
+            if not matching or not selects_object(matching[0], current):
+                return False
+            selected = self._selects_namespace(entry, current)
+            if selected is False or (selected and (self._assume_conditions or not entry.shared.match_conditions)):
+                return selected
+            why = (
+                "only the API server evaluates match conditions"
+                if selected
+                else f"the Namespace {current.attributes.namespace} was not given"
+            )
+            unknown[entry] = f"{', '.join(each.policy.name for each in matching)} may or may not apply: {why}"
+            return assumed[entry.shared.verb]
+
+        mutation = await self._engine.mutate_as_api_server(review, applies)
+        outcomes = list(mutation.outcomes)
+        notes = [
+            f"{each.name} is not idempotent: run again, it changes the object again"
+            for each in outcomes
+            if await self._edits_again(each)
+        ]
+        mutated = _named(after_mutation(mutation))
+        for entry in self._validating if mutation.allowed else ():
+            if applies(entry, mutated):
+                copy = mutated.with_object(mutated.encoded)
+                outcomes += (verdict := await self._engine.answer(self._engine.entry_route(entry), copy)).outcomes
+                if copy.object != mutated.object:
+                    notes += [
+                        f"{each.name} edits the object, which a validator must not; use @mutate"
+                        for each in verdict.outcomes
+                        if (await self._alone(each, mutated)).review.object != mutated.object
+                    ]
+        return _Run(mutation, Verdict(review, outcomes), notes)
+
+    def _selects_namespace(self, entry: Entry, review: Review) -> bool | None:
+        selector, namespace = entry.shared.namespace_selector, review.attributes.namespace
+        if review.attributes.resource.resource == "namespaces":
+            return selector.matches(labels_of(review.object or review.old_object))
+        return selector.matches_namespace(namespace, self._world.namespace_labels.get(namespace)) if namespace else True
+
+    async def _edits_again(self, outcome: Outcome) -> bool:
+        return bool(outcome.edited and (await self._alone(outcome, outcome.edited)).patch)
+
+    async def _alone(self, outcome: Outcome, review: Review) -> Verdict:
+        route = self._engine.route(f"/{outcome.binding.policy.verb}/{outcome.name}")
+        fresh = review.with_object(review.encoded)
+        return await self._engine.answer(route, fresh) if route else Verdict(fresh, [])
+
+
+def _named(review: Review) -> Review:
+    """Validators see the name that the API server makes from generateName."""
+    if review.name or not review.object or not (prefix := review.metadata.get("generateName")):
+        return review
+    return review.with_object(
+        msgspec.json.encode({**review.object, "metadata": {**review.metadata, "name": f"{prefix}xxxxx"}})
+    )

@@ -1,0 +1,118 @@
+"""Reading manifests from files, folders and standard input. One bad file does not hide the others."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from webhookd.documents.parser import Document, parse_documents
+from webhookd.documents.text import decode_text, files_under, read_text
+from webhookd.errors import LoadError
+
+Object = dict[str, Any]
+_SUFFIXES = (".yaml", ".yml", ".json")
+_TOOL_GROUPS = ("kustomize.config.k8s.io/",)
+_TOOL_FILES = ("chart", "kustomization")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    obj: Object
+    document: Document
+
+    def line(self, field: str | None = None) -> int:
+        return self.document.line_of_field(self.obj, field)
+
+
+@dataclass
+class Inputs:
+    manifests: list[Manifest] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+
+def read_inputs(names: Iterable[str]) -> Inputs:
+    inputs = Inputs()
+    for name in dict.fromkeys(names):
+        try:
+            if name != "-" and Path(name).is_dir():
+                for path in files_under(Path(name), _SUFFIXES):
+                    _read_file(str(path), inputs, in_folder=True)
+            else:
+                _read_file(name, inputs, in_folder=False)
+        except LoadError as error:
+            inputs.errors.append(str(error))
+    return inputs
+
+
+def _read_file(name: str, inputs: Inputs, *, in_folder: bool) -> None:
+    try:
+        text = decode_text(sys.stdin.buffer.read(), name) if name == "-" else read_text(Path(name))
+        for document in parse_documents(text, name):
+            if not _is_for_another_tool(document):
+                for obj in _objects_in(document.data):
+                    _accept(obj, document, inputs)
+            elif in_folder or Path(name).stem.lower() in (*_TOOL_FILES, "values") or inputs.manifests:
+                inputs.skipped.append(f"{name}:{document.line}: skipped, since it is not a Kubernetes object")
+            else:
+                inputs.errors.append(f"{name}:{document.line}: not a Kubernetes object; it needs apiVersion and kind")
+    except LoadError as error:
+        inputs.errors.append(str(error))
+
+
+def _is_for_another_tool(document: Document) -> bool:
+    data = document.data
+    if isinstance(data, list):
+        return not any(isinstance(item, dict) and "apiVersion" in item for item in data)
+    if not isinstance(data, dict) or str(data.get("apiVersion")).startswith(_TOOL_GROUPS):
+        return True
+    if Path(document.file).stem.lower() in _TOOL_FILES and "metadata" not in data:
+        return True
+    # With any of these it was meant as an object, and what it lacks is an error.
+    return "apiVersion" not in data and not {"kind", "metadata"} <= data.keys()
+
+
+def _objects_in(data: Any) -> Iterator[Any]:
+    is_list = isinstance(data, dict) and str(data.get("kind")).endswith("List") and "items" in data
+    items = data["items"] or [] if is_list else data
+    if not isinstance(items, list):
+        yield data
+        return
+    for item in items:
+        if is_list and isinstance(item, dict) and data["kind"] != "List":
+            item.setdefault("kind", data["kind"].removesuffix("List"))
+            item.setdefault("apiVersion", data.get("apiVersion"))
+        yield from _objects_in(item)
+
+
+def _accept(obj: Any, document: Document, inputs: Inputs) -> None:
+    if problem := object_problem(obj):
+        inputs.errors.append(f"{document.file}:{document.line_of_field(obj, problem[0])}: {problem[1]}")
+    else:
+        inputs.manifests.append(Manifest(obj, document))
+
+
+def object_problem(obj: Any) -> tuple[str, str] | None:
+    """The field and the reason for which the API server would refuse it before any policy is asked."""
+    if not isinstance(obj, dict):
+        return "", "not a Kubernetes object"
+    for key in ("apiVersion", "kind"):
+        if not (isinstance(obj.get(key), str) and obj[key]):
+            return key, f"the object has no {key}; add one"
+    metadata = obj.get("metadata") or {}
+    if not isinstance(metadata, dict):
+        return "metadata", "metadata must be a mapping"
+    texts = {f"metadata.{key}": metadata.get(key) for key in ("name", "generateName", "namespace")}
+    for key in ("labels", "annotations"):
+        if not isinstance(metadata.get(key) or {}, dict):
+            return f"metadata.{key}", f"metadata.{key} must be a mapping"
+        texts.update({f"metadata.{key}[{name}]": value for name, value in (metadata.get(key) or {}).items()})
+    return next(
+        (
+            (path, f"{path} must be text; put it in quotes")
+            for path, value in texts.items()
+            if not isinstance(value, str | None)
+        ),
+        None,
+    )

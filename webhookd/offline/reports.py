@@ -1,0 +1,219 @@
+"""Showing judgements: for people, and as JSON, JUnit and SARIF. Each writes as it goes, so memory stays flat."""
+
+import html
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+from webhookd.logs import printable
+from webhookd.offline.manifests import Manifest
+from webhookd.offline.result import Edit, Judgement, PolicyViolation
+from webhookd.tables import table
+from webhookd.version import __version__
+
+_CATEGORIES = {
+    "passed": "passed",
+    "denied": "denied",
+    "undecided": "could not be judged",
+    "unmatched": "matched no policy",
+}
+_COLOURS = {"denied": 31, "error": 31, "undecided": 35, "warning": 33, "note": 36, "-": 31, "+": 32}
+
+
+class Report:
+    def __init__(self, *, show_diff: bool = False) -> None:
+        self.errors: list[str] = []
+        self.skipped: list[str] = []
+        self.counts = dict.fromkeys(_CATEGORIES, 0)
+        self._show_diff = show_diff
+
+    @property
+    def exit_code(self) -> int:
+        return 2 if self.errors or self.counts["undecided"] else 1 if self.counts["denied"] else 0
+
+    def add(self, result: Judgement, manifest: Manifest | None) -> None:
+        self._write(result, manifest)
+        self.counts[result.category] += 1
+
+    def finish(self) -> None:
+        self._close()
+        sys.stdout.flush()
+        for label, lines in (("note", self.skipped), ("error", self.errors)):
+            for line in lines:
+                print(f"{label}: {printable(line)}", file=sys.stderr)
+
+    def _write(self, result: Judgement, manifest: Manifest | None) -> None:
+        raise NotImplementedError
+
+    def _close(self) -> None:
+        raise NotImplementedError
+
+
+def _remarks(result: Judgement) -> Iterator[tuple[str, PolicyViolation]]:
+    """Everything to say about an object, each with its label."""
+    label = "error" if result.broke else result.category
+    yield from ((label, violation) for violation in result.violations)
+    yield from (("warning", violation) for violation in result.tolerated)
+    said = set(map(str, result.tolerated))
+    yield from (("warning", PolicyViolation("", text, None)) for text in result.warnings if text not in said)
+    yield from (("note", PolicyViolation("", text, None)) for text in result.notes)
+
+
+def _place(manifest: Manifest | None, field: str | None) -> str:
+    return f"{manifest.document.file}:{manifest.line(field)}: " if manifest else ""
+
+
+def _paint(text: str, style: str) -> str:
+    coloured = style in _COLOURS and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    return f"\x1b[{_COLOURS[style]}m{text}\x1b[0m" if coloured else text
+
+
+class TextReport(Report):
+    def _write(self, result: Judgement, manifest: Manifest | None) -> None:
+        for label, remark in _remarks(result):
+            place, text = printable(_place(manifest, remark.field)), printable(f"{result.title}: {remark}")
+            print(f"{place}{_paint(label, label)}: {text}")
+        for edit in result.edits if self._show_diff else ():
+            print(*(_paint(printable(line), line[:1]) for line in _diff(edit)), sep="\n")
+
+    def _close(self) -> None:
+        parts = [
+            f"{count} {_CATEGORIES[name]}"
+            for name, count in self.counts.items()
+            if count or name in ("passed", "denied")
+        ]
+        print(", ".join([*parts, f"{len(self.errors)} could not be read"] if self.errors else parts))
+
+
+def _diff(edit: Edit) -> Iterator[str]:
+    import difflib
+
+    import yaml
+
+    before, after = (yaml.safe_dump(obj, sort_keys=False, allow_unicode=True).splitlines() for obj in edit[1:])
+    return difflib.unified_diff(before, after, edit.subject, f"{edit.subject}, mutated", lineterm="")
+
+
+class SummaryReport(TextReport):
+    """For a whole cluster: counts by policy and namespace, with one example each."""
+
+    def __init__(self, *, show_diff: bool = False) -> None:
+        super().__init__(show_diff=show_diff)
+        self._objects: Counter[tuple[str, str, str]] = Counter()
+        self._examples: dict[tuple[str, str, str], str] = {}
+
+    def _write(self, result: Judgement, manifest: Manifest | None) -> None:
+        found = {
+            (each.policy, result.namespace or "-", label): each
+            for label, each in reversed([*_remarks(result)])
+            if each.policy
+        }
+        self._objects.update(found.keys())
+        for key, violation in found.items():
+            self._examples.setdefault(key, f"{result.kind} {result.name}: {violation._replace(policy='')}"[:160])
+        if result.allowed is None:
+            self.skipped += [note for note in result.notes if note not in self.skipped]
+
+    def _close(self) -> None:
+        rows = [[*key, count, self._examples[key]] for key, count in sorted(self._objects.items())]
+        if rows:
+            print(table(["POLICY", "NAMESPACE", "RESULT", "OBJECTS", "EXAMPLE"], rows), end="\n\n")
+        super()._close()
+
+
+class _StreamedList(Report):
+    opening = ""
+
+    def __init__(self, *, show_diff: bool = False) -> None:
+        super().__init__(show_diff=show_diff)
+        self._started = False
+
+    def _item(self, item: dict[str, Any]) -> None:
+        print("," if self._started else self.opening, json.dumps(item), sep="\n", end="")
+        self._started = True
+
+    def _end(self, closing: str) -> None:
+        print("" if self._started else self.opening, closing, sep="\n")
+
+
+class JsonReport(_StreamedList):
+    opening = '{"results": ['
+
+    def _write(self, result: Judgement, manifest: Manifest | None) -> None:
+        self._item(
+            {
+                "file": manifest.document.file if manifest else None,
+                "kind": result.kind,
+                "namespace": result.namespace,
+                "name": result.name,
+                "allowed": result.allowed,
+                "violations": [violation._asdict() for violation in result.violations],
+                "warnings": [str(remark) for label, remark in _remarks(result) if label in ("warning", "note")],
+                "patch": result.patch,
+            }
+        )
+
+    def _close(self) -> None:
+        self._end(f'], "summary": {json.dumps(self.counts)}, "errors": {json.dumps(self.errors)}}}')
+
+
+class SarifReport(_StreamedList):
+    opening = '{"version": "2.1.0", "runs": [{"results": ['
+
+    def _write(self, result: Judgement, manifest: Manifest | None) -> None:
+        for label, remark in _remarks(result):
+            location: dict[str, Any] = {"logicalLocations": [{"fullyQualifiedName": result.title}]}
+            if manifest:
+                file, region = {"uri": quote(manifest.document.file)}, {"startLine": manifest.line(remark.field)}
+                location["physicalLocation"] = {"artifactLocation": file, "region": region}
+            level = label if label in ("warning", "note") else "error"
+            message = {"text": f"{result.title}: {remark}"}
+            self._item(
+                {"ruleId": remark.policy or "webhookd", "level": level, "message": message, "locations": [location]}
+            )
+
+    def _close(self) -> None:
+        notices = [{"level": "error", "message": {"text": error}} for error in self.errors]
+        invocation = {"executionSuccessful": not self.errors, "toolExecutionNotifications": notices}
+        tool = {"driver": {"name": "webhookd", "version": __version__}}
+        self._end(f'], "tool": {json.dumps(tool)}, "invocations": [{json.dumps(invocation)}]}}]}}')
+
+
+class JunitReport(Report):
+    """The one format that is kept until the end, since its counts come first."""
+
+    def __init__(self, *, show_diff: bool = False) -> None:
+        super().__init__(show_diff=show_diff)
+        self._cases: list[str] = []
+
+    def _write(self, result: Judgement, manifest: Manifest | None) -> None:
+        lines = [f"{_place(manifest, remark.field)}{label}: {remark}" for label, remark in _remarks(result)]
+        element = {"denied": "failure", "undecided": "error", "unmatched": "skipped"}.get(result.category, "system-out")
+        self._case(manifest.document.file if manifest else result.namespace, result.title, element, lines)
+
+    def _case(self, group: str, name: str, element: str, lines: list[str]) -> None:
+        group, name, *lines = (html.escape(printable(text)) for text in (group, name, *lines))
+        message = f' message="{lines[0]}"' if lines and element != "system-out" else ""
+        body = "\n".join(lines)
+        self._cases.append(
+            f'<testcase classname="{group}" name="{name}"><{element}{message}>{body}</{element}></testcase>'
+        )
+
+    def _close(self) -> None:
+        for error in self.errors:
+            self._case("input", error.partition(": ")[0], "error", [error])
+        counts = (
+            f'tests="{len(self._cases)}" failures="{self.counts["denied"]}" '
+            f'errors="{self.counts["undecided"] + len(self.errors)}" skipped="{self.counts["unmatched"]}"'
+        )
+        document = "\n".join(
+            [f'<testsuites><testsuite name="webhookd" {counts}>', *self._cases, "</testsuite></testsuites>"]
+        )
+        print(document.encode("ascii", "xmlcharrefreplace").decode())
+
+
+REPORTS: dict[str, type[Report]] = {"text": TextReport, "json": JsonReport, "junit": JunitReport, "sarif": SarifReport}

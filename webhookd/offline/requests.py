@@ -1,0 +1,64 @@
+"""The review that the API server would send for a manifest."""
+
+import base64
+from typing import Any
+
+from webhookd.admission.review import Attributes, Operation, Review, User, encode_raw
+from webhookd.offline.world import Object, World
+from webhookd.policy.builtin_resources import BY_KIND
+from webhookd.policy.pod_defaults import apply_pod_defaults
+from webhookd.policy.selectors import NAMESPACE_NAME_LABEL
+from webhookd.policy.workloads import PODS
+
+
+def user_named(username: str, groups: tuple[str, ...] = ()) -> User:
+    parts = username.split(":")
+    is_account = len(parts) == 4 and parts[:2] == ["system", "serviceaccount"]
+    implied = ("system:serviceaccounts", f"system:serviceaccounts:{parts[2]}") if is_account else ()
+    return User(username, groups=tuple(dict.fromkeys([*groups, *implied, "system:authenticated"])))
+
+
+def review_of(world: World, obj: Object, old: Object | None, operation: Operation, user: User) -> Review:
+    """On DELETE, `obj` is what is being deleted."""
+    found, sent = world.type_of(obj), _as_received(world, obj)
+    before = sent if operation == "DELETE" else old and _as_received(world, old)
+    name = sent["metadata"].get("name", "")
+    attributes = Attributes(
+        uid="offline",
+        operation=operation,
+        resource=found.resource,
+        kind=found.kind,
+        name=name,
+        namespace=name if found.resource.resource == "namespaces" else world.namespace_of(obj),
+        user_info=user,
+        object=encode_raw(None if operation == "DELETE" else sent),
+        old_object=encode_raw(None if operation == "CREATE" else before),
+        dry_run=True,
+    )
+    return Review(attributes)
+
+
+def _as_received(world: World, obj: Object) -> Object:
+    found = world.type_of(obj)
+    # The API server decodes a built-in kind into a struct, which forgets nulls.
+    received: Object = _without_nulls(obj) if (found.kind.group, found.kind.kind) in BY_KIND else dict(obj)
+    metadata = received["metadata"] = _without_nulls(received.get("metadata") or {})
+    metadata.pop("namespace", None)
+    if found.namespaced:
+        metadata["namespace"] = world.namespace_of(obj)
+    if found.resource == PODS:
+        apply_pod_defaults(received)
+    elif (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace"):
+        metadata.setdefault("labels", {})[NAMESPACE_NAME_LABEL] = metadata.get("name", "")
+    elif (obj["apiVersion"], obj["kind"]) == ("v1", "Secret"):
+        received.setdefault("type", "Opaque")
+        if isinstance(text := received.pop("stringData", None), dict) and isinstance(received.get("data", {}), dict):
+            encoded = {key: base64.b64encode(str(value).encode()).decode() for key, value in text.items()}
+            received["data"] = received.get("data", {}) | encoded
+    return received
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

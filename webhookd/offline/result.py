@@ -1,0 +1,48 @@
+"""What became of one object."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from webhookd.admission.patch import Patch
+
+
+class PolicyViolation(NamedTuple):
+    policy: str
+    message: str
+    field: str | None
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [self.policy, self.field, self.message]))
+
+
+class Edit(NamedTuple):
+    subject: str
+    before: Any
+    after: Any
+
+
+@dataclass
+class Judgement:
+    kind: str
+    namespace: str
+    name: str
+    allowed: bool | None = True  # None if that depends on something that is not known offline
+    matched: bool = False
+    broke: bool = False  # it is refused because a policy failed
+    violations: list[PolicyViolation] = field(default_factory=list)
+    tolerated: list[PolicyViolation] = field(default_factory=list)  # found by policies that only warn or audit
+    warnings: list[str] = field(default_factory=list)  # as the client would see them
+    notes: list[str] = field(default_factory=list)  # what could not be known, and faults of the policies
+    patch: Patch = field(default_factory=list)
+    object: Any = None
+    edits: list[Edit] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+    @property
+    def category(self) -> str:
+        if self.allowed is None or self.broke:
+            return "undecided"
+        return "denied" if not self.allowed else "passed" if self.matched else "unmatched"

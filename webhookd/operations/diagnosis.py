@@ -1,0 +1,147 @@
+"""The faults of one installation, from evidence that has been gathered. Pure."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from webhookd.cluster.client import Object
+from webhookd.installation import MESSAGE, SERVICE_PORT
+from webhookd.operations.findings import Finding
+from webhookd.operations.rotating import live_bundles
+from webhookd.operations.survey import REVIEW_PORT, Survey, port_named
+from webhookd.operations.webhook_audit import Backend
+
+
+@dataclass(frozen=True)
+class Evidence:
+    survey: Survey
+    backend: Backend | None  # None for replicas outside the cluster
+    missing_permissions: list[str]
+    canary_failure: str | None
+
+
+def faults(evidence: Evidence) -> Iterator[Finding]:
+    survey = evidence.survey
+    if not survey.installed:
+        yield Finding(f"there is no installation named {survey.installation.name}", "check --name and --context")
+        return
+    yield from _configurations(survey) if survey.webhooks_enabled else ()
+    if evidence.missing_permissions:
+        missing = ", ".join(evidence.missing_permissions)
+        yield Finding(f"RBAC is missing: {survey.installation.username} may not {missing}", _REAPPLY)
+    yield from _replicas(survey)
+    if survey.webhooks_enabled:
+        yield from _service(survey, evidence.backend) if evidence.backend else ()
+        yield from _trust(survey)
+        yield from _canary(survey, evidence.canary_failure) if evidence.canary_failure else ()
+    if not survey.leader:
+        yield Finding("no replica leads, so nothing renews certificates or mends entries", _logs(survey))
+    elif survey.state == "waiting":
+        yield Finding(f"no policy is enforced yet: {survey.annotation(MESSAGE)}", "`webhookd wait` follows it")
+    for problem in (each for replica in survey.replicas if replica.status for each in replica.status.problems):
+        if not any(
+            problem in why for each in survey.replicas if each.status for why in each.status.failing_checks.values()
+        ):
+            yield Finding(f"a replica reports: {problem}", _logs(survey))
+
+
+_REAPPLY = "`helm upgrade` with the same values, or `kubectl apply`, restores it"
+
+
+def _kubectl(survey: Survey, command: str) -> str:
+    return f"`kubectl -n {survey.installation.namespace} {command}`"
+
+
+def _logs(survey: Survey) -> str:
+    return f"read {_kubectl(survey, f'logs -l webhookd/name={survey.installation.name}')}"
+
+
+def _configurations(survey: Survey) -> Iterator[Finding]:
+    for verb, configuration in survey.configurations.items():
+        if configuration is None:
+            yield Finding(f"the {verb[:-1]}ing configuration {survey.installation.name} does not exist", _REAPPLY)
+    if survey.state == "paused":
+        yield Finding("webhookd is paused: no policy is enforced", "`webhookd resume`")
+    if survey.state == "invalid":
+        cause = f"a match condition or another option is invalid, so the old entries stay: {survey.annotation(MESSAGE)}"
+        yield Finding(cause, "correct the policy and upgrade, or `helm rollback`")
+
+
+def _replicas(survey: Survey) -> Iterator[Finding]:
+    for deployment in survey.deployments:
+        name = deployment["metadata"]["name"]
+        serves = port_named(deployment["spec"]["template"]["spec"], REVIEW_PORT)
+        if deployment["spec"]["replicas"] == 0 and serves:
+            scale = _kubectl(survey, f"scale deployment/{name} --replicas=3")
+            yield Finding(
+                f"the Deployment {name} is scaled to zero", f"{scale}; `webhookd pause` lets writes through now"
+            )
+        for condition in deployment["status"].get("conditions", ()):
+            if condition["type"] == "ReplicaFailure":
+                yield Finding(f"the Pods of {name} cannot be created: {condition['message']}", "lift what refuses them")
+    for replica in (each for each in survey.replicas if not each.stopping):
+        if replica.crash:
+            cause = f"the Pod {replica.name} does not start: {replica.crash}"
+            yield Finding(cause, "correct the policy or the value and upgrade, or `helm rollback`")
+        elif replica.not_started:
+            cause = f"the Pod {replica.name} does not start: {replica.not_started}"
+            yield Finding(cause, "check the values image, imagePullSecrets, resources and tolerations")
+        for check, why in replica.status.failing_checks.items() if replica.status else ():
+            fix = "add the resource to the value rbac.read, or install its CRD" if check == "caches" else _logs(survey)
+            yield Finding(f"{replica.name} is not ready: {check}: {why}", fix)
+
+
+def _service(survey: Survey, backend: Backend) -> Iterator[Finding]:
+    name, service = survey.installation.name, backend.service
+    pods = [each.pod for each in survey.replicas if each.pod and each.answers_reviews]
+    if service is None:
+        yield Finding(f"the Service {name} does not exist", _REAPPLY)
+        return
+    selector = service["spec"].get("selector") or {}
+    selected = [pod for pod in pods if selector and selector.items() <= pod["metadata"]["labels"].items()]
+    port = next((each for each in service["spec"]["ports"] if each["port"] == SERVICE_PORT), None)
+    if pods and not selected:
+        yield Finding(f"the selector of the Service {name} matches no webhookd Pod: {selector}", _REAPPLY)
+    elif port is None:
+        yield Finding(f"the Service {name} has no port {SERVICE_PORT}", _REAPPLY)
+    elif selected and not any(_listens_on(pod, port["targetPort"]) for pod in selected):
+        cause = (
+            f"the Service {name} has the wrong target port, {port['targetPort']}; the Pods listen on {_port(survey)}"
+        )
+        yield Finding(cause, f"set targetPort to {REVIEW_PORT} with {_kubectl(survey, f'edit service/{name}')}")
+    elif not backend.ready_endpoints:
+        yield Finding(f"the Service {name} has no ready endpoint", "`webhookd pause` lets writes through meanwhile")
+
+
+def _listens_on(pod: Object, target_port: int | str) -> bool:
+    return target_port in (REVIEW_PORT, port_named(pod["spec"], REVIEW_PORT))
+
+
+def _port(survey: Survey) -> int | str:
+    return next(
+        filter(None, (port_named(each.pod["spec"], REVIEW_PORT) for each in survey.replicas if each.pod)), "its port"
+    )
+
+
+def _trust(survey: Survey) -> Iterator[Finding]:
+    served = {each.status.leaf.issuer for each in survey.replicas if each.status and each.status.leaf}
+    if not served and survey.keyring and survey.keyring.leaf:
+        served = {each.fingerprint for each in survey.keyring.leaf.issuers(survey.keyring.authorities)[:1]}
+    if any(not served <= bundle for bundle in live_bundles(survey)):
+        cause = "the caBundle does not hold the CA of the certificate being served"
+        if survey.leader:
+            yield Finding(
+                cause, "stop whatever else writes it (cert-manager's injector, Argo CD); the leader restores it"
+            )
+        else:
+            yield Finding(f"{cause}, and no leader is there to restore it", "get a replica that may lead running again")
+
+
+def _canary(survey: Survey, failure: str) -> Iterator[Finding]:
+    if any(sign in failure.lower() for sign in ("deadline exceeded", "timeout", "no route to host")):
+        yield Finding(
+            f"traffic from the control plane to the Pods is dropped: {failure}",
+            f"allow TCP {_port(survey)} from the API servers in the firewall and any NetworkPolicy; "
+            "on private GKE set ports.https=10250, and on an overlay network set hostNetwork=true",
+        )
+    else:
+        yield Finding(failure, "mend any fault above; docs/operations.md is ordered by this error text")

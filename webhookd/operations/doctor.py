@@ -1,0 +1,147 @@
+"""Gathering the evidence for `doctor`. Read-only, but for a dry run and access reviews, which store nothing."""
+
+import asyncio
+from collections.abc import Sequence
+
+from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.discovery import locate
+from webhookd.cluster.probe import ProbeFailed, probe
+from webhookd.cluster.references import Ref, configurations_of, lease_of, ref, secret_of
+from webhookd.installation import Installation
+from webhookd.operations.diagnosis import Evidence, faults
+from webhookd.operations.findings import Finding, risk
+from webhookd.operations.risks import expiry_risks, hand_written_risks, placement_risks
+from webhookd.operations.survey import Survey, or_default, survey_all
+from webhookd.operations.webhook_audit import Backend, audit_entry
+from webhookd.policy.resources import ANY, Resource
+
+_ACCESS_REVIEWS = Ref("authorization.k8s.io", "v1", "subjectaccessreviews")
+
+
+async def examine(client: Client, installation: Installation, replica_urls: Sequence[str]) -> list[Finding]:
+    unread: list[str] = []
+    survey, backend, canary_failure, configurations = await asyncio.gather(
+        survey_all(client, installation, replica_urls),
+        or_default(_backend(client, installation.namespace, installation.name), None, unread),
+        _canary_failure(client, installation),
+        _all_configurations(client, unread),
+    )
+    missing, budgets, nodes, unserved = await asyncio.gather(
+        or_default(_missing_permissions(client, survey), [], unread),
+        or_default(client.list_all(ref("PodDisruptionBudget", namespace=installation.namespace)), None, unread),
+        or_default(_other_zones(client, survey), set[str](), unread),
+        _unserved_resources(client, survey),
+    )
+    return [
+        *faults(Evidence(survey, None if installation.url else backend, missing, canary_failure)),
+        *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
+        *hand_written_risks(survey, configurations, backend.namespace if backend else None),
+        *unserved,
+        *expiry_risks(survey),
+        *_not_checked([*survey.unread, *unread]),
+    ]
+
+
+async def examine_every_webhook(client: Client) -> list[Finding]:
+    unread: list[str] = []
+    entries = [
+        (each, entry) for each in await _all_configurations(client, unread) for entry in each.get("webhooks") or ()
+    ]
+    services = list({_service_of(entry) for _, entry in entries} - {()})
+    found = await asyncio.gather(*(or_default(_backend(client, *service), None, unread) for service in services))
+    backends = dict(zip(services, found, strict=True))
+    audited = (audit_entry(each, entry, backends.get(_service_of(entry)), client.now()) for each, entry in entries)
+    return [*(finding for findings in audited for finding in findings), *_not_checked(unread)]
+
+
+def _not_checked(unread: list[str]) -> list[Finding]:
+    return [risk(f"not checked: {reason}", "run this as a user who may") for reason in unread]
+
+
+def _service_of(entry: Object) -> tuple[str, ...]:
+    service = entry["clientConfig"].get("service")
+    return (service["namespace"], service["name"]) if service else ()
+
+
+async def _all_configurations(client: Client, unread: list[str]) -> list[Object]:
+    lists = (client.list_all(each._replace(name="")) for each in configurations_of(Installation()).values())
+    return [each for found in await asyncio.gather(*(or_default(read, [], unread) for read in lists)) for each in found]
+
+
+async def _backend(client: Client, namespace: str, name: str) -> Backend:
+    service, slices, found_namespace = await asyncio.gather(
+        client.get(ref("Service", name, namespace)),
+        client.list_all(
+            ref("EndpointSlice", namespace=namespace), {"labelSelector": f"kubernetes.io/service-name={name}"}
+        ),
+        client.get(ref("Namespace", namespace)),
+    )
+    # A dual-stack Pod is in two slices.
+    ready = {
+        endpoint.get("targetRef", {}).get("name") or endpoint["addresses"][0]
+        for each in slices
+        for endpoint in each.get("endpoints") or ()
+        if endpoint.get("conditions", {}).get("ready", True)
+    }
+    return Backend(service, len(ready), found_namespace)
+
+
+async def _canary_failure(client: Client, installation: Installation) -> str | None:
+    try:
+        await probe(client, installation)
+    except ProbeFailed as failure:
+        return str(failure)
+    return None
+
+
+async def _other_zones(client: Client, survey: Survey) -> set[str]:
+    """The replicas' zones, and one more if the cluster has one. A large cluster's nodes are never all listed."""
+    key, ours = "topology.kubernetes.io/zone", set(survey.zones.values()) - {""}
+    query = {"labelSelector": f"{key},{key} notin ({','.join(ours)})", "limit": "1"}
+    others = (await client.request("GET", ref("Node"), query=query))["items"] if ours else []
+    return ours | {node["metadata"]["labels"][key] for node in others}
+
+
+async def _missing_permissions(client: Client, survey: Survey) -> list[str]:
+    installation = survey.installation
+    if not survey.deployments:
+        return []  # replicas outside the cluster may be anyone; they report what they lack themselves
+    targets = [lease_of(installation)]
+    targets += [secret_of(installation), *configurations_of(installation).values()] if survey.webhooks_enabled else []
+    groups = ["system:authenticated", "system:serviceaccounts", f"system:serviceaccounts:{installation.namespace}"]
+
+    async def lacking(target: Ref, verb: str) -> str | None:
+        asked = {"group": target.group, "resource": target.plural, "name": target.name, "namespace": target.namespace}
+        spec = {"user": installation.username, "groups": groups, "resourceAttributes": {**asked, "verb": verb}}
+        review = await client.request("POST", _ACCESS_REVIEWS, body={"spec": spec})
+        return None if review["status"]["allowed"] else f"{verb} {target}"
+
+    return list(
+        filter(
+            None, await asyncio.gather(*(lacking(each, verb) for each in targets for verb in ("get", "watch", "patch")))
+        )
+    )
+
+
+async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
+    entries = [entry for each in survey.configurations.values() if each for entry in each.get("webhooks") or ()]
+    resources = {
+        Resource(rule["apiGroups"][0], rule["apiVersions"][0], rule["resources"][0].partition("/")[0])
+        for entry in entries
+        if survey.installation.is_policy_entry(entry)
+        for rule in entry["rules"]
+    }
+
+    async def unserved(resource: Resource) -> Finding | None:
+        try:
+            await locate(client, resource)
+        except ApiError as error:
+            if error.status == 404:
+                return risk(
+                    f"a policy is on {resource}, which the cluster does not serve",
+                    "install its CRD, or correct the name",
+                )
+        return None
+
+    listed = [each for each in sorted(resources, key=str) if each.plural not in (ANY, "bindings")]
+    return list(filter(None, await asyncio.gather(*map(unserved, listed))))

@@ -1,0 +1,79 @@
+"""`webhookd status`: one screen, or the same as JSON."""
+
+from typing import Any
+
+import msgspec
+
+from webhookd.installation import FINGERPRINT, MESSAGE
+from webhookd.logs import printable
+from webhookd.operations.rotating import rotation_stage
+from webhookd.operations.survey import ReplicaView, Survey
+from webhookd.status import ReplicaStatus
+from webhookd.tables import table
+from webhookd.timestamps import format_duration, format_time, parse_time
+
+
+def overview(survey: Survey) -> dict[str, Any]:
+    fingerprint = survey.annotation(FINGERPRINT)
+    statuses = [replica.status for replica in survey.replicas if replica.status]
+    current = max(statuses, key=lambda status: status.fingerprint == fingerprint, default=ReplicaStatus())
+    leaf = survey.keyring.leaf if survey.keyring else None
+    issuers = leaf.issuers(survey.keyring.authorities) if leaf and survey.keyring else []
+    return {
+        "name": survey.installation.name,
+        "namespace": survey.installation.namespace,
+        "state": survey.state,
+        "message": survey.annotation(MESSAGE),
+        "fingerprint": fingerprint,
+        "leader": survey.leader,
+        "replicas": [_replica(survey, replica) for replica in survey.replicas],
+        "certificates": {
+            name: {"fingerprint": each.fingerprint, "expires": format_time(each.not_after)}
+            for name, each in zip(("leaf", "ca"), [leaf.certificate, *issuers] if leaf else [], strict=False)
+        },
+        "rotation": rotation_stage(survey) if survey.keyring else None,
+        "policies": msgspec.to_builtins(current.policies),
+        "unread": list(dict.fromkeys(survey.unread)),
+    }
+
+
+def _replica(survey: Survey, replica: ReplicaView) -> dict[str, Any]:
+    status = replica.status or ReplicaStatus()
+    failing = "; ".join(f"{name}: {why}" for name, why in status.failing_checks.items())
+    return {
+        "name": replica.name,
+        "node": replica.node,
+        "zone": survey.zones.get(replica.node, ""),
+        "ready": replica.ready,
+        "version": status.version,
+        "fingerprint": status.fingerprint,
+        "leaf": status.leaf.fingerprint if status.leaf else "",
+        "note": replica.crash or replica.not_started or replica.error or failing,
+    }
+
+
+def render_overview(status: dict[str, Any], now: float) -> str:
+    state = "PAUSED" if status["state"] == "paused" else status["state"]
+    facts = {
+        "Installation": f"{status['name']} in {status['namespace']}",
+        "State": " - ".join(filter(None, [state, status["message"]])),
+        "Policies": status["fingerprint"] or "none registered",
+        "Leader": status["leader"] or "NONE",
+        **{
+            {"leaf": "Leaf", "ca": "CA"}[name]: f"{each['fingerprint']}, ends {each['expires']} "
+            f"(in {format_duration(parse_time(each['expires']) - now)})"
+            for name, each in status["certificates"].items()
+        },
+        "Rotation": status["rotation"] or "not known",
+    }
+    blocks = ["\n".join(printable(f"{name + ':':14}{value}") for name, value in facts.items())]
+    for rows in (status["replicas"], [{"policy": each.pop("name"), **each} for each in map(dict, status["policies"])]):
+        if rows:
+            blocks.append(table([key.upper() for key in rows[0]], [list(map(_cell, row.values())) for row in rows]))
+    return "\n\n".join([*blocks, *(f"not shown: {printable(each)}" for each in status["unread"])])
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "NO"
+    return ",".join(value) if isinstance(value, list) else str(value or "-")

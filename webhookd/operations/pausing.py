@@ -1,0 +1,74 @@
+"""The way out. It needs no replica: the entries go and the annotation comes in one write to each configuration."""
+
+from collections.abc import Callable
+
+from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.events import post_event
+from webhookd.cluster.references import Ref, configurations_of
+from webhookd.errors import WebhookdError
+from webhookd.installation import MESSAGE, PAUSED, STATE, Installation, annotations_of
+from webhookd.operations.survey import or_default
+from webhookd.timestamps import format_time
+
+_ATTEMPTS = 20
+
+
+async def update(client: Client, target: Ref, change: Callable[[Object], Object]) -> Object | None:
+    """Read, change and write conditionally, again if the leader wrote in between. Gives what was read."""
+    for _ in range(_ATTEMPTS):
+        found = await client.get(target)
+        try:
+            if found and (patch := change(found)):
+                await client.patch(target, found, patch)
+            return found
+        except ApiError as error:
+            if not error.is_stale:
+                raise
+    raise WebhookdError(f"{target} keeps changing; try again")
+
+
+def not_installed(installation: Installation) -> WebhookdError:
+    return WebhookdError(f"there is no installation named {installation.name}; check --name and --context")
+
+
+async def pause(client: Client, installation: Installation, seconds: float | None) -> list[str]:
+    """Gives the lines to show."""
+    until = format_time(client.now() + seconds) if seconds else None
+    message = f"paused until {until or '`webhookd resume`'}: no policy is enforced"
+
+    def change(configuration: Object) -> Object:
+        kept = [entry for entry in configuration.get("webhooks") or () if not installation.is_policy_entry(entry)]
+        return {
+            "metadata": {"annotations": {PAUSED: until or "true", STATE: "paused", MESSAGE: message}},
+            "webhooks": kept,
+        }
+
+    # Validators go first, or for a moment they would refuse what a mutator used to mend.
+    targets = list(reversed(configurations_of(installation).values()))
+    if not any([await update(client, target, change) for target in targets]):
+        raise not_installed(installation)
+    await post_event(client, installation, "Paused", message, warning=True)
+    lines = [f"{installation.name} is {message}"]
+    for target in targets:
+        for configuration in await or_default(client.list_all(target._replace(name="")), [], lines):
+            lines += (
+                f"still in the way: the hand-written entry {entry['name']}; "
+                f"remove it with `kubectl edit {target.plural}/{configuration['metadata']['name']}`"
+                for entry in configuration.get("webhooks") or ()
+                if installation.is_hand_written(entry, configuration) and entry["failurePolicy"] == "Fail"
+            )
+    return lines
+
+
+async def resume(client: Client, installation: Installation) -> str:
+    def change(configuration: Object) -> Object:
+        lifted = {PAUSED: None, STATE: "waiting", MESSAGE: "resumed; waiting for a ready leader"}
+        return {"metadata": {"annotations": lifted}} if PAUSED in annotations_of(configuration) else {}
+
+    found = [await update(client, target, change) for target in configurations_of(installation).values()]
+    if not any(found):
+        raise not_installed(installation)
+    if not any(PAUSED in annotations_of(each) for each in found):
+        return f"{installation.name} was not paused"
+    await post_event(client, installation, "Resumed", "resumed by a person")
+    return f"{installation.name} enforces again once a ready leader passes the canary; `webhookd wait` tells when"

@@ -1,0 +1,58 @@
+"""What works today and will hurt later. Pure."""
+
+from collections.abc import Iterable, Iterator
+
+from webhookd.cluster.client import Object
+from webhookd.operations.findings import Finding, risk
+from webhookd.operations.survey import Survey
+from webhookd.operations.webhook_audit import covers_namespace
+from webhookd.policy.selectors import matches_label_selector
+from webhookd.timestamps import format_time
+
+_EXPIRY_NOTICE_SECONDS = 14 * 86400
+
+
+def placement_risks(survey: Survey, budgets: list[Object], cluster_zones: set[str]) -> Iterator[Finding]:
+    replicas = [
+        each for each in survey.replicas if each.pod and each.node and each.answers_reviews and not each.stopping
+    ]
+    if not replicas:
+        return
+    spread = f"`kubectl -n {survey.installation.namespace} rollout restart deployment` spreads them"
+    if len(replicas) == 1:
+        yield risk("there is one replica; writes fail whenever it does", "set replicaCount=3")
+    elif len({each.node for each in replicas}) == 1:
+        yield risk(f"all replicas are on the node {replicas[0].node}", f"add nodes if need be; {spread}")
+    elif len(zones := {survey.zones.get(each.node) for each in replicas}) == 1 and len(cluster_zones) > 1:
+        yield risk(f"all replicas are in the zone {zones.pop()}", spread)
+    labels = (replicas[0].pod or {})["metadata"]["labels"]
+    if not any(matches_label_selector(budget["spec"].get("selector"), labels) for budget in budgets):
+        yield risk(
+            "no disruption budget covers the replicas, so a drain can take all", "set podDisruptionBudget.enabled=true"
+        )
+
+
+def hand_written_risks(
+    survey: Survey, configurations: Iterable[Object], own_namespace: Object | None
+) -> Iterator[Finding]:
+    for configuration in configurations:
+        for entry in configuration.get("webhooks") or ():
+            if (
+                survey.installation.is_hand_written(entry, configuration)
+                and own_namespace
+                and covers_namespace(entry, own_namespace)
+            ):
+                yield risk(
+                    f"the hand-written entry {entry['name']} of {configuration['metadata']['name']} covers our own "
+                    "namespace, so webhookd cannot start while it is down",
+                    f"add to its namespaceSelector: kubernetes.io/metadata.name NotIn [{survey.installation.namespace}]",
+                )
+
+
+def expiry_risks(survey: Survey) -> Iterator[Finding]:
+    for exception in (each for replica in survey.replicas if replica.status for each in replica.status.exceptions):
+        if exception.expires and survey.now < exception.expires < survey.now + _EXPIRY_NOTICE_SECONDS:
+            cause = (
+                f"an exception to {exception.policy} expires at {format_time(exception.expires)}: {exception.reason}"
+            )
+            yield risk(cause, "mend what it covers, or move `expires`")

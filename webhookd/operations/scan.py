@@ -1,0 +1,100 @@
+"""`webhookd check --cluster`: judge what is stored now, as if it were created again. Read-only, a page at a time."""
+
+import sys
+
+from webhookd.admission.review import GroupVersionResource, labels_of
+from webhookd.cluster.cache_feed import collection_of
+from webhookd.cluster.client import ApiError, Client
+from webhookd.cluster.discovery import Served, group_names, locate, served_in
+from webhookd.cluster.references import ref
+from webhookd.offline.checking import Scenario
+from webhookd.offline.judge import Judge
+from webhookd.offline.reports import Report
+from webhookd.offline.requests import review_of
+from webhookd.offline.world import World
+from webhookd.policy.cache import Store
+from webhookd.policy.catalog import Catalog
+from webhookd.policy.resources import ANY, Resource
+from webhookd.policy.workloads import WORKLOAD_RULES
+
+_BAR_WIDTH = 30
+
+
+async def scan(
+    client: Client, catalog: Catalog, scenario: Scenario, report: Report, *, only_namespace: str | None
+) -> None:
+    world = World()
+    judge = Judge(catalog, world, scenario.excluded)
+    await _learn(client, catalog, world, report)
+    listed = 0
+    targets = await _targets(client, catalog, report)
+    for served in (each for each in targets if each.namespaced or not only_namespace):
+        world.define(served.ref.group, served.kind, served.ref.plural, namespaced=served.namespaced)
+        done = 0
+        try:
+            async for page in client.pages(served.ref._replace(namespace=only_namespace or "")):
+                for obj in page["items"]:
+                    report.add(await judge.judge(review_of(world, obj, None, "CREATE", scenario.user)), None)
+                done += len(page["items"])
+                _show_progress(served.ref.resource, done, done + page["metadata"].get("remainingItemCount", 0))
+            listed += 1
+        except ApiError as error:
+            (report.skipped if error.status == 403 else report.errors).append(f"skipped {served.ref}: {error}")
+        finally:
+            _show_progress("", 0, 0)
+    if not listed:
+        report.errors.append("nothing that the policies judge could be listed")
+
+
+async def _learn(client: Client, catalog: Catalog, world: World, report: Report) -> None:
+    """What selectors and caches need. What may not be read stays unknown, and the judge says so where it matters."""
+    try:
+        async for page in client.pages(ref("Namespace")):
+            world.namespace_labels.update({each["metadata"]["name"]: labels_of(each) for each in page["items"]})
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        report.skipped.append(f"skipped the labels of namespaces: {error}")
+    for cache in catalog.caches:
+        try:
+            store = Store()
+            async for page in client.pages(*await collection_of(client, cache)):
+                for obj in page["items"]:
+                    store.put(obj)
+            world.complete_stores[cache] = store
+        except ApiError as error:
+            report.errors.append(f"the cache of {cache._resource} is empty: {error}")
+
+
+async def _targets(client: Client, catalog: Catalog, report: Report) -> list[Served]:
+    rules = [rule for policy in catalog.policies for rule in policy.rules]
+    rules += WORKLOAD_RULES if any(policy.sees_new_pods for policy in catalog.policies) else ()
+    targets: list[Served] = []
+    for resource in dict.fromkeys(
+        each for each, operations in rules if "CREATE" in operations and not each.subresource
+    ):
+        try:
+            targets += (
+                await _expand(client, resource, report) if resource.plural == ANY else [await locate(client, resource)]
+            )
+        except ApiError as error:
+            report.skipped.append(f"skipped {resource}: {error}")
+    return list(dict.fromkeys(targets))
+
+
+async def _expand(client: Client, wildcard: Resource, report: Report) -> list[Served]:
+    found: list[Served] = []
+    for group in await group_names(client) if wildcard.group == ANY else [wildcard.group]:
+        try:
+            found += await served_in(client, group, wildcard.version)
+        except ApiError as error:
+            report.skipped.append(f"skipped the group {group}: {error}")
+    return [
+        each for each in found if wildcard.matches(GroupVersionResource(*each.ref[:3]), "", namespaced=each.namespaced)
+    ]
+
+
+def _show_progress(label: str, done: int, total: int) -> None:
+    if sys.stderr.isatty():
+        bar = f"[{'#' * (_BAR_WIDTH * done // total):{_BAR_WIDTH}}] {done}/{total} {label}" if total else ""
+        print(f"\r\x1b[K{bar}", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,228 @@
+"""Finding an installation and reading its objects. Every read is made at once, so a hang costs one timeout."""
+
+import asyncio
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+
+from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.lease import holder_of
+from webhookd.cluster.references import configurations_of, lease_of, ref, secret_of
+from webhookd.installation import (
+    CANARY_PATH,
+    INSTALLATION_LABEL,
+    NAMESPACE_LABEL,
+    STATE,
+    Installation,
+    annotations_of,
+    paused_until,
+)
+from webhookd.pki.keyring import Keyring, read_keyring
+from webhookd.status import ReplicaStatus
+from webhookd.timestamps import parse_time
+
+T = TypeVar("T")
+_ASK_SECONDS = 3
+REVIEW_PORT, PROBE_PORT = "https", "http"  # the names of the chart's container ports
+
+
+async def find_installation(client: Client, name: str, namespace: str | None) -> Installation:
+    """The configuration knows its namespace and URL. Without one, the namespace is kubectl's."""
+    found = await client.get(configurations_of(Installation(name))["validate"]) or {"metadata": {}}
+    named = (found["metadata"].get("labels") or {}).get(NAMESPACE_LABEL)
+    url = None
+    for entry in found.get("webhooks") or ():
+        if entry["name"] == Installation(name).canary_entry:
+            named = entry["namespaceSelector"]["matchExpressions"][0].get("values", [named])[0]
+            url = entry["clientConfig"].get("url", "").removesuffix(CANARY_PATH) or None
+    return Installation(name, namespace or named or client.default_namespace or "default", url)
+
+
+def port_named(pod_spec: Object, name: str) -> int | None:
+    return next(
+        (each["containerPort"] for each in pod_spec["containers"][0].get("ports", ()) if each.get("name") == name), None
+    )
+
+
+@dataclass
+class ReplicaView:
+    name: str
+    pod: Object | None = None
+    status: ReplicaStatus | None = None
+    error: str | None = None  # why there is no status
+
+    @property
+    def stopping(self) -> bool:
+        return bool(self.pod and self.pod["metadata"].get("deletionTimestamp"))
+
+    @property
+    def node(self) -> str:
+        return str(self.pod["spec"].get("nodeName", "")) if self.pod else ""
+
+    @property
+    def answers_reviews(self) -> bool:
+        if self.pod:
+            return port_named(self.pod["spec"], REVIEW_PORT) is not None
+        return not self.status or self.status.role != "leader"
+
+    @property
+    def container(self) -> Object:
+        statuses = (self.pod or {}).get("status", {}).get("containerStatuses") or [{}]
+        return dict(statuses[0])
+
+    @property
+    def ready(self) -> bool:
+        return bool(self.container.get("ready") if self.pod else self.status and self.status.ready)
+
+    @property
+    def running(self) -> bool:
+        return not self.pod or "running" in self.container.get("state", {})
+
+    @property
+    def crash(self) -> str | None:
+        """Why its container keeps ending, in its own last words."""
+        ended = self.container.get("state", {}).get("terminated") or self.container.get("lastState", {}).get(
+            "terminated"
+        )
+        if not ended or self.ready or self.stopping or not ended["exitCode"]:
+            return None
+        last_words = (ended.get("message") or "").strip().rpartition("\n")[2].removeprefix("error: ")
+        return (
+            last_words
+            if ended["exitCode"] in (1, 2) and last_words
+            else f"{ended.get('reason')}, exit code {ended['exitCode']}"
+        )
+
+    @property
+    def not_started(self) -> str | None:
+        """Why it has no container: no node will take it, or its image cannot be pulled."""
+        waiting = self.container.get("state", {}).get("waiting", {})
+        conditions = (self.pod or {}).get("status", {}).get("conditions", ())
+        unscheduled = [each for each in conditions if each.get("reason") == "Unschedulable"]
+        cause = next(iter(unscheduled), waiting)
+        return f"{cause['reason']}: {cause['message']}" if cause.get("message") and not self.crash else None
+
+
+@dataclass
+class Survey:
+    installation: Installation
+    now: float
+    configurations: dict[str, Object | None]
+    lease: Object | None
+    deployments: list[Object]
+    replicas: list[ReplicaView]
+    keyring: Keyring | None = None  # None if it was not read
+    zones: dict[str, str] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
+
+    @property
+    def webhooks_enabled(self) -> bool:
+        specs = [deployment["spec"]["template"]["spec"] for deployment in self.deployments]
+        return not specs or any(port_named(spec, REVIEW_PORT) for spec in specs)
+
+    @property
+    def installed(self) -> bool:
+        return bool(self.deployments or any(self.configurations.values()))
+
+    @property
+    def state(self) -> str:
+        if not self.webhooks_enabled:
+            return "disabled"
+        if any(self.now < paused_until(each) for each in self.configurations.values()):
+            return "paused"
+        states = {annotations_of(each).get(STATE, "waiting") for each in self.configurations.values()}
+        return "enforcing" if states == {"enforcing"} else "invalid" if "invalid" in states else "waiting"
+
+    def annotation(self, key: str) -> str:
+        """From the configuration that is furthest from enforcing."""
+        each = [annotations_of(configuration) for configuration in self.configurations.values()]
+        return next((one for one in each if one.get(STATE) == self.state), each[-1]).get(key, "")
+
+    @property
+    def leader(self) -> str | None:
+        """For display: it compares the holder's clock with the API server's, which the election never does."""
+        spec = (self.lease or {}).get("spec", {})
+        if not holder_of(self.lease) or "renewTime" not in spec:
+            return None
+        return (
+            holder_of(self.lease)
+            if self.now < parse_time(spec["renewTime"]) + 2 * spec["leaseDurationSeconds"]
+            else None
+        )
+
+
+async def or_default(read: Awaitable[T], default: T, unread: list[str]) -> T:
+    """A person's RBAC may not cover everything. What is forbidden is noted and left out."""
+    try:
+        return await read
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        unread.append(str(error))
+        return default
+
+
+async def survey_objects(client: Client, installation: Installation) -> Survey:
+    """As much as the chart's own ServiceAccount may read."""
+    ours = {"labelSelector": f"{INSTALLATION_LABEL}={installation.name}"}
+    configurations = configurations_of(installation)
+    unread: list[str] = []
+    mutating, validating, lease, deployments, pods = await asyncio.gather(
+        client.get(configurations["mutate"]),
+        client.get(configurations["validate"]),
+        or_default(client.get(lease_of(installation)), None, unread),
+        or_default(client.list_all(ref("Deployment", namespace=installation.namespace), ours), [], unread),
+        or_default(client.list_all(ref("Pod", namespace=installation.namespace), ours), [], unread),
+    )
+    replicas = [
+        ReplicaView(pod["metadata"]["name"], pod)
+        for pod in pods
+        if pod["status"]["phase"] not in ("Succeeded", "Failed")
+    ]
+    return Survey(
+        installation,
+        client.now(),
+        {"mutate": mutating, "validate": validating},
+        lease,
+        deployments,
+        replicas,
+        unread=unread,
+    )
+
+
+async def survey_all(client: Client, installation: Installation, replica_urls: Sequence[str]) -> Survey:
+    survey = await survey_objects(client, installation)
+    survey.replicas += map(ReplicaView, replica_urls)
+
+    async def read_secret() -> None:
+        survey.keyring = read_keyring(await client.get(secret_of(installation)))
+
+    async def read_zone(node: str) -> None:
+        labels: dict[str, Any] = (await client.get(ref("Node", node)) or {}).get("metadata", {}).get("labels", {})
+        survey.zones[node] = labels.get("topology.kubernetes.io/zone", "")
+
+    reads = [read_secret(), *map(read_zone, {replica.node for replica in survey.replicas} - {""})]
+    await asyncio.gather(
+        *(or_default(read, None, survey.unread) for read in reads),
+        *(_ask(client, replica) for replica in survey.replicas if replica.running),
+    )
+    return survey
+
+
+async def _ask(client: Client, replica: ReplicaView) -> None:
+    try:
+        if pod := replica.pod:
+            target = ref("Pod", f"{replica.name}:{port_named(pod['spec'], PROBE_PORT)}", pod["metadata"]["namespace"])
+            said = await client.request("GET", target._replace(subresource="proxy/statusz"), timeout=_ASK_SECONDS)
+        else:
+            timeout = aiohttp.ClientTimeout(_ASK_SECONDS)
+            async with aiohttp.request("GET", f"{replica.name.rstrip('/')}/statusz", timeout=timeout) as response:
+                said = await response.json()
+        replica.status = msgspec.convert(said, ReplicaStatus)
+    except ApiError as error:
+        replica.error = "no answer through the API server" if error.status == 0 else str(error)
+    except (TimeoutError, aiohttp.ClientError, ValueError, msgspec.ValidationError):
+        replica.error = "no status there; give the probe port, as in http://HOST:8080"

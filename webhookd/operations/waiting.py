@@ -1,0 +1,79 @@
+"""`webhookd wait`: is the rollout over, and are this version's policies in force?"""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import NamedTuple
+
+from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.installation import FINGERPRINT, MESSAGE, Installation, annotations_of
+from webhookd.operations.survey import Survey, survey_objects
+
+# A failure left by the version before needs a moment to be cleared. One that outlasts this is the new version's.
+_HOPELESS_AFTER_SECONDS = 10
+
+
+class Pending(NamedTuple):
+    reason: str
+    hopeless: bool = False
+
+
+def pending(survey: Survey, *, allow_paused: bool) -> Pending | None:
+    if not survey.installed:
+        return Pending(f"there is no installation named {survey.installation.name}")
+    for replica in survey.replicas:
+        if replica.crash:
+            return Pending(f"the Pod {replica.name} does not start: {replica.crash}", hopeless=True)
+        if replica.not_started:
+            return Pending(f"the Pod {replica.name} does not start: {replica.not_started}")
+    if rollout := next(filter(None, map(_rollout, survey.deployments)), None):
+        return Pending(rollout)
+    if stopping := [replica.name for replica in survey.replicas if replica.stopping]:
+        return Pending(f"old Pods are draining: {', '.join(stopping)}")
+    if survey.state == "disabled" or (survey.state == "paused" and allow_paused):
+        return None
+    if survey.state == "paused":
+        return Pending("it is paused; run `webhookd resume`", hopeless=True)
+    # With the old Pods gone, whoever holds the Lease is of this version, and says there what its policies are.
+    names = [replica.name for replica in survey.replicas]
+    if not survey.leader or (survey.deployments and survey.leader.rpartition("_")[0] not in names):
+        return Pending("no replica leads yet")
+    wanted = annotations_of(survey.lease).get(FINGERPRINT)
+    if survey.state != "enforcing" or any(
+        annotations_of(each).get(FINGERPRINT) != wanted for each in survey.configurations.values()
+    ):
+        return Pending(
+            f"the policies {wanted} are not in force: {survey.annotation(MESSAGE)}", survey.state == "invalid"
+        )
+    return None
+
+
+def _rollout(deployment: Object) -> str | None:
+    name, wanted, status = deployment["metadata"]["name"], deployment["spec"]["replicas"], deployment["status"]
+    counts = [status.get(key, 0) for key in ("updatedReplicas", "availableReplicas", "replicas")]
+    if status.get("observedGeneration", 0) >= deployment["metadata"]["generation"] and counts == [wanted] * 3:
+        return None if wanted else f"the Deployment {name} is scaled to zero"
+    return f"{name} is rolling out: {counts[0]} of {wanted} updated, {counts[1]} available, {counts[2]} in all"
+
+
+async def wait_until_enforcing(
+    client: Client, installation: Installation, timeout: float, say: Callable[[str], None], *, allow_paused: bool
+) -> bool:
+    ends = monotonic() + timeout
+    last, hopeful_at = None, monotonic()
+    while True:
+        try:
+            survey = await survey_objects(client, installation)
+            now = pending(survey, allow_paused=allow_paused)
+        except ApiError as error:
+            now = Pending(str(error))
+        if now is None:
+            say(f"{installation.name} is {survey.state}")
+            return True
+        if now.reason != last:
+            say(f"waiting: {now.reason}")
+        last, hopeful_at = now.reason, hopeful_at if now.hopeless else monotonic()
+        if monotonic() > min(ends, hopeful_at + _HOPELESS_AFTER_SECONDS):
+            say(f"failed: {now.reason}\n`webhookd doctor` can say more.")
+            return False
+        await asyncio.sleep(0.5)
