@@ -250,7 +250,7 @@ spec:
           env:
             - name: POD_NAME
               valueFrom:
-                fieldRef: {fieldPath: metadata.name}
+                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
           ports:
             - {name: https, containerPort: 9443}
             - {name: http, containerPort: 8080}
@@ -283,4 +283,5 @@ spec:
             items:
               - path: "policies.yaml"
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: metadata.annotations['webhookd/file-031a4e362091']

@@ -2,6 +2,6 @@ policies:
   - name: baseline
     use: pod-security
     with: {level: baseline}
-  - name: pinned-images
+  - name: no-latest
     use: pinned-images
     mode: warn

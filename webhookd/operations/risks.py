@@ -45,7 +45,7 @@ def hand_written_risks(
                 yield risk(
                     f"the hand-written entry {entry['name']} of {configuration['metadata']['name']} covers our own "
                     "namespace, so webhookd cannot start while it is down",
-                    f"add to its namespaceSelector: kubernetes.io/metadata.name NotIn [{survey.installation.namespace}]",
+                    f"leave {survey.installation.namespace} out of its namespaceSelector",
                 )
 
 

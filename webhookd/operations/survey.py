@@ -30,7 +30,7 @@ REVIEW_PORT, PROBE_PORT = "https", "http"  # the names of the chart's container 
 
 
 async def find_installation(client: Client, name: str, namespace: str | None) -> Installation:
-    """The configuration knows its namespace and URL. Without one, the namespace is kubectl's."""
+    """The configuration knows its namespace and URL. Failing that a Deployment does, and failing that kubectl."""
     found = await client.get(configurations_of(Installation(name))["validate"]) or {"metadata": {}}
     named = (found["metadata"].get("labels") or {}).get(NAMESPACE_LABEL)
     url = None
@@ -38,6 +38,9 @@ async def find_installation(client: Client, name: str, namespace: str | None) ->
         if entry["name"] == Installation(name).canary_entry:
             named = entry["namespaceSelector"]["matchExpressions"][0].get("values", [named])[0]
             url = entry["clientConfig"].get("url", "").removesuffix(CANARY_PATH) or None
+    if not (namespace or named):
+        labelled = client.list_all(ref("Deployment"), {"labelSelector": f"{INSTALLATION_LABEL}={name}"})
+        named = next((each["metadata"]["namespace"] for each in await or_default(labelled, [], [])), None)
     return Installation(name, namespace or named or client.default_namespace or "default", url)
 
 

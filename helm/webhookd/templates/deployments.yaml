@@ -124,7 +124,7 @@ spec:
           env:
             - name: POD_NAME
               valueFrom:
-                fieldRef: {fieldPath: metadata.name}
+                fieldRef: {apiVersion: v1, fieldPath: metadata.name}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -155,6 +155,7 @@ spec:
               {{- range $file, $_ := . }}
               - path: {{ quote $file }}
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: metadata.annotations['{{ include "webhookd.fileAnnotation" $file }}']
               {{- end }}
         {{- end }}
@@ -169,6 +170,7 @@ spec:
             items:
               - path: ca.crt
                 fieldRef:
+                  apiVersion: v1
                   fieldPath: metadata.annotations['webhookd/client-ca']
         {{- end }}
         {{- with .Values.extraVolumes }}

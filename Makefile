@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: run test soak lint tools e2e bench generate
+
+run: .venv/runtime ## Serve the examples on loopback, with no cluster
+	$(BIN)/webhookd serve examples/policies
+
+test: tools ## Unit tests, and tests against a real kube-apiserver
+	$(BIN)/pytest -n 3 $(TESTS)
+
+soak: tools ## The same tests at full length, one at a time; prints the figures in the docs
+	SOAK=1 $(BIN)/pytest --timeout 1500 $(TESTS)
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict webhookd
+	$(BIN)/lint-imports --no-cache
+
+tools: .venv/dev
+	@$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm3 helm4 promtool >/dev/null
+
+IMAGE ?= webhookd:0.1.0
+e2e: tools ## A whole life on the throwaway cluster of KUBECONFIG
+	$(BIN)/python -m tests.e2e --image $(IMAGE) $(E2E)
+
+bench: tools .venv/bench ## Against the floor, OPA and kopf; needs wrk
+	$(BIN)/python -m bench $(BENCH)
+
+generate: tools ## The files that are derived from others
+	$(BIN)/python -m scripts.generate
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/runtime: pyproject.toml requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
+	@touch $@
+
+.venv/dev: requirements-dev.txt .venv/runtime
+	$(BIN)/python -m pip install --quiet -c requirements.txt -r requirements-dev.txt
+	@touch $@
+
+.venv/bench: bench/requirements.txt .venv/runtime
+	$(BIN)/python -m pip install --quiet -c requirements.txt -r bench/requirements.txt
+	@touch $@

@@ -1,0 +1,126 @@
+import argparse
+import contextlib
+import io
+import shutil
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from bench.bodies import BODIES, encode
+from bench.in_cluster import start_and_memory, write_milliseconds
+from bench.offline import check_figures
+from bench.servers import Servers
+from tests.support.control_plane import ControlPlane
+from tests.support.supplied import new_authority, supply
+from webhookd.tables import table
+
+# Each: the work, what it is compared with, and the most that the ratio of their CPU may be.
+TARGETS = [
+    ("async def", "floor", 1.4),
+    ("async def", "OPA", 1 / 5),
+    ("plain def", "floor", 2),
+    ("plain def", "OPA", 1 / 3.5),
+    ("sidecar", "floor", 2.5),
+    ("pod-security", "floor", 2),
+    ("200 more", "async def", 1.1),
+    *((f"{work}, {body}", work, 10) for work in ("async def", "sidecar") for body in list(BODIES)[1:]),
+]
+
+
+def spread(values, digits=0):
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f}-{max(values):.{digits}f})"
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def start_all(servers, plane):
+    return {
+        "floor": servers.floor(),
+        "async def": servers.webhookd("async_def.py"),
+        "200 more": servers.webhookd("async_def.py", "unmatched.py"),
+        "plain def": servers.webhookd("plain_def.py"),
+        "OPA": servers.opa(),
+        "sidecar": servers.webhookd("sidecar.py"),
+        "pod-security": servers.webhookd("restricted.yaml"),
+        "kopf, async def": servers.kopf("async", plane.kubeconfig),
+        "kopf, plain def": servers.kopf("plain", plane.kubeconfig),
+    }
+
+
+def per_review(endpoints, folder, arguments):
+    work = {name: (endpoint, "pod") for name, endpoint in endpoints.items()}
+    work |= {
+        f"{name}, {body}": (endpoints[name], body) for name in ("async def", "sidecar") for body in list(BODIES)[1:]
+    }
+    rounds = {name: [] for name in work}
+    for number in range(arguments.rounds + 1):
+        for name, (endpoint, body) in work.items():
+            measured = endpoint.load(folder / body, arguments.seconds if number else 1)
+            rounds[name] += [measured] if number else []  # the first only warms up
+    rows = [
+        [
+            name,
+            spread([each.cpu_microseconds for each in rounds[name]]),
+            spread([each.per_second for each in rounds[name]]),
+            spread([each.p99_milliseconds for each in rounds[name]], 1),
+            round(endpoint.mebibytes),
+            f"{endpoint.seconds_to_ready:.2f}",
+        ]
+        for name, (endpoint, _) in work.items()
+    ]
+    print(table(["WORK", "CPU µs A REVIEW", "REVIEWS A SECOND", "P99 ms", "MiB", "READY s"], rows), end="\n\n")
+    rows = []
+    for name, peer, most in TARGETS:
+        ratios = [
+            ours.cpu_microseconds / theirs.cpu_microseconds
+            for ours, theirs in zip(rounds[name], rounds[peer], strict=True)
+        ]
+        rows.append([name, peer, spread(ratios, 2), f"{most:.2f}", verdict(median(ratios) <= most)])
+    print(table(["WORK", "AGAINST", "CPU RATIO, ROUND BY ROUND", "AT MOST", ""], rows), end="\n\n", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parts = ["reviews", "writes", "memory", "check"]
+    parser.add_argument("--only", action="append", choices=parts)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=int, default=2)
+    arguments = parser.parse_args()
+    parts = arguments.only or parts
+    if not shutil.which("wrk"):
+        parser.error("install wrk, as in `apt-get install wrk`")
+    with contextlib.ExitStack() as stack:
+        folder, authority = Path(stack.enter_context(tempfile.TemporaryDirectory())), new_authority()
+        supply(folder / "tls", authority)
+        for name, review in BODIES.items():
+            (folder / name).write_bytes(encode(review))
+        plane = stack.enter_context(ControlPlane(folder))
+        endpoints = start_all(Servers(folder, stack), plane) if {"reviews", "writes"} & {*parts} else {}
+        if "reviews" in parts:
+            per_review(endpoints, folder, arguments)
+        if "writes" in parts:
+            judges = {
+                "cel": None,
+                "floor": endpoints["floor"],
+                "opa": endpoints["OPA"],
+                "webhookd": endpoints["async def"],
+            }
+            times = write_milliseconds(plane, judges, authority[0], 1000)
+            added = ", ".join(f"{name} +{times[name] - times['none']:.2f}" for name in judges)
+            print(
+                f"A write takes {times['none']:.2f} ms; {added}. No more than OPA: {verdict(times['webhookd'] <= times['opa'])}"
+            )
+        if "memory" in parts:
+            with contextlib.redirect_stdout(io.StringIO()):
+                starts, (early, late) = start_and_memory(plane, folder, folder / "pod", 1_000_000)
+            print(f"Start to ready in a cluster: {spread(starts, 2)} s. Under 1.5: {verdict(median(starts) < 1.5)}")
+            print(
+                f"MiB in a cluster after 100,000 and 1,000,000 reviews: {early:.1f}, {late:.1f}. Under 120: {verdict(late < 120)}"
+            )
+        if "check" in parts:
+            print(*check_figures(plane, folder), sep="\n")
+
+
+main()

@@ -1,0 +1,88 @@
+"""What needs an API server: the time added to a write, the start, and memory over a million reviews."""
+
+import copy
+import time
+from statistics import median
+
+from bench.bodies import BAD, GOOD
+from bench.servers import CONTENDERS, Endpoint, entry_path
+from tests.support.api import simple
+from tests.support.installation import VALIDATING, Installation
+from tests.support.waiting import eventually
+from webhookd.pki.keyring import encode_base64
+
+POD_RULE = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+CEL = [
+    "'team' in object.metadata.labels",
+    "variables.all.all(c, c.image.startsWith('registry.example.com/'))",
+    "variables.all.all(c, !c.?securityContext.?privileged.orValue(false))",
+    "variables.all.all(c, c.?resources.?limits.?memory.hasValue())",
+]
+
+
+def as_manifest(review, judge):
+    pod = copy.deepcopy(review["request"]["object"])
+    return {**pod, "metadata": {"name": "web", "labels": {**pod["metadata"]["labels"], "judge": judge}}}
+
+
+def register(api, name, endpoint, authority):
+    selector = {"matchLabels": {"judge": name}}
+    if endpoint is None:
+        containers = {"name": "all", "expression": "object.spec.containers + object.spec.?initContainers.orValue([])"}
+        spec = {
+            "matchConstraints": {"resourceRules": [POD_RULE], "objectSelector": selector},
+            "variables": [containers],
+        }
+        api.create(
+            simple(
+                "ValidatingAdmissionPolicy", name, spec=spec | {"validations": [{"expression": each} for each in CEL]}
+            )
+        )
+        api.create(
+            simple("ValidatingAdmissionPolicyBinding", name, spec={"policyName": name, "validationActions": ["Deny"]})
+        )
+        return
+    target = {
+        "url": f"https://127.0.0.1:{endpoint.port}{endpoint.path.partition('?')[0]}",
+        "caBundle": encode_base64(authority.pem),
+    }
+    entry = {"name": f"{name}.example.com", "clientConfig": target, "rules": [POD_RULE], "objectSelector": selector}
+    api.create(simple(VALIDATING, name, webhooks=[entry | {"sideEffects": "None", "admissionReviewVersions": ["v1"]}]))
+
+
+def write_milliseconds(plane, judges, authority, writes):
+    """The median dry-run create under each judge, and under none, taken in turn."""
+    namespace = plane.new_namespace()
+    plane.api.create(simple("ServiceAccount", GOOD["request"]["object"]["spec"]["serviceAccountName"]), namespace)
+    for name, endpoint in judges.items():
+        register(plane.api, name, endpoint, authority)
+        eventually(lambda name=name: "denied" in plane.api.dry_run(as_manifest(BAD, name), namespace).message)
+    pods = {name: as_manifest(GOOD, name) for name in ("none", *judges)}
+    times = {name: [] for name in pods}
+    for _ in range(writes):
+        for name, pod in pods.items():
+            started = time.perf_counter()
+            reply = plane.api.dry_run(pod, namespace)
+            times[name].append((time.perf_counter() - started) * 1000)
+            assert reply.ok, reply.message
+    return {name: median(each) for name, each in times.items()}
+
+
+def start_and_memory(plane, folder, body_file, reviews):
+    """Seconds to ready with the Secret there, five times; then MiB after a tenth of the reviews and after all."""
+    site, source, starts = Installation(plane, folder), CONTENDERS / "async_def.py", []
+    try:
+        (leader,) = site.start(source, count=1)
+        for _ in range(5):
+            started, replica = time.monotonic(), site.spawn(source)
+            eventually(lambda replica=replica: replica.ready, every=0.02)
+            starts.append(time.monotonic() - started)
+            replica.kill()
+        endpoint, sent, memory = Endpoint(leader.process.pid, leader.port, entry_path(source)), 0, []
+        for goal in (reviews // 10, reviews):
+            while sent < goal:
+                sent += endpoint.load(body_file, 3).requests
+            memory.append(endpoint.mebibytes)
+        return starts, memory
+    finally:
+        site.close()

@@ -1,0 +1,263 @@
+"""Caches, checks, leader tasks, conversion, injection and roles."""
+
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.api import path_of, simple
+from tests.support.installation import GOOD, KINDS, TEAM, VALIDATING
+from tests.support.process import webhookd
+from tests.support.reviews import review
+from tests.support.scale import scaled
+from tests.support.tools import ROOT
+from tests.support.waiting import eventually, throughout
+
+EXTENSIONS = ROOT / "examples/extensions"
+
+
+def reading(group, resource):
+    return f'--set-json=rbac.read=[{{"apiGroups":["{group}"],"resources":["{resource}"]}}]'
+
+
+def ingress(name, host):
+    return simple("Ingress", name, spec={"rules": [{"host": host}]})
+
+
+def crd(group, versions=("v1",), **spec):
+    schema = {
+        "openAPIV3Schema": {
+            "type": "object",
+            "properties": {"spec": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+        }
+    }
+    listed = [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions]
+    spec |= {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": listed,
+    }
+    return simple("CustomResourceDefinition", f"widgets.{group}", spec=spec)
+
+
+def test_no_two_ingresses_claim_one_host(install):
+    site = install(reading("networking.k8s.io", "ingresses"))
+    site.start(EXTENSIONS / "unique_hosts.py", count=1)
+    host = f"{site.name}.example.com"
+    site.api.create(ingress("first", host), site.workloads)
+    eventually(lambda: f"belongs to {site.workloads}/first" in site.write(ingress("second", host)).message)
+    site.api.delete("Ingress", "first", site.workloads)
+    eventually(lambda: site.write(ingress("second", host)).ok)
+
+
+def test_a_cache_that_cannot_sync_keeps_only_its_replica_out_and_that_leader_gives_way(install):
+    site = install(reading("", "namespaces"))
+    cached = "from webhookd import Cache\ncache = Cache('{}')"
+    flags = ("--lease-duration=3s", TEAM)
+    held_back = site.spawn(*flags, site.source(cached.format("ingresses")))
+    site.leader()
+    follower = site.spawn(*flags, site.source(cached.format("namespaces"))).until_ready()
+    status, text = held_back.probe("/readyz/caches")
+    assert status == 503
+    assert '{"apiGroups": ["networking.k8s.io"], "resources": ["ingresses"]} to rbac.read' in text
+    site.leader([follower])
+    site.until_enforcing(follower.status["fingerprint"])
+    other = site.spawn(*flags, site.source(cached.format("namespaces"))).until_ready()
+    assert "giving way" in held_back.log
+    assert not other.status["leader"]
+    with site.writing():
+        follower.link.hold()
+        eventually(lambda: follower.metric("webhookd_cache_age_seconds") > 1)
+        assert follower.ready
+    assert held_back.metric("webhookd_reviews_total") == 0
+
+
+def test_a_large_cache_syncs_while_reviews_are_answered(install, figure):
+    site, count = install(reading("", "configmaps")), scaled(1000, 10_000)
+    with ThreadPoolExecutor(4) as pool:
+        list(
+            pool.map(
+                lambda n: site.api.create(
+                    simple("ConfigMap", f"c{n}", {"app": "shop"}, data={"a": "x" * 750}), site.workloads
+                ),
+                range(count),
+            )
+        )
+    source = site.source(f"""
+        from webhookd import Cache, validate
+        maps = Cache("configmaps", namespace="{site.workloads}", labels={{"app": "shop"}})
+
+        @validate("secrets")
+        async def look(request):
+            maps.get("c1")["data"].clear()
+            found = await maps.fetch(request.name)
+            yield f"{{len(maps.get('c1')['data'])}} {{sorted(found['metadata']) if found else None}}"
+    """)
+    (plain,) = site.start(TEAM, count=1)
+    replica = site.spawn(TEAM, source)
+    eventually(lambda: replica.status["leaf"], 60, every=0.01)
+    waits = []
+    while not waits or not replica.ready:
+        started = time.monotonic()
+        assert replica.answer("/validate", review(GOOD))["allowed"]
+        waits.append(time.monotonic() - started)
+    assert replica.status["caches"][0]["objects"] == count
+    grown = (replica.usage("VmRSS") - plain.usage("VmRSS")) / 1024
+    figure(
+        f"a cache of {count} objects of 1 KB: {grown:.0f} MiB; the slowest of {len(waits)} reviews meanwhile {max(waits) * 1000:.0f} ms"
+    )
+    for name, said in (
+        ("c2", "1 ['creationTimestamp', 'labels', 'name', 'namespace', 'resourceVersion', 'uid']"),
+        ("no", "1 None"),
+    ):
+        assert (
+            replica.answer("/validate", review(simple("Secret", name), resource="secrets"))["status"]["message"]
+            == f"look: {said}"
+        )
+
+
+def test_fetch_finds_what_the_watch_has_not_brought_yet(install):
+    site = install(reading("", "namespaces"))
+    source = site.source("""
+        from webhookd import Cache, validate
+        namespaces = Cache("namespaces")
+
+        @validate("pods")
+        async def look(request):
+            namespaces._store.remove({"metadata": {"name": request.namespace}})
+            yield f"{namespaces.get(request.namespace)} {(await namespaces.fetch(request.namespace))['kind']}"
+    """)
+    site.start(source, count=1)
+    assert site.write(GOOD).message.endswith("look: None Namespace")
+
+
+def test_leader_tasks_never_overlap(site, tmp_path):
+    journal = tmp_path / "journal"
+    source = site.source(f"""
+        import asyncio, os, sys
+        from kubernetes_asyncio.client import VersionApi
+        from webhookd import leader_task
+
+        def note():
+            with open({str(journal)!r}, "a") as file:
+                file.write(f"{{os.getpid()}}:{{id(asyncio.current_task())}}\\n")
+
+        @leader_task
+        async def work(client):
+            await VersionApi(client).get_code()
+            try:
+                while True:
+                    note()
+                    await asyncio.sleep(0.01)
+            finally:
+                await asyncio.sleep(0.2)
+                note()
+
+        @leader_task
+        async def failing(client):
+            sys.exit(1)
+    """)
+    flags, changes = (source, "--lease-duration=3s", "--drain-time=0"), scaled(4, 20)
+    site.start(*flags)
+    for change in range(changes + 1):
+        leader = site.leader()
+        eventually(lambda leader=leader: f"{leader.process.pid}:" in journal.read_text()[-100:])
+        if change < changes:
+            leader.kill() if change % 3 == 1 else site.stop(leader)
+            site.spawn(*flags).until_ready()
+    eventually(lambda: leader.log.count("the leader task failing raised SystemExit") >= 2)
+    runs = [run for run, _ in itertools.groupby(journal.read_text().split())]
+    assert len(runs) == len(set(runs)) > changes
+
+
+def test_a_crd_converts_through_a_restart_and_a_rotation(install):
+    site = install("--set=inject={crd/widgets.example.com}")
+    flags = (EXTENSIONS / "widgets.py", "--settle-time=1s")
+    replicas = site.start(*flags, fresh=True)
+    webhook = {"conversionReviewVersions": ["v1"], "clientConfig": {"url": f"{site.url}/convert"}}
+    site.api.create(crd("example.com", ("v1", "v2"), conversion={"strategy": "Webhook", "webhook": webhook}))
+    path = "/apis/example.com/{}/namespaces/" + site.workloads + "/widgets"
+    widget = {"apiVersion": "example.com/v2", "kind": "Widget", "metadata": {"name": "w"}, "spec": {"replicas": 1}}
+    eventually(lambda: site.api.call("POST", path.format("v2"), widget).ok)
+    stop = threading.Event()
+
+    def read_and_write():
+        for number in range(10_000):
+            (written, field), (read, other) = [("v1", "size"), ("v2", "replicas")][:: 1 if number % 2 else -1]
+            site.api.must("PATCH", path.format(written) + "/w", {"spec": {field: number}})
+            assert site.api.must("GET", path.format(read) + "/w")["spec"] == {other: number}
+            if stop.wait(0.05):
+                return number
+
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            done = pool.submit(read_and_write)
+            try:
+                new = [site.replace(each, *flags, fresh=True) for each in replicas]
+                assert site.command("rotate", "--revoke", ask=new).returncode == 0
+            finally:
+                stop.set()
+        assert done.result() > 10
+    finally:
+        site.api.must("DELETE", path.format("v1") + "/w")
+        site.api.delete("CustomResourceDefinition", "widgets.example.com")
+
+
+def test_rendered_entries_are_closed_from_the_first_instant(install):
+    site = install("--set=inject={" + ",".join(f"{kind}/webhookd-x-static" for kind in KINDS) + "}")
+    group = f"{site.name}.example.com"
+    source = site.source(f"""
+        from webhookd import validate
+
+        @validate("widgets.{group}")
+        def sized(request):
+            if request.kind == "Widget" and request.object["spec"]["size"] > 9:
+                yield "too large"
+    """)
+    rendered = webhookd("render", source, f"--name={site.name}", "-n", site.namespace, f"--url={site.url}").stdout
+    assert site.plane.kubectl("apply", "-f", "-", text=rendered).returncode == 0
+    static = site.api.get(VALIDATING, f"{site.name}-static")["webhooks"]
+
+    def create(size):
+        widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": {"size": size}}
+        statuses.append(
+            (reply := site.api.call("POST", f"/apis/{group}/v1/namespaces/{site.workloads}/widgets", widget)).status
+        )
+        return reply
+
+    statuses = []
+    site.api.create(crd(group))
+    eventually(lambda: create(10).status == 500)
+    for _ in range(3):
+        site.spawn(source, "--no-registration", *(f"--inject={kind}/{site.name}-static" for kind in KINDS))
+    eventually(lambda: "too large" in create(10).message, 60)
+    assert set(statuses) <= {404, 500, 403}
+    assert create(9).ok
+    site.until_enforcing()
+    assert site.entries() == []
+    (injected,) = site.api.get(VALIDATING, f"{site.name}-static")["webhooks"]
+    assert injected["clientConfig"].pop("caBundle")
+    assert [injected] == static
+    assert f"still in the way: the hand-written entry {injected['name']}" in site.command("pause").stdout
+
+
+def test_an_injection_target_that_cannot_be_read_is_reported_and_delays_a_new_ca(site):
+    (replica,) = site.start(TEAM, "--settle-time=0", "--inject=crd/closed.example.com", count=1)
+    assert "grant the verb get on customresourcedefinitions" in replica.log
+    old = site.ask_for_rotation()
+    eventually(lambda: len(site.trusted) == 2)
+    throughout(lambda: site.keyring.signer.fingerprint == old, 2)
+    rules = site.api.get("ClusterRole", site.name)["rules"]
+    rules.append({"apiGroups": ["apiextensions.k8s.io"], "resources": ["*"], "verbs": ["get", "list", "watch"]})
+    site.api.patch("ClusterRole", site.name, "", {"rules": rules})
+    site.until_served(old)
+
+
+def test_split_roles(site):
+    answering, leading = site.spawn(TEAM, "--role=webhook"), site.spawn(TEAM, "--role=leader")
+    site.until_enforcing()
+    with site.writing():
+        assert (answering.status["leader"], leading.status["leader"], leading.status["leaf"]) == (False, True, None)
+        site.stop(leading)
+    assert site.api.call("GET", path_of("Lease", site.name, site.namespace)).body["spec"]["holderIdentity"] == ""

@@ -1,0 +1,180 @@
+"""One replica with no cluster, over real TLS."""
+
+import contextlib
+import json
+import random
+import resource
+import select
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+
+from tests.support.api import pod
+from tests.support.generate import edited
+from tests.support.process import Server
+from tests.support.reviews import deployment, patch_in, review
+from tests.support.scale import scaled
+from tests.support.tools import ROOT
+from tests.support.waiting import eventually
+
+GOOD = review(pod(labels={"team": "shop", "tier": "batch"}))
+HEAD = b"POST /validate HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
+LIMIT = yaml.safe_load((ROOT / "helm/webhookd/values.yaml").read_text())["resources"]["limits"]["memory"]
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    sources = [
+        ROOT / "examples/policies",
+        ROOT / "examples/extensions/widgets.py",
+        ROOT / "tests/fixtures/every-built-in.yaml",
+    ]
+    with Server(tmp_path_factory.mktemp("wire"), *sources) as started:
+        yield started
+        assert "Exception in ASGI" not in started.log
+        assert started.usage("VmHWM") < int(LIMIT.removesuffix("Mi")) * 1024
+
+
+def test_the_printed_curl_line_works(server):
+    (line,) = [each for each in server.log.splitlines() if each.startswith("curl")]
+    assert "add a team label" in subprocess.run(line, shell=True, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.parametrize("version", ["v1", "v1beta1"])
+def test_a_review_is_answered_in_the_version_asked(server, version):
+    status, text, headers = server.post("/validate?timeout=5s", {**GOOD, "apiVersion": f"admission.k8s.io/{version}"})
+    expected = {
+        "apiVersion": f"admission.k8s.io/{version}",
+        "kind": "AdmissionReview",
+        "response": {"uid": "4711", "allowed": True},
+    }
+    assert (status, json.loads(text), headers["Connection"]) == (200, expected, None)
+    assert patch_in(server.answer("/mutate/spot", GOOD)) == [
+        {"op": "add", "path": "/spec/nodeSelector", "value": {"capacity": "spot"}}
+    ]
+
+
+def with_object(text):
+    return json.dumps(review({"x": 1})).encode().replace(b'{"x": 1}', text)
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "status", "words"),
+    [
+        (b"", {}, 400, "cannot be read"),
+        (b"{", {}, 400, "truncated"),
+        ({**GOOD, "request": {"operation": "CREATE"}}, {}, 400, "`uid`"),
+        (review(pod(), uid=""), {}, 400, "empty request.uid"),
+        ({**GOOD, "apiVersion": "v9"}, {}, 400, "apiVersion"),
+        (with_object(b"[]"), {}, 400, "request.object cannot be read"),
+        (with_object(b'{"a": "\xff"}'), {}, 400, "not UTF-8"),
+        (with_object(b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}"), {}, 400, "nested too deeply"),
+        (with_object(b'{"a":[' + b"{}," * 10_000_000 + b"1]}"), {}, 400, "more than 1,500,000 values"),
+        (GOOD, {"content_type": "text/plain"}, 415, "Content-Type: application/json"),
+        (GOOD, {"method": "GET"}, 405, "POST"),
+        (GOOD, {"path": "/validate/absent"}, 404, "no such policy"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_gets_a_4xx_that_says_what_is_wrong(server, body, options, status, words):
+    answered, text, _ = server.post(**{"path": "/validate", "body": body, **options})
+    assert (answered, words in text) == (status, True), text
+
+
+def test_a_body_of_32_mib_is_answered_and_a_gigabyte_is_cut_off(server):
+    large = json.dumps(review(pod(labels={"team": "a", "tier": "batch"}, note="FILL"))).encode()
+    large = large.replace(b"FILL", b"," * (32 * 2**20 - len(large) + 4))
+    assert patch_in(server.answer("/mutate", large))[0]["path"] == "/spec/nodeSelector"
+    with server.connect() as connection:
+        connection.sendall(HEAD + b"Transfer-Encoding: chunked\r\n\r\n")
+        chunk, sent = b"10000\r\n" + b" " * 2**16 + b"\r\n", 0
+        with contextlib.suppress(OSError):
+            while sent < 2**30 and not select.select([connection], [], [], 0)[0]:
+                connection.sendall(chunk)
+                sent += 2**16
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    assert sent < 2**26
+
+
+def test_large_bodies_at_once_are_shed_and_small_ones_go_on(server):
+    body = json.dumps(review(pod(note="x" * 30 * 2**20))).encode()
+    with server.connect() as holder:
+        holder.sendall(HEAD + b"Content-Length: %d\r\n\r\n" % len(body) + body[:-1])
+        status, _, headers = eventually(lambda: (reply := server.post("/validate", body))[0] != 200 and reply)
+        assert (status, headers["Retry-After"]) == (429, "1")
+        assert server.answer("/validate", GOOD)["allowed"]
+    eventually(lambda: server.post("/validate", body)[0] == 200)
+
+
+def test_endless_headers_are_refused(server):
+    with server.connect() as connection:
+        connection.sendall(HEAD + b"X: " + b"y" * 70_000)
+        assert connection.recv(100).startswith(b"HTTP/1.1 431")
+
+
+def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    before = server.usage("VmRSS")
+    with ThreadPoolExecutor(4) as pool, contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(each) for each in pool.map(lambda _: server.connect(), range(1000))]
+        for connection in connections[::2]:
+            connection.sendall(HEAD + b"Content-Length: 99999\r\n\r\n{")
+        assert server.ready
+        assert server.answer("/validate", GOOD)["allowed"]
+        figure(
+            f"1,000 connections: {(server.usage('VmRSS') - before) // 1024} MiB more; peak {server.usage('VmHWM') // 1024} MiB"
+        )
+        with contextlib.suppress(ConnectionResetError):
+            assert connections[0].recv(1) == b""  # closed after 30 s
+        connections[1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
+        assert connections[1].recv(100).startswith(b"HTTP/1.1 400")  # one that was only idle is kept
+
+
+def test_fuzzed_reviews_never_get_a_500(server):
+    seeded = random.Random(9)
+    labels = dict.fromkeys(
+        ("pod-security", "default-resources", "inject-container", "rewrite-registry", "required-resources"), "true"
+    )
+    old = pod(labels=labels)
+    old["metadata"]["finalizers"] = ["a"]
+    conversion = {
+        "uid": "1",
+        "desiredAPIVersion": "example.com/v2",
+        "objects": [{"apiVersion": "example.com/v1", "kind": "Widget", "spec": {}}],
+    }
+    samples = [
+        ("/validate", review(pod(labels=labels), old)),
+        ("/mutate", review(pod(labels=labels))),
+        ("/validate", review(deployment(old), deployment(pod()), "deployments")),
+        ("/canary", review(pod(), old, "leases")),
+        ("/convert", {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": conversion}),
+    ]
+
+    def fuzzed(sample):
+        request = dict(sample["request"])
+        field = seeded.choice([*request, *[key for key in request if "bject" in key] * 6])
+        request[field] = edited(seeded, request[field])
+        body = bytearray(json.dumps({**sample, "request": request}).encode())
+        if seeded.random() < 0.3:
+            position = seeded.randrange(len(body))
+            body[position : position + seeded.randrange(3)] = seeded.choice(
+                [b"\\ud800", b"1e999", b"\xff", b'"', b"\0", b""]
+            )
+        return bytes(body)
+
+    statuses = set()
+    for path, sample in samples * scaled(300, 6000):
+        statuses.add(status := server.post(path, body := fuzzed(sample))[0])
+        assert status in (200, 400), body
+    assert statuses == {200, 400}
+
+
+def test_a_hot_loop_cannot_flood_the_log_or_forge_a_line(server):
+    before = server.log.count("\n")
+    for _ in range(300):
+        server.answer("/validate/team-label", review(pod("a\nforged")))
+    assert server.log.count("\n") - before < 250
+    assert "\nforged" not in server.log
+    assert "forged" not in server.probe("/metrics")[1]

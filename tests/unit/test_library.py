@@ -1,0 +1,148 @@
+import random
+from decimal import Decimal
+
+import pytest
+
+from tests.support.api import pod
+from tests.support.generate import varied_pod
+from tests.support.tools import ROOT
+from webhookd import library
+from webhookd.library import parse_image, parse_quantity
+from webhookd.loading.sources import load
+from webhookd.testing import admit
+
+DIGEST = "sha256:" + "0" * 64
+
+
+@pytest.mark.parametrize(
+    ("reference", "parts"),
+    [
+        ("nginx", ("docker.io", "library/nginx", None, None)),
+        ("nginx:5000", ("docker.io", "library/nginx", "5000", None)),
+        ("team/app", ("docker.io", "team/app", None, None)),
+        ("index.docker.io/nginx", ("docker.io", "library/nginx", None, None)),
+        ("localhost/app", ("localhost", "app", None, None)),
+        ("localhost:5000/app", ("localhost:5000", "app", None, None)),
+        (f"app:1@{DIGEST}", ("docker.io", "library/app", "1", DIGEST)),
+        ("[::1]:5000/a__b/c--d", ("[::1]:5000", "a__b/c--d", None, None)),
+        ("Corp.Example/app:V1", ("corp.example", "app", "V1", None)),
+    ],
+)
+def test_images_are_read(reference, parts):
+    assert parse_image(reference) == parts
+
+
+@pytest.mark.parametrize(
+    "reference", ["", "App", "a b", "a:", "a@", "a@sha256:12", "a//b", "https://a.b/c", "a\n", "a:é", "a" * 256]
+)
+def test_what_no_runtime_could_pull_is_refused(reference):
+    with pytest.raises(ValueError, match="malformed"):
+        parse_image(reference)
+
+
+@pytest.mark.parametrize(
+    ("image", "allowed"),
+    [
+        ("corp.example/app", True),
+        ("corp.example.other.test/app", False),
+        ("corp.example:5000/app", False),
+        ("other.test/corp.example/app", False),
+        ("corp.example", False),
+        ("ghcr.io/team/app", True),
+        ("ghcr.io/team-evil/app", False),
+        ("not an image", False),
+    ],
+)
+def test_registries_are_compared_by_whole_components(image, allowed):
+    policy = library.allowed_registries(registries=["corp.example", "ghcr.io/team/"])
+    for place in (
+        {"initContainers": [{"name": "i", "image": image}]},
+        {"volumes": [{"name": "v", "image": {"reference": image}}]},
+    ):
+        assert admit(policy, pod(image="corp.example/a", **place)).allowed == allowed
+
+
+@pytest.mark.parametrize(
+    ("image", "tag", "digest"),
+    [("a", 0, 0), ("a:latest", 0, 0), ("b:5000/a", 0, 0), ("a:1", 1, 0), (f"a:latest@{DIGEST}", 1, 1)],
+)
+def test_pinned_images(image, tag, digest):
+    assert [admit(library.pinned_images(require=each), pod(image=image)).allowed for each in ("tag", "digest")] == [
+        tag,
+        digest,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("1.5Gi", 1610612736), ("500m", "0.5"), ("1e3", 1000), ("1E", 10**18), (".5", "0.5"), (2, 2), ("0.1n", "1e-9")],
+)
+def test_quantities(text, value):
+    assert parse_quantity(text) == Decimal(value)
+
+
+@pytest.mark.parametrize("text", ["1K", "1GB", "", "Gi", "1 Gi", True, None, "1e9999999"])
+def test_not_quantities(text):
+    with pytest.raises(ValueError, match="not a quantity"):
+        parse_quantity(text)
+
+
+def sized(resources):
+    return pod(containers=[{"name": "web", "image": "a", "resources": resources}])
+
+
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, ("128Mi", "512Mi")),
+        ({"limits": {"memory": "64Mi"}}, ("64Mi", "64Mi")),
+        ({"requests": {"memory": "1Gi"}}, ("1Gi", "1Gi")),
+    ],
+)
+def test_default_resources_never_puts_a_request_above_its_limit(own, expected):
+    policy = library.default_resources(requests={"memory": "128Mi"}, limits={"memory": "512Mi"})
+    resources = admit(policy, sized(own)).object["spec"]["containers"][0]["resources"]
+    assert (resources["requests"]["memory"], resources["limits"]["memory"]) == expected
+
+
+@pytest.mark.parametrize(("limit", "allowed"), [("1024Mi", True), (1073741825, False), ("0", False)])
+def test_required_resources_compares_exactly(limit, allowed):
+    policy = library.required_resources(limits=["memory"], max={"memory": "1Gi"})
+    assert admit(policy, sized({"limits": {"memory": limit}})).allowed == allowed
+
+
+def test_every_mutator_is_idempotent():
+    mutators = [each for each in load([ROOT / "tests/fixtures/every-built-in.yaml"]).policies if each.mutates]
+    seeded = random.Random(1)
+    for _ in range(50):
+        generated = varied_pod(seeded)
+        generated["metadata"]["labels"] |= {each.name: "true" for each in mutators}
+        once = admit(mutators, generated)
+        assert once.object["spec"]["initContainers"][0]["name"] == "proxy"
+        assert admit(mutators, once.object).patch == []
+
+
+def test_rewriting_leaves_a_running_image_alone():
+    policy = library.rewrite_registry(from_="docker.io", to="mirror.test/hub")
+    assert admit(policy, pod(labels={"a": "b"}, image="nginx"), old=pod(image="nginx")).patch == []
+    assert (
+        admit(policy, pod(image="nginx:2"), old=pod(image="nginx")).patch[0]["value"]
+        == "mirror.test/hub/library/nginx:2"
+    )
+
+
+def test_without_named_keepers_the_label_can_be_removed_first():
+    policy, protected = library.protect_deletion(), pod(labels={"webhookd/protected": "true"})
+    assert not admit(policy, protected, operation="DELETE").allowed
+    assert admit(policy, pod(), old=protected).allowed
+
+
+@pytest.mark.parametrize(("version", "allowed"), [("v1.34", False), ("v1.35", True)])
+def test_user_namespaces_relax_pod_security_from_1_35(version, allowed):
+    container = {"name": "a", "image": "a", "securityContext": {"procMount": "Unmasked"}}
+    assert (
+        admit(
+            library.pod_security(level="baseline", version=version), pod(hostUsers=False, containers=[container])
+        ).allowed
+        == allowed
+    )

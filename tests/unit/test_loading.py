@@ -1,0 +1,167 @@
+import json
+import subprocess
+import sys
+import textwrap
+import time
+
+import jsonschema
+import pytest
+import yaml
+
+from tests.support.api import pod
+from tests.support.tools import ROOT
+from webhookd.errors import LoadError
+from webhookd.loading.file_format import file_schema
+from webhookd.loading.sources import load
+from webhookd.testing import admit
+
+POLICY = "from webhookd import *\n@validate('pods')\ndef {}(request): pass\n"
+EVERY = ROOT / "tests/fixtures/every-built-in.yaml"
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+    return folder
+
+
+def names(*sources):
+    return [policy.name for policy in load(sources).policies]
+
+
+def test_a_mounted_folder_and_imported_policies_count_once(tmp_path):
+    files = {"..data/z_base.py": POLICY.format("team_label"), "a_user.py": "from z_base import team_label"}
+    write(tmp_path, files | {"secrets.py": "import secrets\nsecrets.token_hex()", "test_it.py": "raise SystemExit"})
+    (tmp_path / "z_base.py").symlink_to("..data/z_base.py")
+    assert names(tmp_path, tmp_path / "z_base.py") == ["team-label"]
+
+
+def test_packages_and_modules(tmp_path, monkeypatch):
+    write(tmp_path, {"shop_rules/__init__.py": "from .pods import a", "shop_rules/pods.py": POLICY.format("a")})
+    monkeypatch.chdir(tmp_path)
+    assert names("shop_rules") == names("shop_rules.pods") == names(tmp_path / "shop_rules") == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("x = (\n", r"p.py:1: SyntaxError"),
+        ("\nimport absent_module", r"p.py:2: ModuleNotFoundError.*install it"),
+        ("raise SystemExit(0)", r"p.py:1: SystemExit"),
+        ("x = 1", "holds no policy"),
+        (POLICY.format("a") * 2, "p.py:6: a replaces the one on line 3"),
+        (POLICY.format("a_b") + POLICY.format("A_b"), "two policies are named 'a-b'"),
+        ("from webhookd import *\n@validate\ndef a(request): pass", "p.py:2: resources: name at least one"),
+        ("from webhookd import *\n@validate('pods')\ndef a(): pass", r"write it as a\(request\)"),
+        ("from webhookd import library\nlibrary.pinned_images()", "p.py:2: this policy is thrown away"),
+        ("from webhookd import *\na = [convert('w.example.com')(lambda o, v: None) for _ in 'ab']", "two conversions"),
+        ("from webhookd import *\n@leader_task\ndef a(client): pass", "must be an `async def`"),
+    ],
+)
+def test_a_python_file_that_does_not_load_is_named(tmp_path, text, words):
+    with pytest.raises(LoadError, match=words):
+        load([write(tmp_path, {"p.py": text}) / "p.py"])
+
+
+BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for n in range(1, 12))
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("polices: []", "p.yaml:1: unknown key 'polices'; did you mean 'policies'"),
+        ("policies:\n- use: pined-images", "p.yaml:2: unknown use 'pined-images'; did you mean 'pinned-images'"),
+        ("policies:\n- use: pinned-images\n  mode: wrn", "p.yaml:3: mode: unknown value 'wrn'; did you mean 'warn'"),
+        (
+            "policies:\n- use: pinned-images\n  with:\n    requre: tag",
+            "p.yaml:4: unknown key 'requre'; did you mean 'require'",
+        ),
+        ("policies:\n- use: pinned-images\n  require: tag", "p.yaml:3: 'require' belongs under `with:`"),
+        (
+            "policies:\n- use: pinned-images\n  mode: warn\n  mode: audit",
+            "p.yaml:4: duplicate key 'mode', first on line 3",
+        ),
+        ("policies:\n- use: pinned-images\n  timeoutSeconds: 99", "p.yaml:3: timeoutSeconds: 99 is not"),
+        ("policies:\n- use: pod-security", "p.yaml:2: pod-security needs `level:`"),
+        (
+            "policies:\n- use: required-resources\n  with:\n    max: {memory: 1GB}",
+            "p.yaml:4: max: '1GB' is not a quantity",
+        ),
+        ("policies:\n- use: inject-container\n  with: {containers: [{name: a, imag: b}]}", "did you mean 'image'"),
+        ("policies:\n\t- use: pinned-images", "p.yaml:2: not valid YAML.*not tabs"),
+        ("apiVersion: v1\nkind: Pod", "not a policy file"),
+        ("exceptions:\n- {policy: a, reason: r, names: x}", "p.yaml:2: the exception is for an unknown policy 'a'"),
+        ("exceptions:\n- {policy: a, names: x}", "add `reason:`"),
+        ("exceptions:\n- {policy: a, reason: r}", "would cover everything"),
+        ("exceptions:\n- {policy: a, reason: r, users: []}", "users: is empty"),
+        ("exceptions:\n- {policy: a, reason: r, names: x, expires: 01/02/2030}", "like 2030-01-31"),
+        (BOMB, "aliases expand too far"),
+        ("[" * 100_000, "nested more than 200"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_yaml_mistake_is_named_with_its_line(tmp_path, text, words):
+    with pytest.raises(LoadError, match=words):
+        load([write(tmp_path, {"p.yaml": text}) / "p.yaml"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, encoding):
+    text = "---\n# empty\n---\n" + EVERY.read_text().replace("Seconds: 4", 'Seconds: "4"') + "---\n"
+    (tmp_path / "p.yml").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    saved, clean = load([tmp_path]), load([EVERY])
+    assert [each.options for each in saved.policies] == [each.options for each in clean.policies]
+    assert saved.exemptions[0].expires == 4102444800  # the end of 2099-12-31
+    assert admit(tmp_path, pod(labels={"default-labels": "true"})).object["metadata"]["labels"]["release"] == "1.10"
+
+
+def test_off_is_a_word(tmp_path):
+    write(tmp_path, {"p.yaml": "policies: [{use: pinned-images, workloads: off}]"})
+    assert load([tmp_path]).policies[0].options.workloads == "off"
+
+
+@pytest.mark.parametrize(
+    ("criteria", "excepted"),
+    [
+        ("namespaces: def*", True),
+        ("namespaces: default, names: other", False),
+        ("names: web, labels: {a: b}", True),
+        ("users: bob, groups: staff", True),
+        ("serviceAccounts: ci/deployer", True),
+        ("serviceAccounts: ci/other", False),
+        (f"names: web, expires: {time.strftime('%Y-%m-%d', time.gmtime(time.time() - 86400))}", False),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_exceptions(tmp_path, criteria, excepted):
+    write(
+        tmp_path,
+        {
+            "p.yaml": f"policies: [{{use: pinned-images}}]\nexceptions: [{{policy: pinned-images, reason: r, {criteria}}}]"
+        },
+    )
+    result = admit(
+        tmp_path, pod(labels={"a": "b"}, image="nginx"), user="system:serviceaccount:ci:deployer", groups=["staff"]
+    )
+    assert result.allowed == excepted
+
+
+def test_the_schema_takes_good_files_and_refuses_a_typo():
+    validator = jsonschema.Draft7Validator(file_schema())
+    for path in (EVERY, *(ROOT / "examples/rollout").iterdir()):
+        validator.validate(json.loads(json.dumps(yaml.safe_load(path.read_text()), default=str)))
+    assert not validator.is_valid({"policies": [{"use": "pinned-images", "with": {"requre": "tag"}}]})
+
+
+def test_judging_offline_imports_no_server_and_no_client():
+    program = f"""
+import sys, webhookd, webhookd.cli.main
+sys.argv = ["webhookd", "check", "-p", "{ROOT}/examples/policies", "{ROOT}/examples/manifests"]
+try:
+    webhookd.cli.main.main()
+finally:
+    print(sorted({{"fastapi", "uvicorn", "kubernetes_asyncio", "aiohttp", "cryptography", "webhookd.kinds.generated"}} & {{*sys.modules}}))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
+    assert done.stdout.endswith("1 passed, 1 denied\n[]\n")
