@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from bench.bodies import BODIES, encode
+from bench.bodies import BODIES, LARGER, encode
 from bench.in_cluster import start_and_memory, write_milliseconds
 from bench.offline import check_figures
 from bench.servers import Servers
@@ -22,8 +22,9 @@ TARGETS = [
     ("plain def", "OPA", 1 / 3.5),
     ("sidecar", "floor", 2.5),
     ("pod-security", "floor", 2),
+    ("pod-security, passing", "floor", 2),
     ("200 more", "async def", 1.1),
-    *((f"{work}, {body}", work, 10) for work in ("async def", "sidecar") for body in list(BODIES)[1:]),
+    *((f"{work}, {body}", work, 10) for work in ("async def", "sidecar") for body in LARGER),
 ]
 
 
@@ -51,9 +52,8 @@ def start_all(servers, plane):
 
 def per_review(endpoints, folder, arguments):
     work = {name: (endpoint, "pod") for name, endpoint in endpoints.items()}
-    work |= {
-        f"{name}, {body}": (endpoints[name], body) for name in ("async def", "sidecar") for body in list(BODIES)[1:]
-    }
+    work |= {f"{name}, {body}": (endpoints[name], body) for name in ("async def", "sidecar") for body in LARGER}
+    work["pod-security, passing"] = (endpoints["pod-security"], "passing")
     rounds = {name: [] for name in work}
     for number in range(arguments.rounds + 1):
         for name, (endpoint, body) in work.items():

@@ -38,5 +38,14 @@ def ten_times_the_containers(pod):
     ]
 
 
+def harden(pod):
+    """The sample breaks `restricted` in five places. This is the Pod that passes."""
+    pod["spec"]["securityContext"] |= {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    for each in (*pod["spec"]["initContainers"], *pod["spec"]["containers"]):
+        each.setdefault("securityContext", {}).update(allowPrivilegeEscalation=False, capabilities={"drop": ["ALL"]})
+
+
+HARDENED = changed(harden)
 BAD = changed(break_every_check)
-BODIES = {"pod": GOOD, "10x size": changed(ten_times_the_size), "10x containers": changed(ten_times_the_containers)}
+LARGER = {"10x size": changed(ten_times_the_size), "10x containers": changed(ten_times_the_containers)}
+BODIES = {"pod": GOOD, "passing": HARDENED, **LARGER}

@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.bodies import BAD, GOOD, encode
+from bench.bodies import BAD, GOOD, HARDENED, encode
 from tests.support.process import environment, unverified
 from tests.support.tools import tool
 from tests.support.waiting import eventually, free_port
@@ -45,7 +45,7 @@ class Endpoint:
         return json.loads(response.read())["response"]
 
     def prove(self):
-        good, bad = self.answer(GOOD), self.answer(BAD)
+        good, bad = self.answer(HARDENED), self.answer(BAD)
         assert good["allowed"], good
         assert (
             good["patch"]

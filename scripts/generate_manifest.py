@@ -1,4 +1,4 @@
-"""Print deploy/webhookd.yaml: the chart as one plain file, in an order that is safe to apply and to delete."""
+"""deploy/webhookd.yaml: the chart as one plain file, in an order that is safe to apply and to delete."""
 
 import re
 import subprocess
@@ -28,7 +28,3 @@ def generate():
     configurations.sort(key=lambda each: "Mutating" in each)
     rest = [each for each in documents if each not in configurations]
     return HEADER + "\n---\n".join([*configurations, NAMESPACE, *rest]) + "\n"
-
-
-if __name__ == "__main__":
-    print(generate(), end="")

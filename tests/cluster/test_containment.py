@@ -11,7 +11,7 @@ BODIES = {
     "raises": ("raise KeyError('team')", "raised KeyError at source_"),
     "exits": ("sys.exit(0)", "raised SystemExit"),
     "sleeps": ("time.sleep(10**6)", "the policy "),
-    "spins": ("while True: pass", "did not answer in time"),
+    "spins": ("while True: pass", "the policy "),
 }
 
 

@@ -5,7 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.support.api import path_of, simple
+from tests.support.api import crd, path_of, simple
 from tests.support.installation import GOOD, KINDS, TEAM, VALIDATING
 from tests.support.process import webhookd
 from tests.support.reviews import review
@@ -22,23 +22,6 @@ def reading(group, resource):
 
 def ingress(name, host):
     return simple("Ingress", name, spec={"rules": [{"host": host}]})
-
-
-def crd(group, versions=("v1",), **spec):
-    schema = {
-        "openAPIV3Schema": {
-            "type": "object",
-            "properties": {"spec": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
-        }
-    }
-    listed = [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions]
-    spec |= {
-        "group": group,
-        "scope": "Namespaced",
-        "names": {"plural": "widgets", "kind": "Widget"},
-        "versions": listed,
-    }
-    return simple("CustomResourceDefinition", f"widgets.{group}", spec=spec)
 
 
 def test_no_two_ingresses_claim_one_host(install):

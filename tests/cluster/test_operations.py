@@ -44,7 +44,7 @@ def test_doctor_warns_of_risks(site):
     replicas = site.start(policies, count=1)
     (entry,) = site.entries()
     rules = [{**entry["rules"][0], "apiGroups": ["apps"], "resources": ["replicasets"]}]
-    mine = {**entry, "name": "mine.example.com", "namespaceSelector": {}, "rules": rules}
+    mine = {**entry, "name": "mine.example.com", "namespaceSelector": {}, "matchConditions": [], "rules": rules}
     site.api.patch(VALIDATING, site.name, "", {"webhooks": [*site.configuration()["webhooks"], mine]})
     done = site.command("doctor", ask=replicas)
     assert done.returncode == 0

@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 
-from tests.support.api import Api, path_of, simple
+from tests.support.api import Api, crd, path_of, simple
 from tests.support.installation import FORBIDDEN, TEAM
 from tests.support.process import Server
 from tests.support.scale import scaled
@@ -16,7 +16,7 @@ from tests.support.writer import Writer
 from webhookd.background import running
 from webhookd.cluster.client import connect
 from webhookd.cluster.credentials import Credentials
-from webhookd.cluster.references import ref
+from webhookd.cluster.references import Ref
 from webhookd.cluster.watch import watch_object
 from webhookd.logs import Problems
 
@@ -45,7 +45,12 @@ def test_a_watch_that_goes_silent_is_noticed(site):
 
 def test_a_410_leads_to_a_new_list(plane):
     namespace = plane.new_namespace()
-    plane.api.create(simple("ConfigMap"), namespace)
+    # The API server's memory of a new resource starts at its CRD, so the first version is too old for it.
+    widget = Ref(f"{namespace}.example.com", "v1", "widgets", "sample", namespace)
+    widgets = widget._replace(name="").path
+    plane.api.create(crd(widget.group))
+    sample = {"apiVersion": widget.api_version, "kind": "Widget", "metadata": {"name": widget.name}}
+    eventually(lambda: plane.api.call("POST", widgets, sample).ok)
     seen = []
 
     async def watch():
@@ -57,15 +62,11 @@ def test_a_410_leads_to_a_new_list(plane):
                     yield page if seen else {**page, "metadata": {"resourceVersion": "1"}}
 
             client.pages = first_from_long_ago
-            async with running(
-                lambda: watch_object(client, ref("ConfigMap", "sample", namespace), seen.append, Problems())
-            ):
+            async with running(lambda: watch_object(client, widget, seen.append, Problems())):
                 await asyncio.to_thread(eventually, lambda: len(seen) >= 2, 15)
 
-    expired = plane.api.call(
-        "GET", path_of("ConfigMap", "", namespace) + "?watch=true&resourceVersion=1&timeoutSeconds=1"
-    )
-    assert expired.body["object"]["code"] == 410
+    too_old = f"{widgets}?watch=true&resourceVersion=1&timeoutSeconds=1"
+    eventually(lambda: plane.api.call("GET", too_old).body.get("object", {}).get("code") == 410)
     asyncio.run(watch())
     assert seen[0] == seen[1] is not None
 

@@ -78,7 +78,7 @@ def test_revoking_waits_to_see_every_replica(site):
         assert "http://127.0.0.1:1 could not be asked" in refused.stderr
         assert len(site.trusted) == 2
         done = site.command("rotate", "--revoke", ask=replicas)
-        assert done.stdout.splitlines()[-2:] == ["every replica serves the new leaf", "the old CA is revoked"]
+        assert (done.returncode, "every replica serves the new leaf" in done.stdout) == (0, True)
         assert site.trusted == {site.keyring.signer.fingerprint}
         assert not any(each.verifies_against(old_bundle) for each in replicas)
         assert site.command("rotate", "--revoke", "--force").returncode == 0

@@ -43,6 +43,23 @@ def simple(kind, name="sample", labels=None, **fields):
     return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": labels or {}}, **fields}
 
 
+def crd(group, versions=("v1",), **spec):
+    schema = {
+        "openAPIV3Schema": {
+            "type": "object",
+            "properties": {"spec": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}},
+        }
+    }
+    listed = [{"name": name, "served": True, "storage": name == "v1", "schema": schema} for name in versions]
+    spec |= {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"plural": "widgets", "kind": "Widget"},
+        "versions": listed,
+    }
+    return simple("CustomResourceDefinition", f"widgets.{group}", spec=spec)
+
+
 class Api:
     def __init__(self, kubeconfig=None):
         configuration = Configuration()

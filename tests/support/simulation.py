@@ -103,7 +103,7 @@ class History:
         self.store(step.ref, merged(before, step.patch))
         self.writes += 1
         if step.ref in OWN:
-            entries = self.objects[step.ref]["webhooks"]
+            entries = self.objects[step.ref].get("webhooks", ())
             had, has = (any(map(INSTALLATION.is_policy_entry, each)) for each in (before.get("webhooks", ()), entries))
             assert has or not had, "invariant 4: enforcement was taken away"
             assert had or not has or goal.fingerprint in self.reached, "invariant 4: enforced without proof"

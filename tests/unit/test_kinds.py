@@ -59,7 +59,7 @@ pod.spec.containers.upsert({"name": "a"}).image.startswith("a")
 print([each.securityContext.priviliged for each in pod.spec.containers])
 """
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", f"--cache-dir={tmp_path}", "-c", program],
+        [sys.executable, "-m", "mypy", "--config-file=", f"--cache-dir={tmp_path}", "-c", program],
         capture_output=True,
         text=True,
         check=False,

@@ -97,7 +97,8 @@ BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" fo
         ("exceptions:\n- {policy: a, reason: r, users: []}", "users: is empty"),
         ("exceptions:\n- {policy: a, reason: r, names: x, expires: 01/02/2030}", "like 2030-01-31"),
         (BOMB, "aliases expand too far"),
-        ("[" * 100_000, "nested more than 200"),
+        ("[" * 100_000, "nest"),
+        ("[" * 250 + "]" * 250, "nested more than 200"),
     ],
     ids=lambda value: value[:30],
 )

@@ -32,7 +32,11 @@ class Image(NamedTuple):
 
 
 def parse_image(reference: str) -> Image:
-    """`nginx` is `docker.io/library/nginx`, with no tag. Raises ValueError for what no runtime could pull."""
+    """Read an image reference into an `Image`. Raises ValueError for what no runtime could pull.
+
+    It has `registry`, `repository`, `tag`, `digest`, `name` and `is_from(prefix)`.
+    `nginx` is `docker.io/library/nginx`, with no tag.
+    """
     if not isinstance(reference, str):
         raise ValueError(f"{reference!r} is not an image reference")
     name, at, digest = reference.partition("@")

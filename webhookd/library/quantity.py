@@ -12,7 +12,11 @@ _MAX_BINARY = Decimal(2**63 - 1)
 
 
 def parse_quantity(quantity: str | int | float) -> Decimal:
-    """`1.5Gi` in bytes, `500m` in cores. Raises ValueError for what the API server refuses, such as `1GB`."""
+    """Read a quantity into an exact Decimal: `1.5Gi` in bytes, `500m` in cores. Raises ValueError for `1K` or `1GB`.
+
+    It also refuses three things that the API server takes: a number with no digit, such as `Gi` or `.`,
+    which is zero there; an exponent of over three digits; and over 100 characters.
+    """
     text = str(quantity).strip()
     if len(text) > _MAX_LENGTH or not (match := _QUANTITY.fullmatch(text)):
         raise ValueError(f"{text[:_MAX_LENGTH]!r} is not a quantity; write it like 500m, 2, 128Mi or 1G")

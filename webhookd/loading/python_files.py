@@ -16,59 +16,62 @@ from webhookd.policy.definition import Policy
 from webhookd.policy.extensions import Extension
 
 _DEFINITIONS = (Policy, Cache, Extension)
+_LOADED_TEXT = "__webhookd_text__"
 
 
-class PythonLoader:
-    """Gives each file the name that `import` would, so that a file that another imports runs only once."""
+def locate_module(name: str) -> Path | None:
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith((".py", ".yaml", ".yml")):
+        return None
+    _add_to_path(Path.cwd())
+    try:
+        spec = importlib.util.find_spec(name)
+    except ModuleNotFoundError:
+        return None
+    except (Exception, SystemExit) as error:
+        raise _load_error(error, Path(name)) from None
+    if spec and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations)))
+    return Path(spec.origin) if spec and spec.has_location and spec.origin else None
 
-    def __init__(self) -> None:
-        self._imported_earlier = dict(sys.modules)
-        importlib.invalidate_caches()
 
-    def locate_module(self, name: str) -> Path | None:
-        if not all(part.isidentifier() for part in name.split(".")) or name.endswith((".py", ".yaml", ".yml")):
-            return None
-        _add_to_path(Path.cwd())
-        try:
-            spec = importlib.util.find_spec(name)
-        except ModuleNotFoundError:
-            return None
-        except (Exception, SystemExit) as error:
-            raise _load_error(error, Path(name)) from None
-        if spec and spec.submodule_search_locations:
-            return Path(next(iter(spec.submodule_search_locations)))
-        return Path(spec.origin) if spec and spec.has_location and spec.origin else None
+def load_module(path: Path, root: Path, text: str) -> ModuleType:
+    try:
+        tree = ast.parse(text, str(path))
+        module = _run(path, root, text, tree)
+    except (Exception, SystemExit) as error:
+        raise _load_error(error, path) from None
+    _refuse_lost_policies(tree, module, path)
+    return module
 
-    def load(self, path: Path, root: Path, text: str) -> ModuleType:
-        try:
-            tree = ast.parse(text, str(path))
-            module = self._run(path, root, tree)
-        except (Exception, SystemExit) as error:
-            raise _load_error(error, path) from None
-        _refuse_lost_policies(tree, module, path)
-        return module
 
-    def _run(self, path: Path, root: Path, tree: ast.Module) -> ModuleType:
-        root = root.absolute()
-        while (root / "__init__.py").exists() and root != root.parent:
-            root = root.parent
-        _add_to_path(root)
-        name = ".".join(path.absolute().relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-        if not _import_would_find(name, path):
-            name = f"_webhookd_source_{abs(hash(path.resolve())):x}"
-        if name in sys.modules and sys.modules[name] is not self._imported_earlier.get(name):
-            return sys.modules[name]
-        spec = importlib.util.spec_from_file_location(name, path)
-        module = sys.modules[name] = importlib.util.module_from_spec(spec) if spec else ModuleType(name)
-        # Compiled from the text, because cached bytecode can outlive an edit made within the same second.
-        exec(compile(tree, str(path), "exec"), module.__dict__)
-        return module
+def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
+    """Under the name that `import` would give it, so that a file that another imports runs only once."""
+    root = root.absolute()
+    while (root / "__init__.py").exists() and root != root.parent:
+        root = root.parent
+    _add_to_path(root)
+    name = ".".join(path.absolute().relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+    if not _import_would_find(name, path):
+        name = f"_webhookd_source_{abs(hash(path.resolve())):x}"
+    if name in sys.modules and vars(sys.modules[name]).setdefault(_LOADED_TEXT, text) == text:
+        return sys.modules[name]
+    spec = importlib.util.spec_from_file_location(name, path)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec) if spec else ModuleType(name)
+    # Compiled from the text, because cached bytecode can outlive an edit made within the same second.
+    try:
+        exec(compile(tree, str(path), "exec"), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    vars(module)[_LOADED_TEXT] = text
+    return module
 
 
 def _add_to_path(folder: Path) -> None:
     # Last, so that a policy file named secrets.py does not replace the standard module.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+    importlib.invalidate_caches()
 
 
 def _import_would_find(name: str, path: Path) -> bool:

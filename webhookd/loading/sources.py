@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from webhookd.documents.text import files_under, read_text
 from webhookd.errors import LoadError, suggest
-from webhookd.loading.python_files import PythonLoader, definitions_in
+from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.cache import Cache
 from webhookd.policy.catalog import Catalog
 from webhookd.policy.definition import Policy
@@ -24,7 +24,7 @@ Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
 
 def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> Catalog:
     """Raises LoadError. Nothing is half loaded: one bad file stops all."""
-    python, digest = PythonLoader(), hashlib.sha256()
+    digest = hashlib.sha256()
     found: dict[Any, None] = {}
     read: dict[Path, list[Any]] = {}
     for source in sources:
@@ -32,11 +32,11 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> Catalog:
             found[source] = None
             continue
         items = []
-        for path, root in _files_of(os.fspath(source), python):
+        for path, root in _files_of(os.fspath(source)):
             if path.resolve() not in read:
                 text = read_text(path)
                 digest.update(text.encode())
-                read[path.resolve()] = _load_file(path, root, text, python)
+                read[path.resolve()] = _load_file(path, root, text)
             items += read[path.resolve()]
         if not items:
             raise LoadError(
@@ -48,24 +48,24 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> Catalog:
 
 
 def source_files(sources: Iterable[str]) -> list[Path]:
-    return [path for source in sources for path, _ in _files_of(source, PythonLoader())]
+    return [path for source in sources for path, _ in _files_of(source)]
 
 
-def _load_file(path: Path, root: Path, text: str, python: PythonLoader) -> list[Any]:
+def _load_file(path: Path, root: Path, text: str) -> list[Any]:
     if path.suffix.lower() in _YAML_SUFFIXES:
         from webhookd.loading.yaml_files import load_yaml  # brings in the whole library
 
         return load_yaml(text, str(path))
-    return list(definitions_in(python.load(path, root, text)))
+    return list(definitions_in(load_module(path, root, text)))
 
 
-def _files_of(source: str, python: PythonLoader) -> Iterator[tuple[Path, Path]]:
+def _files_of(source: str) -> Iterator[tuple[Path, Path]]:
     """Each file, with the folder that its imports start from."""
     path = Path(source)
     if not source:
         raise LoadError("a source is empty; name a file, a folder or a module")
     if not path.exists():
-        path = python.locate_module(source) or path
+        path = locate_module(source) or path
     if path.is_dir():
         files = files_under(path, _SUFFIXES)
         yield from ((file, path) for file in files if not any(fnmatch(file.name, test) for test in _TEST_FILES))

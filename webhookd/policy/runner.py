@@ -14,7 +14,8 @@ from webhookd.policy.functions import Runs
 from webhookd.policy.outcome import Outcome
 from webhookd.policy.threads import Lane
 
-# Calls that ignored their interruption. With this many, a policy fails at once until one returns.
+# With this many calls that ignored their interruption, a policy fails at once until one returns.
+# After this many late calls in a row, a `def` gets one at a time until one is in time: each may be spinning.
 MAX_STUCK_CALLS = 4
 # Of the API server's timeout. The policies after a late one get a second, short chance;
 # the last tenth is for the reply.
@@ -37,10 +38,25 @@ class Deadline:
         return outcome
 
 
+class _Trouble:
+    """The record of a policy that has missed a deadline."""
+
+    def __init__(self) -> None:
+        self.stuck: list[threading.Thread | asyncio.Task[Outcome]] = []
+        self.late_in_a_row = 0
+        self.on_trial = False
+
+    def turns_away(self) -> bool:
+        self.stuck = [
+            each for each in self.stuck if (each.is_alive() if isinstance(each, threading.Thread) else not each.done())
+        ]
+        return len(self.stuck) >= MAX_STUCK_CALLS or self.on_trial
+
+
 class Runner:
     def __init__(self) -> None:
         self._lanes: dict[tuple[Binding, ...], Lane] = {}
-        self._stuck: dict[Policy, list[threading.Thread | asyncio.Task[Outcome]]] = {}
+        self._troubled: dict[Policy, _Trouble] = {}
 
     async def run(self, bindings: Sequence[Binding], review: Review, deadline: Deadline) -> list[Outcome]:
         """One outcome for each binding. A mutator sees the edits of those that finished before it."""
@@ -54,8 +70,8 @@ class Runner:
                 outcome = await call_async(binding, review)
                 if started + outcome.seconds > deadline.at:
                     outcome = deadline.missed_by(binding, started)
-            elif self._is_stuck(binding.policy):
-                outcome = Outcome(binding, "timeout", "is still stuck in earlier reviews")
+            elif trouble := self._troubled.get(binding.policy):
+                outcome = await self._run_troubled(trouble, binding, review, deadline)
             elif runs is Runs.AS_TASK:
                 outcome = await self._run_as_task(binding, review, deadline)
             else:
@@ -69,13 +85,30 @@ class Runner:
         return outcomes
 
     def _can_join_batch(self, binding: Binding) -> bool:
-        return binding.policy.runs is Runs.IN_THREAD and not (self._stuck and self._is_stuck(binding.policy))
+        return binding.policy.runs is Runs.IN_THREAD and binding.policy not in self._troubled
 
-    def _is_stuck(self, policy: Policy) -> bool:
-        if not (calls := self._stuck.get(policy)):
-            return False
-        calls[:] = [each for each in calls if (not each.done() if isinstance(each, asyncio.Task) else each.is_alive())]
-        return len(calls) >= MAX_STUCK_CALLS
+    async def _run_troubled(self, trouble: _Trouble, binding: Binding, review: Review, deadline: Deadline) -> Outcome:
+        """On its own, so that it cannot hold up the policies that would share its thread."""
+        if trouble.turns_away():
+            return Outcome(binding, "timeout", "is still stuck in earlier reviews")
+        trouble.on_trial = is_trial = trouble.late_in_a_row >= MAX_STUCK_CALLS
+        try:
+            if binding.policy.runs is Runs.AS_TASK:
+                outcome = await self._run_as_task(binding, review, deadline)
+            else:
+                (outcome,) = await self._run_in_thread((binding,), review, deadline)
+        finally:
+            trouble.on_trial = trouble.on_trial and not is_trial
+        if outcome.result != "timeout":
+            trouble.late_in_a_row = 0
+            if not trouble.stuck:
+                self._troubled.pop(binding.policy, None)
+        return outcome
+
+    def _note_late(self, policy: Policy, call: threading.Thread | asyncio.Task[Outcome]) -> None:
+        trouble = self._troubled.setdefault(policy, _Trouble())
+        trouble.stuck.append(call)
+        trouble.late_in_a_row += isinstance(call, threading.Thread)
 
     async def _run_as_task(self, binding: Binding, review: Review, deadline: Deadline) -> Outcome:
         started = monotonic()
@@ -88,7 +121,7 @@ class Runner:
             return task.result()
         # One turn of the loop lets a well-behaved task end, so that only a deaf one counts as stuck.
         await asyncio.sleep(0)
-        self._stuck.setdefault(binding.policy, []).append(task)
+        self._note_late(binding.policy, task)
         return deadline.missed_by(binding, started)
 
     async def _run_in_thread(self, batch: tuple[Binding, ...], review: Review, deadline: Deadline) -> list[Outcome]:
@@ -110,5 +143,5 @@ class Runner:
             late = batch[len(outcomes)]
             outcomes.append(deadline.missed_by(late, started))
             if job.thread:
-                self._stuck.setdefault(late.policy, []).append(job.thread)
+                self._note_late(late.policy, job.thread)
         return outcomes

@@ -194,8 +194,8 @@ class Replica:
 def serve(settings: Settings, catalog: Catalog) -> None:
     with suppress(ValueError, OSError):  # some systems refuse an unlimited hard limit as the soft one
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    # A spinning `def` holds the GIL for this long each time that the event loop wants it back.
-    sys.setswitchinterval(0.001)
+    # A spinning `def` holds the GIL for this long each time that the event loop wants it back, some 30 times a review.
+    sys.setswitchinterval(0.0001)
     replica = Replica(settings, catalog)
     # Not asyncio.run, which at exit would wait for ever on a task that ignores its cancellation.
     uvloop.new_event_loop().run_until_complete(replica.run())

@@ -1,0 +1,17 @@
+"""`make generate`: write the files that are derived from others."""
+
+import json
+
+from scripts import generate_library_docs, generate_manifest
+from tests.support.tools import ROOT
+from webhookd.loading.file_format import file_schema
+
+GENERATED = {
+    "deploy/webhookd.yaml": generate_manifest.generate,
+    "docs/library.md": generate_library_docs.generate,
+    "docs/policy-file.schema.json": lambda: json.dumps(file_schema(), indent=2) + "\n",
+}
+
+if __name__ == "__main__":
+    for path, generate in GENERATED.items():
+        (ROOT / path).write_text(generate())
