@@ -22,7 +22,7 @@ lint: .venv/dev
 	$(BIN)/lint-imports --no-cache
 
 tools: .venv/dev
-	@$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm3 helm4 promtool >/dev/null
+	@$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm3 helm4 prometheus >/dev/null
 
 IMAGE ?= webhookd:0.1.0
 e2e: tools ## A whole life on the throwaway cluster of KUBECONFIG

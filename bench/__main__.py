@@ -109,16 +109,13 @@ def main():
             }
             times = write_milliseconds(plane, judges, authority[0], 1000)
             added = ", ".join(f"{name} +{times[name] - times['none']:.2f}" for name in judges)
-            print(
-                f"A write takes {times['none']:.2f} ms; {added}. No more than OPA: {verdict(times['webhookd'] <= times['opa'])}"
-            )
+            print(f"A write takes {times['none']:.2f} ms; {added}.", end=" ")
+            print(f"No more than OPA: {verdict(times['webhookd'] <= times['opa'])}")
         if "memory" in parts:
             with contextlib.redirect_stdout(io.StringIO()):
                 starts, (early, late) = start_and_memory(plane, folder, folder / "pod", 1_000_000)
             print(f"Start to ready in a cluster: {spread(starts, 2)} s. Under 1.5: {verdict(median(starts) < 1.5)}")
-            print(
-                f"MiB in a cluster after 100,000 and 1,000,000 reviews: {early:.1f}, {late:.1f}. Under 120: {verdict(late < 120)}"
-            )
+            print(f"MiB after 100,000 and 1,000,000 reviews: {early:.1f}, {late:.1f}. Under 120: {verdict(late < 120)}")
         if "check" in parts:
             print(*check_figures(plane, folder), sep="\n")
 

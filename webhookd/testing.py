@@ -54,7 +54,7 @@ def admit(
     namespace_labels: Mapping[str, str] | None = None,
     cached: Iterable[_Manifest] = (),
 ) -> Result:
-    """Run mutators, then validators, on a dict or a manifest's path.
+    """Run mutators, then validators, on a dict or a manifest's path. For a subresource, give an AdmissionReview.
 
     `policies` are policies, or sources as `serve` takes them. The operation is CREATE, or UPDATE with `old`.
     Caches hold the objects of `cached`. Match conditions are taken to hold, and no namespace is excluded.
@@ -65,14 +65,10 @@ def admit(
         raise LoadError("operation is CREATE, DELETE, or UPDATE together with old=")
     world = World(each for manifest in cached for each in _objects(manifest))
     subject = _only(obj)
-    if problem := world.misspelling(subject):
-        raise LoadError(problem)
-    namespace = world.namespace_of(subject)
-    if namespace_labels is not None or namespace not in world.namespace_labels:
-        world.namespace_labels[namespace] = dict(namespace_labels or {})
-    review = review_of(
-        world, subject, None if old is None else _only(old), cast(Operation, operation), user_named(user, tuple(groups))
-    )
+    writer = user_named(user, tuple(groups))
+    review = review_of(world, subject, None if old is None else _only(old), cast(Operation, operation), writer)
+    if namespace_labels is not None or review.attributes.namespace not in world.namespace_labels:
+        world.namespace_labels[review.attributes.namespace] = dict(namespace_labels or {})
     judging = Judge(catalog, world, (), assume_conditions=True).judge(review)
     # In a thread of its own, so that it also works inside a running event loop.
     with ThreadPoolExecutor(1) as thread:

@@ -68,9 +68,7 @@ def test_pod_security_agrees_with_the_api_servers_own(plane, figure):
     known = RESTRICTED.keys() - ({"host-probes"} if minor_of(plane) < 34 else set())
     known -= {"proc-mount"} if minor_of(plane) < 33 else set()  # the field is dropped without its feature gate
     assert all(0 < failures[control] < compared for control in known), failures
-    figure(
-        f"pod-security: {pods} Pods, {compared} verdicts in {len(settings)} settings; rarest failure seen {min(failures.values())} times"
-    )
+    figure(f"pod-security: {pods} Pods, {compared} verdicts; the rarest control failed {min(failures.values())} times")
 
 
 def test_quantities_agree(plane, figure):

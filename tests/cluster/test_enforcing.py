@@ -126,17 +126,23 @@ def test_a_deleted_configuration_is_never_created_again(site):
     assert (site.configuration(), site.configuration(MUTATING)) == (None, kept)
 
 
-def test_a_bad_match_condition_leaves_the_old_entries(site):
+@pytest.mark.parametrize("both", [False, True])
+def test_a_bad_match_condition_leaves_the_old_entries(site, both):
     (old,) = site.start(TEAM, count=1)
     before = [site.entries(kind) for kind in KINDS]
-    bad = site.source("""
+    bad = site.source(
+        """
         from webhookd import mutate, validate
-        bad = validate("pods", name="bad", match_conditions=[{"name": "bad", "expression": "not CEL"}])(lambda request: None)
-        fine = mutate("secrets", name="fine")(lambda request: None)
-    """)
+        broken = {"match_conditions": [{"name": "bad", "expression": "not CEL"}]}
+        bad = validate("pods", name="bad", **broken)(print)
+        other = mutate("secrets", name="other", **(broken if BOTH else {}))(print)
+    """.replace("BOTH", str(both))
+    )
     site.replace(old, bad)
     eventually(lambda: site.annotation("state") == "invalid")
     assert "matchConditions[0]" in site.annotation("message")
+    settled = site.configuration()["metadata"]["annotations"]
+    throughout(lambda: site.configuration()["metadata"]["annotations"] == settled, 1, every=0.01)
     assert [site.entries(kind) for kind in KINDS] == before
 
 

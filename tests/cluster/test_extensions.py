@@ -87,9 +87,7 @@ def test_a_large_cache_syncs_while_reviews_are_answered(install, figure):
         waits.append(time.monotonic() - started)
     assert replica.status["caches"][0]["objects"] == count
     grown = (replica.usage("VmRSS") - plain.usage("VmRSS")) / 1024
-    figure(
-        f"a cache of {count} objects of 1 KB: {grown:.0f} MiB; the slowest of {len(waits)} reviews meanwhile {max(waits) * 1000:.0f} ms"
-    )
+    figure(f"{count} cached objects: {grown:.0f} MiB; slowest of {len(waits)} reviews: {max(waits) * 1000:.0f} ms")
     for name, said in (
         ("c2", "1 ['creationTimestamp', 'labels', 'name', 'namespace', 'resourceVersion', 'uid']"),
         ("no", "1 None"),
@@ -244,3 +242,23 @@ def test_split_roles(site):
         assert (answering.status["leader"], leading.status["leader"], leading.status["leaf"]) == (False, True, None)
         site.stop(leading)
     assert site.api.call("GET", path_of("Lease", site.name, site.namespace)).body["spec"]["holderIdentity"] == ""
+
+
+def test_an_unready_leader_gives_way_though_its_task_will_not_end(site):
+    source = site.source("""
+        import asyncio, contextlib, os
+        from webhookd import leader_task, readiness_check
+
+        ready = readiness_check(name="ready")(lambda: not os.path.exists(f"unready-{os.getpid()}"))
+
+        @leader_task
+        async def deaf(client):
+            while True:
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.sleep(1)
+    """)
+    first, second = (site.spawn(source, "--role=leader", "--lease-duration=3s").until_ready() for _ in range(2))
+    leader = site.leader()
+    (site.folder / f"unready-{leader.process.pid}").touch()
+    site.leader([second if leader is first else first])
+    assert "ignores its cancellation" in leader.log

@@ -79,7 +79,8 @@ def test_selectors_differ_within_one_process_and_an_upgrade_keeps_one_lease(site
         from webhookd import mutate, validate
 
         def stamp(name, **selectors):
-            return mutate("configmaps", name=name, **selectors)(lambda r: r.object["metadata"]["labels"].update({name: "1"}))
+            decorator = mutate("configmaps", name=name, **selectors)
+            return decorator(lambda r: r.object["metadata"]["labels"].update({name: "1"}))
 
         policies = [
             stamp("by-object", object_selector={"stamp": "me"}),

@@ -30,6 +30,9 @@ def test_status_wait_and_a_quiet_doctor(site):
     assert re.search(r"team-label +validate +enforce +pods", site.command("status", ask=replicas).stdout)
     done = site.command("doctor", ask=replicas)
     assert (done.returncode, done.stdout) == (0, "No faults and no risks found.\n")
+    site.service.blocked = True
+    cut_off = site.command("wait", "--timeout=1s")
+    assert (cut_off.returncode, "cannot reach webhookd" in cut_off.stdout) == (1, True)
 
 
 def test_doctor_warns_of_risks(site):

@@ -137,9 +137,7 @@ def test_it_recovers_from_having_every_certificate_expired(site, figure):
     for _ in range(3):
         site.spawn(TEAM, fresh=True)
     eventually(lambda: site.write(GOOD).ok, 60)
-    figure(
-        f"with every certificate expired, writes passed {time.monotonic() - started:.1f} s after the replicas were started"
-    )
+    figure(f"with every certificate expired, writes passed {time.monotonic() - started:.1f} s after the start")
     eventually(lambda: authority.fingerprint not in site.trusted)
 
 
@@ -177,3 +175,10 @@ def test_a_new_version_gets_ready_whichever_way_it_has_its_certificate(site, tmp
         assert site.until_served(first) == theirs[0].fingerprint
         site.replace(supplied, *QUICK, fresh=True)
         site.until_served(theirs[0].fingerprint)
+
+
+@pytest.mark.parametrize("old_flag", ["--no-webhooks", "--tls-dir=absent"])
+def test_a_leader_with_no_leaf_to_offer_gives_way_to_a_new_version(site, old_flag):
+    site.spawn(*QUICK, old_flag)
+    site.leader()
+    site.start(*QUICK, count=1)

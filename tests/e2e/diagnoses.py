@@ -78,9 +78,7 @@ def all_dead(lab):
     started = time.monotonic()
     lab.webhookd("pause")
     eventually(lambda: lab.api.dry_run(GOOD[0], WORKLOADS).ok)
-    lab.note(
-        f"With every replica dead, a write passed {time.monotonic() - started:.1f} s after `webhookd pause` was started."
-    )
+    lab.note(f"With every replica dead, a write passed {time.monotonic() - started:.1f} s after `pause` was started.")
     lab.kubectl("scale", "deployment/webhookd", "--replicas=3")
     lab.webhookd("wait", "--allow-paused")
     assert not lab.refuses(FORBIDDEN[0])

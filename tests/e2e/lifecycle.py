@@ -122,6 +122,8 @@ def topologies(lab):
     assert not lab.kubectl("get", *CONFIGURATIONS, "secret/webhookd-tls", "--ignore-not-found")
     assert not lab.refuses(FORBIDDEN[0])
     assert lab.webhookd("doctor").returncode == 0
+    lab.deploy()
+    assert lab.refuses(FORBIDDEN[0])
 
 
 def manifest(lab):

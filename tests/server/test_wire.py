@@ -1,6 +1,7 @@
 """One replica with no cluster, over real TLS."""
 
 import contextlib
+import http.client
 import json
 import random
 import resource
@@ -13,7 +14,7 @@ import yaml
 
 from tests.support.api import pod
 from tests.support.generate import edited
-from tests.support.process import Server
+from tests.support.process import Server, unverified
 from tests.support.reviews import deployment, patch_in, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
@@ -69,7 +70,7 @@ def with_object(text):
         (review(pod(), uid=""), {}, 400, "empty request.uid"),
         ({**GOOD, "apiVersion": "v9"}, {}, 400, "apiVersion"),
         (with_object(b"[]"), {}, 400, "request.object cannot be read"),
-        (with_object(b'{"a": "\xff"}'), {}, 400, "not UTF-8"),
+        (with_object(b'{"a": "\xff"}'), {}, 400, "UTF-8"),
         (with_object(b'{"a":' + b"[" * 100_000 + b"]" * 100_000 + b"}"), {}, 400, "nested too deeply"),
         (with_object(b'{"a":[' + b"{}," * 10_000_000 + b"1]}"), {}, 400, "more than 1,500,000 values"),
         (GOOD, {"content_type": "text/plain"}, 415, "Content-Type: application/json"),
@@ -108,6 +109,14 @@ def test_large_bodies_at_once_are_shed_and_small_ones_go_on(server):
     eventually(lambda: server.post("/validate", body)[0] == 200)
 
 
+def test_the_largest_documents_that_are_taken_fit_in_memory(server, figure):
+    body = json.dumps(review(pod(labels={"tier": "batch"}, many=[{}] * 740_000))).encode()
+    with ThreadPoolExecutor(8) as pool:
+        statuses = set(pool.map(lambda _: server.post("/mutate", body)[0], range(8)))
+    assert {200} <= statuses <= {200, 429}
+    figure(f"peak memory after the largest bodies: {server.usage('VmHWM') // 1024} MiB")
+
+
 def test_endless_headers_are_refused(server):
     with server.connect() as connection:
         connection.sendall(HEAD + b"X: " + b"y" * 70_000)
@@ -123,9 +132,7 @@ def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
             connection.sendall(HEAD + b"Content-Length: 99999\r\n\r\n{")
         assert server.ready
         assert server.answer("/validate", GOOD)["allowed"]
-        figure(
-            f"1,000 connections: {(server.usage('VmRSS') - before) // 1024} MiB more; peak {server.usage('VmHWM') // 1024} MiB"
-        )
+        figure(f"1,000 connections: +{(server.usage('VmRSS') - before) // 1024} MiB")
         with contextlib.suppress(ConnectionResetError):
             assert connections[0].recv(1) == b""  # closed after 30 s
         connections[1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
@@ -178,3 +185,23 @@ def test_a_hot_loop_cannot_flood_the_log_or_forge_a_line(server):
     assert server.log.count("\n") - before < 250
     assert "\nforged" not in server.log
     assert "forged" not in server.probe("/metrics")[1]
+
+
+def test_a_conversion_is_never_run_on_another_kind(server):
+    def convert(kind):
+        request = {"uid": "1", "desiredAPIVersion": "example.com/v2", "objects": [{"kind": kind, "spec": {"size": 1}}]}
+        return server.answer(
+            "/convert", {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request}
+        )
+
+    assert convert("Widget")["convertedObjects"] == [
+        {"kind": "Widget", "spec": {"replicas": 1}, "apiVersion": "example.com/v2"}
+    ]
+    assert "gadgets.example.com is missing" in convert("Gadget")["result"]["message"]
+
+
+def test_each_request_on_a_connection_gets_its_own_route(server):
+    connection = http.client.HTTPSConnection("127.0.0.1", server.port, context=unverified())
+    for path in ("/mutate", "/mutate", "/validate", "/validate", "/mutate?timeout=5s"):
+        connection.request("POST", path, json.dumps(GOOD), {"Content-Type": "application/json"})
+        assert (b"patch" in connection.getresponse().read()) == ("mutate" in path)

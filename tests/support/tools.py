@@ -20,7 +20,6 @@ PACKAGES = {
     "helm3": "kubernetes-helm=3.19",
     "helm4": "kubernetes-helm=4.2",
     "prometheus": "prometheus",
-    "promtool": "prometheus",
     "opa": "opa=1.17",
 }
 

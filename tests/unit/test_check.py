@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from tests.support.api import pod, simple
-from tests.support.reviews import review
+from tests.support.reviews import deployment, review
 from tests.support.tools import ROOT
 from webhookd import validate
 from webhookd.cli.main import app
@@ -32,7 +32,7 @@ def test_a_violation_is_shown_with_its_file_line_object_policy_and_field():
     done = check(WEB, "--diff")
     assert done.exit_code == 1
     assert (
-        f"{WEB}:16: denied: Deployment default/web: baseline: spec.template.spec.containers[0].securityContext.privileged: "
+        f"{WEB}:16: denied: Deployment default/web: baseline: spec.template.spec.containers[0].securityContext"
         in done.stdout
     )
     assert "\n+    capacity: spot\n" in done.stdout
@@ -117,7 +117,8 @@ def test_what_cannot_be_known_is_said_and_is_no_pass(tmp_path):
 def test_old_operation_user_and_captured_reviews(tmp_path):
     echo = source(
         tmp_path,
-        "a = validate('pods', name='a', operations=['*'])(lambda r: f'{r.operation} {r.user.username} {bool(r.old_object)}')",
+        "a = validate('pods', name='a', operations='*')(\n"
+        "lambda r: f'{r.operation} {r.user.username} {bool(r.old_object)}')",
     )
     (tmp_path / "old.json").write_text(json.dumps(pod()))
     assert (
@@ -163,3 +164,37 @@ def test_a_failed_assert_explains_itself():
     assert repr(admit(gold, pod())) == "<allowed: no policy matched>"
     with pytest.raises(ValueError, match="holds 2 objects"):
         admit(gold, WEB)
+
+
+@pytest.mark.parametrize(
+    "context", ["{privileged: false, <<: {privileged: true}}", "{privileged: false, privileged: true}"]
+)
+def test_the_later_of_two_values_wins_as_in_kubectl(context):
+    assert (
+        "privileged: is true"
+        in check("-", given=f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{{securityContext: {context}}}]}}").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "exit_code", "words"),
+    [
+        (deployment(pod(), kind="ReplicaSet"), 1, "add a team label"),
+        (deployment(pod(), kind="Deploymnet"), 2, "did you mean 'Deployment'"),
+        ({"kind": "Pod", "spec": {}}, 2, "has no apiVersion"),
+        (pod(containers={"name": "a"}), 2, "containers must be a list"),
+        (simple("Namespace") | {"metadata": {"labels": []}}, 2, "labels must be a mapping"),
+        (pod(labels={"team": "a"}), 0, "only common Pod defaults"),
+    ],
+)
+def test_what_is_not_judged_never_looks_like_a_pass(given, exit_code, words):
+    done = check("-", "--skip-others", given=given)
+    assert (done.exit_code, words in done.output) == (exit_code, True)
+
+
+def test_admit_takes_a_review_for_a_subresource():
+    no_exec = validate("pods/exec", name="no-exec")(lambda request: request.object["command"])
+    assert (
+        admit(no_exec, review({"command": "sh"}, resource="pods/exec", operation="CONNECT")).violations[0].message
+        == "sh"
+    )

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import sys
 import threading
 import time
@@ -8,6 +9,7 @@ import pytest
 from tests.support.api import pod, simple
 from tests.support.reviews import ask, deployment, engine_of, patch_in, review
 from webhookd import Violation, mutate, validate
+from webhookd.admission.review import decode_review
 
 POD = review(pod())
 
@@ -238,3 +240,34 @@ def test_a_workload_is_judged_after_our_mutators():
     assert ask(engine_of(needs, labeller("a")), sent) == {"uid": "4711", "allowed": True}
     assert ask(engine_of(needs, labeller("a", namespace_selector={"may": "apply"})), sent)["allowed"]
     assert not ask(engine_of(needs, labeller("a", object_selector={"does": "not"})), sent)["allowed"]
+
+
+def test_a_generator_may_also_return_a_violation():
+    def both(request):
+        yield "one"
+        return Violation("two")
+
+    assert message(ask(engine_of(validator(both)), POD)).endswith("- rule: one\n- rule: two")
+
+
+@pytest.mark.parametrize(
+    ("field", "allowed"), [("spec.containers[0]", False), ("metadata.labels", True), ("spec", True)]
+)
+def test_a_changed_container_is_a_changed_violation_but_another_label_is_not(field, allowed):
+    policy = validator(lambda request: Violation("no", field), allow_existing=True)
+    assert ask(engine_of(policy), review(pod(labels={"a": "b"}, image="new"), pod()))["allowed"] == allowed
+
+
+def test_a_spinning_policy_gets_one_call_at_a_time_until_it_answers():
+    engine = engine_of(validator(lambda request: (request.name == "spin" and spins(request)) or None))
+    poison, healthy = (decode_review(json.dumps(review(pod(name))).encode()) for name in ("spin", "web"))
+
+    async def reasons(*reviews):
+        verdicts = await asyncio.gather(*(engine.answer(engine.route("/validate"), each, 0.5) for each in reviews))
+        return [verdict.outcomes[0].reason for verdict in verdicts]
+
+    for _ in range(4):
+        asyncio.run(reasons(poison))
+    assert asyncio.run(reasons(poison, healthy)) == ["did not answer in time", "is still stuck in earlier reviews"]
+    assert asyncio.run(reasons(healthy)) == [""]
+    assert asyncio.run(reasons(healthy, healthy)) == ["", ""]

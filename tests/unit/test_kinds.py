@@ -66,3 +66,8 @@ print([each.securityContext.priviliged for each in pod.spec.containers])
     )
     assert [line for line in done.stdout.splitlines() if "error:" in line] == [done.stdout.splitlines()[0]]
     assert done.stdout.startswith('<string>:5: error: "SecurityContext" has no attribute "priviliged"')
+
+
+def test_a_view_of_the_wrong_kind_is_an_error():
+    with pytest.raises(TypeError, match="this is a Pod"):
+        NetworkPolicy(pod())

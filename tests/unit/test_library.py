@@ -146,3 +146,14 @@ def test_user_namespaces_relax_pod_security_from_1_35(version, allowed):
         ).allowed
         == allowed
     )
+
+
+def test_a_whole_repository_is_rewritten_to_an_image():
+    policy = library.rewrite_registry(from_="ghcr.io/acme/app", to="mirror.test", operations=["create"])
+    assert admit(policy, pod(image="ghcr.io/acme/app:1")).patch[0]["value"] == "mirror.test/app:1"
+
+
+def test_a_built_in_never_keeps_a_bad_object_from_being_deleted():
+    assert admit(library.pinned_images(operations=["*"]), pod(image="nginx"), operation="DELETE").allowed
+    with pytest.raises(ValueError, match="remove DELETE"):
+        library.pinned_images(operations=["DELETE"])

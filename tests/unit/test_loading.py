@@ -32,9 +32,19 @@ def names(*sources):
 
 def test_a_mounted_folder_and_imported_policies_count_once(tmp_path):
     files = {"..data/z_base.py": POLICY.format("team_label"), "a_user.py": "from z_base import team_label"}
-    write(tmp_path, files | {"secrets.py": "import secrets\nsecrets.token_hex()", "test_it.py": "raise SystemExit"})
+    write(
+        tmp_path,
+        files | {"secrets.py": "import secrets\nsecrets.token_hex()", "test_it.py": "import pytest\nraise SystemExit"},
+    )
     (tmp_path / "z_base.py").symlink_to("..data/z_base.py")
     assert names(tmp_path, tmp_path / "z_base.py") == ["team-label"]
+
+
+def test_each_source_has_its_own_helpers_and_a_policy_may_be_named_like_a_test(tmp_path):
+    policy = "from webhookd import *\nfrom helper import NAME\np = {'all': [validate('pods', name=NAME)(print)]}"
+    for name in "ab":
+        write(tmp_path / name, {"helper.py": f"NAME = {name!r}", "test_namespaces.py": policy})
+    assert names(tmp_path / "a", tmp_path / "b") == names(tmp_path / "a", tmp_path / "b") == ["a", "b"]
 
 
 def test_packages_and_modules(tmp_path, monkeypatch):
@@ -50,11 +60,16 @@ def test_packages_and_modules(tmp_path, monkeypatch):
         ("\nimport absent_module", r"p.py:2: ModuleNotFoundError.*install it"),
         ("raise SystemExit(0)", r"p.py:1: SystemExit"),
         ("x = 1", "holds no policy"),
-        (POLICY.format("a") * 2, "p.py:6: a replaces the one on line 3"),
+        (POLICY.format("a") * 2, "p.py:2: a is made here and then lost"),
         (POLICY.format("a_b") + POLICY.format("A_b"), "two policies are named 'a-b'"),
         ("from webhookd import *\n@validate\ndef a(request): pass", "p.py:2: resources: name at least one"),
         ("from webhookd import *\n@validate('pods')\ndef a(): pass", r"write it as a\(request\)"),
-        ("from webhookd import library\nlibrary.pinned_images()", "p.py:2: this policy is thrown away"),
+        ("from webhookd import library\nlibrary.pinned_images()", "p.py:2: pinned-images is made here and then lost"),
+        (
+            "from webhookd import *\nfor n in 'ab':\n  p = validate('pods', name=n)(print)",
+            "p.py:3: a is made here and then lost",
+        ),
+        ("import webhookd\nwebhookd.validate('pods')\ndef a(request): pass", "p.py:2: this decorates nothing"),
         ("from webhookd import *\na = [convert('w.example.com')(lambda o, v: None) for _ in 'ab']", "two conversions"),
         ("from webhookd import *\n@leader_task\ndef a(client): pass", "must be an `async def`"),
     ],
@@ -138,9 +153,7 @@ def test_off_is_a_word(tmp_path):
 def test_exceptions(tmp_path, criteria, excepted):
     write(
         tmp_path,
-        {
-            "p.yaml": f"policies: [{{use: pinned-images}}]\nexceptions: [{{policy: pinned-images, reason: r, {criteria}}}]"
-        },
+        {"p.yaml": f"policies: [{{use: pinned-images, name: a}}]\nexceptions: [{{policy: a, reason: r, {criteria}}}]"},
     )
     result = admit(
         tmp_path, pod(labels={"a": "b"}, image="nginx"), user="system:serviceaccount:ci:deployer", groups=["staff"]
@@ -162,7 +175,8 @@ sys.argv = ["webhookd", "check", "-p", "{ROOT}/examples/policies", "{ROOT}/examp
 try:
     webhookd.cli.main.main()
 finally:
-    print(sorted({{"fastapi", "uvicorn", "kubernetes_asyncio", "aiohttp", "cryptography", "webhookd.kinds.generated"}} & {{*sys.modules}}))
+    heavy = "fastapi uvicorn kubernetes_asyncio aiohttp cryptography webhookd.kinds.generated"
+    print([name for name in heavy.split() if name in sys.modules])
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert done.stdout.endswith("1 passed, 1 denied\n[]\n")

@@ -147,18 +147,18 @@ def decode_review(body: bytes) -> Review:
 
 
 def refuse_too_many_values(body: bytes) -> None:
-    if len(body) <= MAX_VALUES or _count_values(body) <= MAX_VALUES:
+    if len(body) <= MAX_VALUES or count_values(body) <= MAX_VALUES:
         return
     # Punctuation inside strings costs nothing to decode, so count again without them.
     values = position = 0
     for string in _STRING.finditer(body):
-        values += max(1, _count_values(body[position : string.start()]))
+        values += max(1, count_values(body[position : string.start()]))
         position = string.end()
         if values > MAX_VALUES:
             break
-    if values + _count_values(body[position:]) > MAX_VALUES:
+    if values + count_values(body[position:]) > MAX_VALUES:
         raise MalformedReview(f"the review holds more than {MAX_VALUES:,} values")
 
 
-def _count_values(text: bytes) -> int:
+def count_values(text: bytes) -> int:
     return text.count(b",") + text.count(b"[") + text.count(b"{")

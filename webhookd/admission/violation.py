@@ -20,7 +20,7 @@ class Violation:
             raise TypeError(f"a Violation's message is a string, not {type(message).__name__}")
         if field is not None and not isinstance(field, str):
             if not hasattr(field, "__field_path__"):
-                raise TypeError(f"a Violation's field is a path or a webhookd.kinds view, not {type(field).__name__}")
+                raise TypeError(f"a Violation's field is a path, or the view that holds the {type(field).__name__}")
             field = field.__field_path__()
         object.__setattr__(self, "message", message)
         object.__setattr__(self, "field", field or None)

@@ -23,6 +23,9 @@ def check(
         Literal["text", "json", "junit", "sarif"], typer.Option("--output", "-o", help="The format.")
     ] = "text",
     diff: Annotated[bool, typer.Option("--diff", help="Show what the mutators change.")] = False,
+    skip_others: Annotated[
+        bool, typer.Option("--skip-others", help="Skip named files that hold no manifest, as in a folder.")
+    ] = False,
     old: Annotated[
         list[str] | None, typer.Option(metavar="MANIFEST", help="The stored objects, for an UPDATE.")
     ] = None,
@@ -69,6 +72,7 @@ def check(
             kubeconfig, context, lambda client: scan(client, catalog, scenario, report, only_namespace=namespace)
         )
     else:
-        asyncio.run(check_files(catalog, read_inputs(manifests or ()), read_inputs(old or ()), scenario, report))
+        inputs = read_inputs(manifests or (), skip_others=skip_others)
+        asyncio.run(check_files(catalog, inputs, read_inputs(old or ()), scenario, report))
     report.finish()
     raise typer.Exit(report.exit_code)

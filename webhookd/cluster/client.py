@@ -12,6 +12,7 @@ from typing import Any
 import aiohttp
 import msgspec
 from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.config import ConfigException
 
 from webhookd.cluster.credentials import Credentials
 from webhookd.cluster.references import Ref
@@ -123,6 +124,8 @@ class Client:
                     verb = verb or {"GET": "get" if ref.name else "list", "POST": "create"}.get(method, method.lower())
                     raise _api_error(response.status, await response.read(), verb, ref)
                 yield response
+        except ConfigException:
+            raise ApiError(0, "the ServiceAccount's token cannot be read") from None
         except (TimeoutError, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             raise ApiError(0, f"the API server at {self.configuration.host} {_describe(error)}") from None
 

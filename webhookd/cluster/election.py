@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from time import monotonic
 
-from webhookd.background import running, wait_for_event
+from webhookd.background import Backoff, running, wait_for_event
 from webhookd.cluster.client import ApiError, Client, Object
 from webhookd.cluster.lease import Observation, Timing, claim, holder_of, release
 from webhookd.cluster.references import Ref
@@ -15,6 +15,8 @@ from webhookd.cluster.watch import watch_object
 from webhookd.logs import Problems, log
 
 _TOPIC = "the Lease"
+# A candidate that would lead badly lets the others try first.
+_HEAD_START_SECONDS = 1
 
 
 class Attempt(enum.Enum):
@@ -44,24 +46,41 @@ class Election:
         self._observation = Observation()
         self._changed = asyncio.Event()
         self._stopping = asyncio.Event()
+        self._giving_way = False
 
     def stop(self) -> None:
         self._stopping.set()
         self._changed.set()
 
-    async def run(self, lead: Callable[[], Awaitable[None]]) -> None:
-        """Call `lead` for each term, until `stop`. It is cancelled when the term ends, and returns to give way."""
+    def give_way(self) -> None:
+        self._giving_way = True
+        self._changed.set()
+
+    async def run(self, lead: Callable[[], Awaitable[None]], reluctant: Callable[[], bool]) -> None:
+        """Call `lead` for each term, until `stop`. It is cancelled when the term ends."""
+        backoff = Backoff(0.5, 10)
         async with running(lambda: watch_object(self._client, self._ref, self._on_event, self._problems)):
             while not self._stopping.is_set():
-                self._changed.clear()
-                started = monotonic()
-                free_in = self._observation.free_at(self._identity, self._timing) - started
-                if free_in > 0:
-                    await wait_for_event(self._changed, free_in)
-                elif (attempt := await self._attempt(self._timing.renew_deadline / 2)) is Attempt.HELD:
-                    await self._serve_term(lead, started)
-                elif attempt is not Attempt.HELD_BY_ANOTHER:
-                    await wait_for_event(self._changed, self._timing.renew_every / 2)
+                try:
+                    await self._stand_once(lead, reluctant())
+                except Exception as error:  # a bug here must not end the serving
+                    log.error("the election failed and starts again", exc_info=error)
+                    await wait_for_event(self._stopping, backoff.delay())
+
+    async def _stand_once(self, lead: Callable[[], Awaitable[None]], reluctant: bool) -> None:
+        self._changed.clear()
+        if (free_in := self._observation.free_at(self._identity, self._timing) - monotonic()) > 0:
+            await wait_for_event(self._changed, free_in)
+            return
+        if reluctant:
+            await wait_for_event(self._stopping, _HEAD_START_SECONDS)
+        started = monotonic()
+        if self._stopping.is_set():
+            return
+        if (attempt := await self._attempt(self._timing.renew_deadline / 2)) is Attempt.HELD:
+            await self._serve_term(lead, started)
+        elif attempt is not Attempt.HELD_BY_ANOTHER:
+            await wait_for_event(self._changed, self._timing.renew_every / 2)
 
     def _on_event(self, lease: Object | None) -> None:
         self._observation = self._observation.updated(lease, monotonic())
@@ -97,12 +116,12 @@ class Election:
 
     async def _serve_term(self, lead: Callable[[], Awaitable[None]], acquired_at: float) -> None:
         log.info("leading", extra={"fields": {"identity": self._identity}})
-        self.leading = True
+        self.leading, self._giving_way = True, False
         work = asyncio.ensure_future(lead())
-        work.add_done_callback(lambda _: self._changed.set())
+        work.add_done_callback(lambda done: None if done.cancelled() else self.give_way())
         try:
-            reason = await self._keep_renewing(work, acquired_at)
-            gave_way = work.done()
+            reason = await self._keep_renewing(acquired_at)
+            gave_way = self._giving_way
         finally:
             self.leading = False
             work.cancel()
@@ -118,18 +137,18 @@ class Election:
             log.error("the leader's work failed", exc_info=error)
         await self._release()
         if gave_way:
-            await wait_for_event(self._stopping, self._timing.lease_seconds)
+            await wait_for_event(self._stopping, 2 * _HEAD_START_SECONDS)
 
-    async def _keep_renewing(self, work: asyncio.Future[None], renewed_at: float) -> str:
+    async def _keep_renewing(self, renewed_at: float) -> str:
         """Gives the reason why the term is over."""
-        while not self._stopping.is_set() and not work.done():
+        while not self._stopping.is_set() and not self._giving_way:
             left = renewed_at + self._timing.renew_deadline - monotonic()
             await wait_for_event(self._changed, min(self._timing.renew_every, left))
             self._changed.clear()
             started = monotonic()
             if (left := renewed_at + self._timing.renew_deadline - started) <= 0:
                 return "the Lease could not be renewed in time"
-            if not self._stopping.is_set() and not work.done():
+            if not self._stopping.is_set() and not self._giving_way:
                 attempt = await self._attempt(min(left, self._timing.renew_deadline / 2))
                 if attempt is Attempt.HELD_BY_ANOTHER:
                     return "another replica holds the Lease"

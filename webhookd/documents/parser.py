@@ -28,7 +28,9 @@ Place = tuple[int, str | None]  # a line, and how an unquoted scalar was written
 class Document:
     file: str
     line: int
+    like_kubectl: bool = False  # of two values for a key the later wins, a merged one too
     data: Any = None
+    notes: list[str] = field(default_factory=list)
     _places: dict[int, tuple[Any, dict[Any, Place]]] = field(default_factory=dict)
 
     def places(self, container: Any) -> dict[Any, Place]:
@@ -105,7 +107,10 @@ class _Builder:
                 self._merge(mapping, value, event)
                 continue
             if key in own_keys:
-                raise self._fail(event, f"duplicate key {key!r}, first on line {places[key][0]}; remove one")
+                duplicate = self._fail(event, f"duplicate key {key!r}, first on line {places[key][0]}; remove one")
+                if not self._document.like_kubectl:
+                    raise duplicate
+                self._document.notes.append(str(duplicate))
             own_keys.add(key)
             mapping[key], places[key] = value, (event.start_mark.line + 1, written)
         return mapping
@@ -117,10 +122,12 @@ class _Builder:
         return _MERGE if written == "<<" else key if written is None else written
 
     def _merge(self, mapping: dict[str, Any], sources: Any, event: Any) -> None:
+        kept = set() if self._document.like_kubectl else set(mapping)
         for source in sources if isinstance(sources, list) else [sources]:
             if not isinstance(source, dict):
                 raise self._fail(event, "<< takes a mapping or a list of mappings")
-            for key in [key for key in source if key not in mapping]:
+            for key in [key for key in source if key not in kept]:
+                kept.add(key)
                 mapping[key] = source[key]
                 self._document.places(mapping)[key] = self._document.places(source)[key]
 
@@ -139,24 +146,24 @@ class _Builder:
         return copied
 
 
-def parse_documents(text: str, file: str) -> Iterator[Document]:
+def parse_documents(text: str, file: str, *, like_kubectl: bool = False) -> Iterator[Document]:
     """The documents that are not empty. Raises LoadError on reaching one that cannot be read."""
     if (json_documents := _split_json(text)) is not None:
         for line, source, data in json_documents:
-            yield _json_document(Document(file, line, data), source)
+            yield _json_document(Document(file, line, like_kubectl, data), source)
         return
     try:
-        yield from _parse_yaml(text, file)
+        yield from _parse_yaml(text, file, like_kubectl)
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, file) from None
 
 
-def _parse_yaml(text: str, file: str) -> Iterator[Document]:
+def _parse_yaml(text: str, file: str, like_kubectl: bool) -> Iterator[Document]:
     events = yaml.parse(text, Loader=_LOADER)
     for event in events:
         if type(event) is yaml.DocumentStartEvent:
             first: Any = next(events)
-            document = Document(file, first.start_mark.line + 1)
+            document = Document(file, first.start_mark.line + 1, like_kubectl)
             document.data = _Builder(document, events).value(first)[0]
             if document.data is not None:
                 yield document
@@ -182,7 +189,7 @@ def _split_json(text: str) -> list[tuple[int, str, Any]] | None:
 def _json_document(document: Document, source: str) -> Document:
     """Read again as YAML, for the lines. Some JSON is not YAML (a surrogate pair), and goes without."""
     try:
-        parsed = next(_parse_yaml(source, document.file))
+        parsed = next(_parse_yaml(source, document.file, document.like_kubectl))
     except yaml.YAMLError:
         return document
     parsed.line = document.line

@@ -55,6 +55,9 @@ class _Place:
     def __init__(self, data: Any, /) -> None:
         if data is not None and not isinstance(data, dict):
             raise TypeError(f"a view takes a dict such as request.object, not {type(data).__name__}")
+        own = type(self).__name__
+        if data and "metadata" in fields_of(type(self)) and data.get("kind", own) != own:
+            raise TypeError(f"this is a {data['kind']}, and would read as an empty {own}; use the view of its kind")
         self._locate(data, None, "", None)
 
     def _locate(self, data: Any, parent: "_Place | None", key: str | int, inner: Shape | None) -> None:

@@ -18,7 +18,7 @@ from webhookd.installation import (
 from webhookd.pki.bundles import with_bundle
 
 Object = dict[str, Any]
-ENFORCING_MESSAGE = "the API server reaches webhookd, and the entries are current"
+ENFORCING_MESSAGE = "the entries are current"
 
 
 def is_paused(configuration: Object, now: float) -> bool:

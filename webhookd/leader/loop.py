@@ -23,7 +23,7 @@ from webhookd.pki.supplied import Supplied
 _AT_REST_SECONDS = 30
 _WHILE_WAITING_SECONDS = 1
 # Bounds the write rate when another writer undoes ours.
-_BETWEEN_PASSES_SECONDS = 0.01
+_BETWEEN_PASSES_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,12 @@ class Self:
     failing_checks: Callable[[], dict[str, str]]
     supplied: Callable[[], Supplied | None]
     patience_seconds: float  # how long it may stay unready before it gives way
+    answers_reviews: bool
+
+    @property
+    def unready_beyond_certificate(self) -> bool:
+        failing = self.failing_checks().keys()
+        return bool(failing - {"certificate", "review"}) or failing == {"review"}
 
 
 class Stopwatch:
@@ -70,12 +76,14 @@ class Term:
         self._unwritable: set[Ref] = set()
         self._rejection: str | None = None
         self._namespace_uid: str | None = None
+        self._rotating = False
+        self._leafless = False  # there is no leaf, and this version has none to offer
 
     def wake(self, _: object = None) -> None:
         self._wake.set()
 
     async def run(self) -> None:
-        """Returns only to give way to a ready replica."""
+        """Returns only to give way."""
         watched = [*self._goal.configurations.values(), *self._goal.inject, secret_of(self._goal.installation)]
         watches = (partial(watch_object, self._client, each, self.wake, self.problems) for each in watched)
         async with running(self.canary.run, *watches):
@@ -91,15 +99,21 @@ class Term:
                 await asyncio.sleep(_BETWEEN_PASSES_SECONDS)
 
     def _should_give_way(self) -> bool:
-        failing = self._replica.failing_checks()
-        beyond_certificate = bool(failing.keys() - {"certificate", "review"}) or failing.keys() == {"review"}
-        unready_for = self._unready.held_for(beyond_certificate, monotonic()) or 0
-        others = [reply for reply in self.canary.replies if reply.can_lead and reply.identity != self._replica.identity]
-        return unready_for > self._replica.patience_seconds and bool(others)
+        replica = self._replica
+        unready_for = self._unready.held_for(replica.unready_beyond_certificate or self._leafless, monotonic()) or 0
+        if unready_for <= replica.patience_seconds:
+            return False
+        # Where the canary cannot show a better candidate, offer the Lease anyway, but never in a rotation:
+        # each new term starts the settle time again.
+        blind = self._leafless or not (replica.answers_reviews or self._rotating)
+        return blind or any(reply.can_lead and reply.identity != replica.identity for reply in self.canary.replies)
 
     async def _pass(self) -> float:
         """Gives the time until the next pass, if nothing wakes the loop."""
         observed = await self._observe()
+        self._rotating = bool(rotation.awaited(observed.keyring, observed.supplied))
+        has_leaf = observed.keyring.usable_leaf(observed.now, self._goal.installation.host)
+        self._leafless = not (has_leaf or self._goal.own_authority or observed.supplied)
         failing = self._replica.failing_checks()
         unproven = needs_proof(self._goal, observed)
         self.canary.set_needed(unproven or bool(failing))
@@ -110,7 +124,8 @@ class Term:
             rejection=self._rejection,
             namespace_uid=self._namespace_uid,
         )
-        steps = list(next_steps(self._goal, observed, knowledge))
+        # A write that has been failing may hang again, so the others go first.
+        steps = sorted(next_steps(self._goal, observed, knowledge), key=lambda step: step.ref in self._unwritable)
         for each in self._unwritable - {step.ref for step in steps}:
             self._forget_failure(each)
         for step in steps:
@@ -119,7 +134,7 @@ class Term:
         await self._find_namespace()
         if self._rejection and not failing:
             return _AT_REST_SECONDS
-        waiting = rotation.awaited(observed.keyring, observed.supplied) or steps or failing or observed.unreachable
+        waiting = self._rotating or self._leafless or steps or failing or observed.unreachable
         ends_of_pauses = (paused_until(target) - observed.now for target in observed.targets.values())
         return min(
             min(_WHILE_WAITING_SECONDS, max(self._goal.lifetimes.settle / 4, 0.1)) if waiting else _AT_REST_SECONDS,
@@ -134,13 +149,13 @@ class Term:
             try:
                 found = await self._client.get(each)
             except ApiError as error:
-                if error.status != 403:
+                if each in own and error.status != 403:
                     raise
                 unreachable.add(each)
                 self.problems.report(f"reading {each}", str(error))
                 continue
             # Helm's pre-delete hook swaps a configuration for an empty twin, which must stay empty.
-            if found and "helm.sh/hook" not in annotations_of(found):
+            if found and not (each in own and "helm.sh/hook" in annotations_of(found)):
                 targets[each] = found
             if each in own and found is None:
                 self.problems.report(f"reading {each}", f"{each} does not exist; the chart or the manifest creates it")
@@ -157,14 +172,12 @@ class Term:
             if step.enforces:
                 # If either configuration would be refused, both keep their old entries.
                 for other in steps:
-                    if other.enforces and other.read and other is not step:
+                    if other.enforces and other.read:
                         await self._client.patch(other.ref, other.read, other.patch, dry_run=True)
             await self._write(step)
         except ApiError as error:
             if error.is_stale and step.read:
                 return True
-            if error.status == 0:
-                raise
             if step.enforces and error.status == 422:
                 known, self._rejection = self._rejection, f"the API server refuses the entries: {error}"[:2000]
                 return known is None

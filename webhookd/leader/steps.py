@@ -81,10 +81,12 @@ def publishing(goal: Goal, observed: Observed) -> str | None:
     coming = set(rotation.awaited(observed.keyring, observed.supplied))
     own = goal.configurations.values()
     patient = rotation.can_wait_for_stragglers(observed.keyring, observed.now, goal.installation.host, goal.lifetimes)
+    serving = observed.keyring.usable_leaf(observed.now, goal.installation.host)
     if not coming or not coming <= set(observed.keyring.authorities):
         return None
     for ref in [*own, *goal.inject]:
-        if ref in observed.unreachable and ref not in own and not patient:
+        # Near the old CA's end, one that another writer keeps resetting is not waited for either.
+        if ref not in own and not patient and (serving or ref in observed.unreachable):
             continue
         if (target := observed.targets.get(ref)) is None:
             if ref in observed.unreachable:

@@ -15,7 +15,13 @@ SIZED_CONTAINERS = ("initContainers", "containers")  # an ephemeral container ca
 def validator(
     resources: Sequence[str], options: Mapping[str, Any], **defaults: Any
 ) -> Callable[[PolicyFunction], Policy]:
-    return validate(*as_list(resources), **{"allow_existing": True, **defaults, **options})
+    given = {"allow_existing": True, **defaults, **options}
+    if "operations" in options and "operations" not in defaults:
+        asked = {str(each).upper() for each in as_list(options["operations"])}
+        if "DELETE" in asked:
+            raise OptionError("operations", "this policy would keep bad objects from being deleted; remove DELETE")
+        given["operations"] = ["CREATE", "UPDATE"] if "*" in asked else options["operations"]
+    return validate(*as_list(resources), **given)
 
 
 def mutator(

@@ -83,7 +83,9 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
             "to", f"{target} contains {source}, so a second pass could rewrite again; use another registry"
         )
 
-    @mutator(["pods", "pods/ephemeralcontainers"], options, operations=["CREATE", "UPDATE"])
+    updates = {"UPDATE", "*"} & {str(each).upper() for each in as_list(options.get("operations", "*"))}
+
+    @mutator(["pods", "pods/ephemeralcontainers"] if updates else ["pods"], options, operations=["CREATE", "UPDATE"])
     async def rewrite_registry(request: AdmissionRequest) -> None:
         """Images are pulled through a mirror."""
         running = {(name, holder.get(key)) for _, name, holder, key in _image_fields(request.old_object or {})}
@@ -93,7 +95,9 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
             except ValueError:
                 continue
             if (name, holder[key]) not in running and image.is_from(source) and not image.is_from(target):
-                holder[key] = target + str(image).removeprefix(source)
+                # A registry alone is no image, so a repository that `from` names whole keeps its last component.
+                cut = source.rpartition("/")[0] if image.name == source and "/" not in target else source
+                holder[key] = target + str(image).removeprefix(cut)
 
     return rewrite_registry
 

@@ -5,7 +5,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -14,9 +14,11 @@ from webhookd.errors import LoadError, exception_text
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
 from webhookd.policy.extensions import Extension
+from webhookd.policy.functions import DEFINITIONS
 
 _DEFINITIONS = (Policy, Cache, Extension)
 _LOADED_TEXT = "__webhookd_text__"
+_source_folders: list[str] = []  # those that we put on sys.path, the latest last
 
 
 def locate_module(name: str) -> Path | None:
@@ -68,13 +70,26 @@ def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
 
 
 def _add_to_path(folder: Path) -> None:
-    # Last, so that a policy file named secrets.py does not replace the standard module.
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    importlib.invalidate_caches()
+    """After the installed packages, so that a policy file named secrets.py does not replace the standard module.
+
+    But before earlier sources, whose modules of the same names are forgotten: each may have its own common.py.
+    """
+    if _source_folders[-1:] == [str(folder)]:
+        return
+    earlier = [each for each in _source_folders if each != str(folder)]
+    if str(folder) in _source_folders or str(folder) not in sys.path:
+        sys.path[:] = [*(each for each in sys.path if each not in _source_folders), str(folder), *reversed(earlier)]
+        _source_folders[:] = [*earlier, str(folder)]
+    own = {each.name.removesuffix(".py") for each in folder.iterdir()}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in own:
+            file = str(vars(module).get("__file__") or next(iter(vars(module).get("__path__") or [""])))
+            if any(file.startswith(str(Path(each, name.partition(".")[0]))) for each in earlier):
+                del sys.modules[name]
 
 
 def _import_would_find(name: str, path: Path) -> bool:
+    importlib.invalidate_caches()
     try:
         spec = importlib.util.find_spec(name)
     except (ModuleNotFoundError, ValueError):
@@ -83,34 +98,33 @@ def _import_would_find(name: str, path: Path) -> bool:
 
 
 def definitions_in(module: ModuleType) -> Iterator[Any]:
-    """Those bound to a top-level name, or in a top-level list, tuple or dict."""
-    for name, value in vars(module).items():
-        if not name.startswith("__"):
-            items = value.values() if type(value) is dict else value if type(value) in (list, tuple) else [value]
-            yield from (item for item in items if isinstance(item, _DEFINITIONS))
+    """Those bound to a top-level name, or held in top-level lists, tuples and dicts."""
+    return _definitions((value for name, value in vars(module).items() if not name.startswith("__")), set())
+
+
+def _definitions(values: Iterable[Any], visited: set[int]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, _DEFINITIONS):
+            yield value
+        elif type(value) in (dict, list, tuple) and id(value) not in visited:
+            visited.add(id(value))
+            yield from _definitions(value.values() if type(value) is dict else value, visited)
 
 
 def _refuse_lost_policies(tree: ast.Module, module: ModuleType, path: Path) -> None:
-    """Catch the slips by which a policy would silently not be collected."""
-    decorated: dict[str, int] = {}
+    collected = set(definitions_in(module))
+    for definition, line in vars(module).get(DEFINITIONS, ()):
+        if definition not in collected:
+            raise LoadError(
+                f"{path}:{line}: {definition.name} is made here and then lost; "
+                "give it a top-level name of its own, or put it in a top-level list"
+            )
     for node in tree.body:
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            if node.name in decorated and isinstance(vars(module).get(node.name), _DEFINITIONS):
-                problem = f"{node.name} replaces the one on line {decorated[node.name]}; rename one"
-                raise LoadError(f"{path}:{node.lineno}: {problem}")
-            if node.decorator_list:
-                decorated[node.name] = node.lineno
-        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-            function = _resolve(node.value.func, module)
-            if getattr(function, "__annotations__", {}).get("return") is Policy:
-                raise LoadError(f"{path}:{node.lineno}: this policy is thrown away; assign it to a name")
-
-
-def _resolve(node: ast.expr, module: ModuleType) -> object:
-    if isinstance(node, ast.Attribute):
-        parent = _resolve(node.value, module)
-        return getattr(parent, node.attr, None) if isinstance(parent, ModuleType) else None
-    return vars(module).get(node.id) if isinstance(node, ast.Name) else None
+        called = node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
+        if (name := getattr(called, "id", None) or getattr(called, "attr", None)) in ("validate", "mutate"):
+            owner = vars(module).get(ast.unparse(called or node).partition(".")[0])
+            if getattr(owner, "__module__", getattr(owner, "__name__", "")).startswith("webhookd"):
+                raise LoadError(f"{path}:{node.lineno}: this decorates nothing; write @{name}(...) above the function")
 
 
 def _load_error(error: BaseException, path: Path) -> LoadError:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatch
 from pathlib import Path
@@ -68,7 +69,7 @@ def _files_of(source: str) -> Iterator[tuple[Path, Path]]:
         path = locate_module(source) or path
     if path.is_dir():
         files = files_under(path, _SUFFIXES)
-        yield from ((file, path) for file in files if not any(fnmatch(file.name, test) for test in _TEST_FILES))
+        yield from ((file, path) for file in files if not _is_test(file))
     elif not path.exists():
         siblings = [str(each) for each in path.parent.glob("*") if each.suffix in _SUFFIXES or each.is_dir()]
         hint = suggest(source, siblings)
@@ -77,6 +78,12 @@ def _files_of(source: str) -> Iterator[tuple[Path, Path]]:
         yield path, path.parent
     else:
         raise LoadError(f"{source}: a policy file's name ends in .py, .yaml or .yml; rename it")
+
+
+def _is_test(path: Path) -> bool:
+    """By its name and its text, since test_namespaces.py may well be a policy."""
+    named = any(fnmatch(path.name, pattern) for pattern in _TEST_FILES)
+    return named and bool(re.search(r"def test|pytest|unittest|webhookd\.testing", read_text(path)))
 
 
 def _catalog(items: Sequence[Any], digest: str) -> Catalog:

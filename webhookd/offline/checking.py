@@ -3,9 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import msgspec
-
-from webhookd.admission.review import MalformedReview, Operation, Review, User, decode_review, metadata_of
+from webhookd.admission.review import MalformedReview, Operation, User, metadata_of
 from webhookd.errors import LoadError
 from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import Inputs, Manifest
@@ -13,6 +11,8 @@ from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
 from webhookd.offline.world import Object, World
 from webhookd.policy.catalog import Catalog
+
+_DEFAULTS_NOTE = "only common Pod defaults were filled in; in a cluster, policies see all of the API server's"
 
 
 @dataclass(frozen=True)
@@ -35,27 +35,19 @@ async def check_files(catalog: Catalog, inputs: Inputs, old: Inputs, scenario: S
         report.errors.append("the input holds no manifest")
     for manifest in inputs.manifests:
         try:
-            if manifest.obj["kind"] == "AdmissionReview":
-                result = await judge.judge(decode_review(msgspec.json.encode(manifest.obj)))
-                manifest = Manifest(manifest.obj["request"].get("object") or manifest.obj, manifest.document)
-            else:
-                review = _review(world, manifest.obj, stored.get(_identity(world, manifest.obj)), scenario)
-                result = await judge.judge(review, plural_is_guessed=world.type_of(manifest.obj).guessed)
+            obj, old_object = manifest.obj, stored.get(_identity(world, manifest.obj))
+            review = review_of(world, obj, old_object, scenario.operation, scenario.user)
+            result = await judge.judge(review, plural_is_guessed=world.type_of(obj).guessed)
         except (LoadError, MalformedReview, UnicodeEncodeError) as error:
             report.errors.append(f"{manifest.document.file}:{manifest.line()}: {error}")
         else:
+            if obj["kind"] == "AdmissionReview":
+                manifest = Manifest(obj["request"].get("object") or obj, manifest.document)
+            elif result.matched and _DEFAULTS_NOTE not in report.skipped:
+                report.skipped.append(_DEFAULTS_NOTE)
             report.add(result, manifest)
 
 
 def _identity(world: World, obj: Object) -> tuple[object, ...]:
     kind = world.type_of(obj).kind
     return kind.group, kind.kind, world.namespace_of(obj), metadata_of(obj).get("name")
-
-
-def _review(world: World, obj: Object, old: Object | None, scenario: Scenario) -> Review:
-    operation = scenario.operation or ("UPDATE" if old else "CREATE")
-    if operation == "UPDATE" and old is None:
-        raise LoadError("an UPDATE needs the stored object; give one of the same kind and name with --old")
-    if problem := world.misspelling(obj):
-        raise LoadError(problem)
-    return review_of(world, obj, old, operation, scenario.user)

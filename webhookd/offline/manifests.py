@@ -9,6 +9,7 @@ from typing import Any
 from webhookd.documents.parser import Document, parse_documents
 from webhookd.documents.text import decode_text, files_under, read_text
 from webhookd.errors import LoadError
+from webhookd.field_paths import follow
 
 Object = dict[str, Any]
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -32,28 +33,34 @@ class Inputs:
     errors: list[str] = field(default_factory=list)
 
 
-def read_inputs(names: Iterable[str]) -> Inputs:
+def read_inputs(names: Iterable[str], *, skip_others: bool = False) -> Inputs:
     inputs = Inputs()
     for name in dict.fromkeys(names):
         try:
             if name != "-" and Path(name).is_dir():
                 for path in files_under(Path(name), _SUFFIXES):
-                    _read_file(str(path), inputs, in_folder=True)
+                    _read_file(str(path), inputs, skip_others=True)
             else:
-                _read_file(name, inputs, in_folder=False)
+                _read_file(name, inputs, skip_others=skip_others)
         except LoadError as error:
             inputs.errors.append(str(error))
     return inputs
 
 
-def _read_file(name: str, inputs: Inputs, *, in_folder: bool) -> None:
+def _read_file(name: str, inputs: Inputs, *, skip_others: bool) -> None:
+    found_before = len(inputs.manifests)
     try:
         text = decode_text(sys.stdin.buffer.read(), name) if name == "-" else read_text(Path(name))
-        for document in parse_documents(text, name):
+        for document in parse_documents(text, name, like_kubectl=True):
+            inputs.skipped += document.notes
             if not _is_for_another_tool(document):
                 for obj in _objects_in(document.data):
                     _accept(obj, document, inputs)
-            elif in_folder or Path(name).stem.lower() in (*_TOOL_FILES, "values") or inputs.manifests:
+            elif (
+                skip_others
+                or len(inputs.manifests) > found_before
+                or Path(name).stem.lower() in (*_TOOL_FILES, "values")
+            ):
                 inputs.skipped.append(f"{name}:{document.line}: skipped, since it is not a Kubernetes object")
             else:
                 inputs.errors.append(f"{name}:{document.line}: not a Kubernetes object; it needs apiVersion and kind")
@@ -70,7 +77,7 @@ def _is_for_another_tool(document: Document) -> bool:
     if Path(document.file).stem.lower() in _TOOL_FILES and "metadata" not in data:
         return True
     # With any of these it was meant as an object, and what it lacks is an error.
-    return "apiVersion" not in data and not {"kind", "metadata"} <= data.keys()
+    return "apiVersion" not in data and not ("kind" in data and {"metadata", "spec"} & data.keys())
 
 
 def _objects_in(data: Any) -> Iterator[Any]:
@@ -103,9 +110,16 @@ def object_problem(obj: Any) -> tuple[str, str] | None:
     metadata = obj.get("metadata") or {}
     if not isinstance(metadata, dict):
         return "metadata", "metadata must be a mapping"
+    spec = (
+        follow(obj, "spec.jobTemplate.spec.template.spec")[1] or follow(obj, "spec.template.spec")[1] or obj.get("spec")
+    )
+    if "." not in obj["apiVersion"] and isinstance(spec, dict):
+        for key in ("containers", "initContainers", "volumes"):
+            if not isinstance(items := spec.get(key) or [], list) or not all(isinstance(item, dict) for item in items):
+                return "spec", f"{key} must be a list of mappings; start each item with `- name:`"
     texts = {f"metadata.{key}": metadata.get(key) for key in ("name", "generateName", "namespace")}
     for key in ("labels", "annotations"):
-        if not isinstance(metadata.get(key) or {}, dict):
+        if not isinstance(metadata.get(key), dict | None):
             return f"metadata.{key}", f"metadata.{key} must be a mapping"
         texts.update({f"metadata.{key}[{name}]": value for name, value in (metadata.get(key) or {}).items()})
     return next(

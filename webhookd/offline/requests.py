@@ -3,7 +3,10 @@
 import base64
 from typing import Any
 
-from webhookd.admission.review import Attributes, Operation, Review, User, encode_raw
+import msgspec
+
+from webhookd.admission.review import Attributes, Operation, Review, User, decode_review, encode_raw
+from webhookd.errors import LoadError
 from webhookd.offline.world import Object, World
 from webhookd.policy.builtin_resources import BY_KIND
 from webhookd.policy.pod_defaults import apply_pod_defaults
@@ -18,8 +21,15 @@ def user_named(username: str, groups: tuple[str, ...] = ()) -> User:
     return User(username, groups=tuple(dict.fromkeys([*groups, *implied, "system:authenticated"])))
 
 
-def review_of(world: World, obj: Object, old: Object | None, operation: Operation, user: User) -> Review:
-    """On DELETE, `obj` is what is being deleted."""
+def review_of(world: World, obj: Object, old: Object | None, operation: Operation | None, user: User) -> Review:
+    """On DELETE, `obj` is what is being deleted. A captured review is taken as it stands."""
+    if obj["kind"] == "AdmissionReview":
+        return decode_review(msgspec.json.encode(obj))
+    operation = operation or ("UPDATE" if old else "CREATE")
+    if operation == "UPDATE" and old is None:
+        raise LoadError("an UPDATE needs the stored object; give one of the same kind and name with --old")
+    if problem := world.misspelling(obj):
+        raise LoadError(problem)
     found, sent = world.type_of(obj), _as_received(world, obj)
     before = sent if operation == "DELETE" else old and _as_received(world, old)
     name = sent["metadata"].get("name", "")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from webhookd.admission.review import GroupVersionKind, GroupVersionResource, labels_of, metadata_of
+from webhookd.errors import suggest
 from webhookd.field_paths import follow
 from webhookd.policy.builtin_resources import BY_KIND, guess_plural, split_api_version
 from webhookd.policy.cache import Cache, Store
@@ -53,11 +54,12 @@ class World:
     def misspelling(self, obj: Object) -> str | None:
         """`kind: pod` or a Deployment in `v1` would match no policy, and so look like a pass."""
         found = self.type_of(obj)
-        if found.guessed and "." not in found.kind.group:
+        if found.guessed and "." not in found.kind.group and found.kind.version in ("v1", "v1beta1"):
             for built_in in BY_KIND.values():
                 if built_in.kind.lower() == found.kind.kind.lower():
                     api_version = f"{built_in.group}/{built_in.version}".lstrip("/")
                     return f"{obj['apiVersion']} has no kind {obj['kind']}; write {built_in.kind} in {api_version}"
+            return f"{obj['apiVersion']} has no kind {obj['kind']}{suggest(obj['kind'], (kind for _, kind in BY_KIND))}"
         return None
 
     def namespace_of(self, obj: Object) -> str:

@@ -141,7 +141,8 @@ def _canary(survey: Survey, failure: str) -> Iterator[Finding]:
         yield Finding(
             f"traffic from the control plane to the Pods is dropped: {failure}",
             f"allow TCP {_port(survey)} from the API servers in the firewall and any NetworkPolicy; "
-            "on private GKE set ports.https=10250, and on an overlay network set hostNetwork=true",
+            "on private GKE set ports.https=10250, and on an overlay network set hostNetwork=true "
+            "(its rollouts need a spare node)",
         )
     else:
         yield Finding(failure, "mend any fault above; docs/operations.md is ordered by this error text")

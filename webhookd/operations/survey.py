@@ -36,7 +36,6 @@ async def find_installation(client: Client, name: str, namespace: str | None) ->
     url = None
     for entry in found.get("webhooks") or ():
         if entry["name"] == Installation(name).canary_entry:
-            named = entry["namespaceSelector"]["matchExpressions"][0].get("values", [named])[0]
             url = entry["clientConfig"].get("url", "").removesuffix(CANARY_PATH) or None
     if not (namespace or named):
         labelled = client.list_all(ref("Deployment"), {"labelSelector": f"{INSTALLATION_LABEL}={name}"})

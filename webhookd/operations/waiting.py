@@ -6,6 +6,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.installation import FINGERPRINT, MESSAGE, Installation, annotations_of
 from webhookd.operations.survey import Survey, survey_objects
 
@@ -56,6 +57,16 @@ def _rollout(deployment: Object) -> str | None:
     return f"{name} is rolling out: {counts[0]} of {wanted} updated, {counts[1]} available, {counts[2]} in all"
 
 
+async def _confirm_reachable(client: Client, installation: Installation) -> None:
+    """An upgrade that keeps the policies writes no entry, so no leader has tried its port or certificate."""
+    try:
+        for _ in range(3):
+            await probe(client, installation)
+    except ProbeFailed as failure:
+        if "forbidden: grant" not in str(failure):  # one who may only read goes by the annotations
+            raise
+
+
 async def wait_until_enforcing(
     client: Client, installation: Installation, timeout: float, say: Callable[[str], None], *, allow_paused: bool
 ) -> bool:
@@ -65,7 +76,9 @@ async def wait_until_enforcing(
         try:
             survey = await survey_objects(client, installation)
             now = pending(survey, allow_paused=allow_paused)
-        except ApiError as error:
+            if now is None and survey.state == "enforcing":
+                await _confirm_reachable(client, installation)
+        except (ApiError, ProbeFailed) as error:
             now = Pending(str(error))
         if now is None:
             say(f"{installation.name} is {survey.state}")

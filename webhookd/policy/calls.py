@@ -20,6 +20,7 @@ from webhookd.policy.threads import Interrupted
 
 # A generator that never ends would otherwise fill the memory before its deadline.
 MAX_VIOLATIONS = 10_000
+_SEVERAL: tuple[type[Any], ...] = (list, tuple, Iterator)
 _encode = msgspec.json.Encoder().encode
 
 
@@ -81,13 +82,22 @@ def _interpret(result: Any, outcome: Outcome, before: Review, given: Review) -> 
 
 def _violations(result: Any) -> list[Violation]:
     violations = []
-    for item in result if isinstance(result, list | tuple | Iterator) else [result]:
+    for item in _items(result):
         if not (isinstance(item, Violation) or (isinstance(item, str) and item)):
             raise _Nonsense(f"gave {_type_of(item)}; a validator gives messages or Violations, or nothing to allow")
         violations.append(Violation(item) if isinstance(item, str) else item)
         if len(violations) > MAX_VIOLATIONS:
             raise _Nonsense(f"gave more than {MAX_VIOLATIONS:,} violations")
     return violations
+
+
+def _items(result: Any) -> Iterator[Any]:
+    if isinstance(result, _SEVERAL):
+        # A function that yields in one place may return a violation in another.
+        if (returned := (yield from result)) is not None:
+            yield from _items(returned)
+    else:
+        yield result
 
 
 def _type_of(value: object) -> str:

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import LoadError, OptionError
 from webhookd.policy.builtin_resources import EXEMPT_GROUP
-from webhookd.policy.functions import Runs, check_signature, how_it_runs, origin_of, yields
+from webhookd.policy.functions import Runs, check_signature, how_it_runs, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
 from webhookd.policy.resources import Resource, parse_resource
 
@@ -77,7 +77,8 @@ def _decorator(
         name = name_of(function, options.name)
         if mutates and yields(function):
             raise LoadError(f"the mutator {name} yields; edit request.object in place, or use @validate to refuse")
-        return Policy(name, function, mutates, resources, rules, options, how_it_runs(function), origin_of(function))
+        runs, origin = how_it_runs(function), origin_of(function)
+        return note_definition(Policy(name, function, mutates, resources, rules, options, runs, origin))
 
     return decorate
 

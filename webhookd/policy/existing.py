@@ -1,5 +1,6 @@
 """Telling a violation that the old object already had from a new or changed one."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -26,4 +27,7 @@ def new_violations(now: Sequence[Violation], obj: Any, before: Sequence[Violatio
 def _identity(violation: Violation, obj: Any) -> Hashable:
     field = violation.field or ""
     value = follow(obj, field)[1]
-    return violation.message, _INDEX.sub("[]", field), None if isinstance(value, dict | list) else value
+    # The value tells a changed violation from the old one. But a finding about the whole spec, or about the
+    # labels as a set, would then be renewed by any edit.
+    too_wide = isinstance(value, dict) and (field.startswith("metadata") or "." not in field)
+    return violation.message, _INDEX.sub("[]", field), None if too_wide else json.dumps(value, sort_keys=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from webhookd.errors import LoadError
-from webhookd.policy.functions import check_signature, origin_of, yields
+from webhookd.policy.functions import check_signature, note_definition, origin_of, yields
 from webhookd.policy.options import name_of
 from webhookd.policy.resources import ANY, parse_resource
 
@@ -26,6 +26,7 @@ class Extension(Generic[F]):
     def __post_init__(self) -> None:
         if yields(self.function):
             raise LoadError(f"{self.name} yields, so its body would never run; use return")
+        note_definition(self)
 
     @property
     def origin(self) -> str:

@@ -4,9 +4,12 @@ import dis
 import enum
 import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from webhookd.errors import LoadError
+
+T = TypeVar("T")
+DEFINITIONS = "__webhookd_definitions__"
 
 
 class Runs(enum.Enum):
@@ -37,6 +40,16 @@ def check_signature(function: object, *arguments: str) -> None:
     except TypeError:
         name = getattr(function, "__name__", "function")
         raise LoadError(f"{name} has the wrong parameters; write it as {name}({', '.join(arguments)})") from None
+
+
+def note_definition(definition: T) -> T:
+    """Tell the module being run what it has made, only so that the loader can name one that was lost."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    if frame:
+        frame.f_globals.setdefault(DEFINITIONS, []).append((definition, frame.f_lineno))
+    return definition
 
 
 def origin_of(function: Callable[..., Any]) -> str:

@@ -73,10 +73,13 @@ def parse_resource(text: object) -> Resource:
     if plural == ANY:
         if subresource:
             raise LoadError(f"{text!r}: a wildcard covers no subresources; name the resource, as in pods/{subresource}")
+        _check_group(text, group)
         return Resource(group or ANY, version or ANY, ANY, namespaced=True)
     for built_in in BUILT_INS:
         if built_in.plural == plural and group in ("", built_in.group):
             _check_subresource(built_in, subresource)
+            if not built_in.group and version not in ("", built_in.version):
+                raise LoadError(f"{text!r}: {plural} has only the version {built_in.version}; leave it out")
             return Resource(built_in.group, version or built_in.version, plural, subresource, built_in.namespaced)
     _check_could_be_custom(text, plural, group, version)
     return Resource(group, version or ANY, plural, subresource)
@@ -88,11 +91,23 @@ def _check_subresource(built_in: BuiltIn, subresource: str) -> None:
         raise LoadError(f"{built_in.plural} has no subresource {subresource!r} that admission sees{hint}")
 
 
+def _check_group(text: str, group: str) -> None:
+    known = {built_in.group for built_in in BUILT_INS}
+    if _VERSION.fullmatch(group.rpartition(".")[2]):
+        raise LoadError(f"{text!r}: the version goes before the group, as in widgets.v1.example.com")
+    if "." not in group and group not in known:
+        raise LoadError(f"{text!r}: unknown group {group!r}{suggest(group, known - {''})}")
+
+
 def _check_could_be_custom(text: str, plural: str, group: str, version: str) -> None:
-    siblings = [built_in.plural for built_in in BUILT_INS if built_in.group == group]
-    if "." not in group and not (group and siblings and version):
-        hint = suggest(plural, (built_in.plural for built_in in BUILT_INS)) or "."
-        raise LoadError(f"unknown resource {text!r}{hint} A custom resource is written widgets.example.com")
-    if siblings and not version:
+    """A name in one of Kubernetes' own groups is taken for a new resource only with a version, and if it is no slip."""
+    _check_group(text, group)
+    for built_in in BUILT_INS:
+        singular = plural == built_in.kind.lower() and group in ("", built_in.group)
+        if singular or (plural == built_in.plural and built_in.group and group.endswith(".k8s.io") and not version):
+            raise LoadError(f"unknown resource {text!r}; did you mean {built_in.plural!r}?")
+    siblings = [built_in.plural for built_in in BUILT_INS if built_in.group == group or not group]
+    if siblings and not (group and version):
         hint = suggest(plural, siblings).removesuffix("?")
-        raise LoadError(f"unknown resource {text!r}{hint}. If it is new, give its version: {plural}.v1.{group}")
+        other = f"If it is new, write {plural}.v1.{group}" if group else "A custom one is written widgets.example.com"
+        raise LoadError(f"unknown resource {text!r}{hint}{'?' if 'mean' in hint else '.'} {other}")

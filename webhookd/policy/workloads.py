@@ -41,11 +41,16 @@ WORKLOADS = {
     ("batch", "cronjobs"): Workload("spec.jobTemplate.spec.template", "job-controller"),
 }
 WORKLOAD_RULES = tuple((parse_resource(plural), ("CREATE", "UPDATE")) for _, plural in WORKLOADS)
+# Only `check` expands the last two. In a cluster they would repeat a Deployment's warning to its controller.
+_WRITTEN_BY_HAND = WORKLOADS | {
+    ("apps", "replicasets"): Workload("spec.template", "replicaset-controller"),
+    ("", "replicationcontrollers"): Workload("spec.template", "replication-controller"),
+}
 
 
 def workload_of(review: Review) -> Workload | None:
     resource = review.attributes.resource
-    return None if review.attributes.sub_resource else WORKLOADS.get((resource.group, resource.resource))
+    return None if review.attributes.sub_resource else _WRITTEN_BY_HAND.get((resource.group, resource.resource))
 
 
 def pod_review(workload: Workload, template: dict[str, Any], review: Review) -> Review:
@@ -54,7 +59,13 @@ def pod_review(workload: Workload, template: dict[str, Any], review: Review) -> 
     metadata = {str(key): value for key, value in metadata_of(template).items() if key in ("labels", "annotations")}
     kind = review.attributes.kind
     owner_kind = {"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind.kind, kind.kind)
-    owner = {"apiVersion": f"{kind.group}/v1", "kind": owner_kind, "name": review.name, "uid": "", "controller": True}
+    owner = {
+        "apiVersion": f"{kind.group}/v1".lstrip("/"),
+        "kind": owner_kind,
+        "name": review.name,
+        "uid": "",
+        "controller": True,
+    }
     metadata.update(name=f"{prefix}xxxxx", generateName=prefix, namespace=namespace, ownerReferences=[owner])
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": copy.deepcopy(template.get("spec") or {})}
     apply_pod_defaults(pod)

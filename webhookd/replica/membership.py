@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 from webhookd.background import Backoff, running
@@ -108,7 +108,11 @@ class Membership:
     async def stand(self) -> None:
         """Until `election.stop()`."""
         await self.refuse_service_installation()
-        await self.election.run(self._lead)
+        await self.election.run(self._lead, self._would_lead_badly)
+
+    def _would_lead_badly(self) -> bool:
+        has_leaf_to_offer = self._goal.own_authority or self._certificate.supplied
+        return not (self._settings.webhooks and has_leaf_to_offer) or self._replica.unready_beyond_certificate
 
     async def _lease_metadata(self) -> Object:
         owners = await owned_metadata(self._client, self._goal.installation)
@@ -117,10 +121,21 @@ class Membership:
     async def _lead(self) -> None:
         self._events.add("LeaderChanged", f"{self._replica.identity} leads")
         async with leader_tasks(self._catalog.leader_tasks, self._client):
-            if not self._settings.webhooks:
-                await asyncio.Future()
-            self.term = Term(self._client, self._goal, self._replica, self._events)
             try:
-                await self.term.run()
+                if self._settings.webhooks:
+                    self.term = Term(self._client, self._goal, self._replica, self._events)
+                    await self.term.run()
+                else:
+                    await self._until_webhooks_are_wanted()
             finally:
+                # Now, since leaving this block waits for tasks that may be slow to end.
                 self.term = None
+                self.election.give_way()
+
+    async def _until_webhooks_are_wanted(self) -> None:
+        """An upgrade that turns them on brings the configurations, and its Pods need a leader that makes a leaf."""
+        while True:
+            await asyncio.sleep(self._replica.patience_seconds)
+            with suppress(ApiError):
+                if await self._client.get(self._goal.configurations["validate"]):
+                    return

@@ -106,7 +106,11 @@ class Replica:
             connect(Credentials(settings.kubeconfig, pod_only=not settings.kubeconfig))
         )
         this = Self(
-            self._identity, self._readiness.failing, lambda: self._certificate.supplied, settings.lease_duration
+            self._identity,
+            self._readiness.failing,
+            lambda: self._certificate.supplied,
+            settings.lease_duration,
+            settings.answers_reviews,
         )
         self._membership = Membership(client, settings, self._catalog, goal, this, self._certificate, self._problems)
 

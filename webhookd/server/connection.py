@@ -19,13 +19,16 @@ _HEADERS_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnectio
 class LimitedConnection(HttpToolsProtocol):
     _header_bytes: int | None = 0  # None while a body is being read
     _overdue_at: float | None = None  # None between requests, when uvicorn's keep-alive timer runs
+    _last_url = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # Go may dial a spare connection and park it unused, so that is treated as idle, not as slow.
         self._overdue_at = monotonic() + KEEP_ALIVE_SECONDS
+        self._active_at = monotonic()
         if len(self.connections) > MAX_CONNECTIONS:
-            _waiting_longest(self.connections).transport.abort()
+            # One of the API server's is reused every moment, so the quietest is the least likely to be.
+            min(_open(self.connections), key=lambda each: each._active_at).transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if self._header_bytes is not None:
@@ -44,29 +47,30 @@ class LimitedConnection(HttpToolsProtocol):
         super().data_received(data)
 
     def on_message_begin(self) -> None:
-        self._overdue_at = monotonic() + REQUEST_SECONDS
+        self._active_at = monotonic()
+        self._overdue_at = self._active_at + REQUEST_SECONDS
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         self._header_bytes = None
+        # The API server sends one URL on a connection, and it names every policy of the entry. Parse it once.
+        url, self.url = self.url, b"/" if self.url == self._last_url else self.url
         super().on_headers_complete()
+        if url != self._last_url:
+            self._last_url, self._last_scope = url, self.scope
+        self.scope["path"], self.scope["query_string"] = self._last_scope["path"], self._last_scope["query_string"]
 
     def on_message_complete(self) -> None:
         self._header_bytes, self._overdue_at = 0, None
         super().on_message_complete()
 
 
-def _waiting(connections: Iterable[object]) -> list[tuple[float, LimitedConnection]]:
-    limited = (each for each in connections if isinstance(each, LimitedConnection))
-    return [(each._overdue_at, each) for each in limited if each._overdue_at and not each.transport.is_closing()]
-
-
-def _waiting_longest(connections: Iterable[object]) -> LimitedConnection:
-    return min(_waiting(connections), key=lambda pair: pair[0])[1]
+def _open(connections: Iterable[object]) -> list[LimitedConnection]:
+    return [each for each in connections if isinstance(each, LimitedConnection) and not each.transport.is_closing()]
 
 
 def close_overdue(connections: Iterable[object]) -> None:
     now = monotonic()
-    for overdue_at, connection in _waiting(connections):
-        if overdue_at < now:
+    for connection in _open(connections):
+        if connection._overdue_at and connection._overdue_at < now:
             connection.transport.abort()

@@ -49,7 +49,7 @@ class Converter:
         """A review gives the kind and not the plural. An irregular plural is found by its first letters."""
         guess = f"{guess_plural(kind)}.{group}"
         in_group = [name for name in self._invokers if name.partition(".")[2] == group]
-        alike = [name for name in in_group if name.startswith(kind.lower()[:-2])] if len(in_group) > 1 else in_group
+        alike = [name for name in in_group if name.startswith(kind.lower()[:-2])]
         return alike[0] if guess not in in_group and len(alike) == 1 else guess
 
 

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qs
 
-from webhookd.admission.review import MAX_BODY_BYTES
+from webhookd.admission.review import MAX_BODY_BYTES, count_values
 from webhookd.timestamps import parse_duration
 
 Scope = MutableMapping[str, Any]
@@ -20,6 +20,7 @@ CLOSE = (b"connection", b"close")
 # Bodies above the first size share the second. Ordinary reviews are below it, so large ones cannot starve them.
 SMALL_BODY_BYTES = 64 * 1024
 LARGE_BODIES_BYTES = MAX_BODY_BYTES * 3 // 2
+_BYTES_A_VALUE = 40
 LONGEST_TIMEOUT_SECONDS = 30
 
 
@@ -96,7 +97,11 @@ async def read_body(message: MutableMapping[str, Any], receive: Receive, reserve
         message = await receive()
     if chunks is None:
         raise overloaded()
-    return b"".join(chunks)
+    body = b"".join(chunks)
+    # What it will take once decoded. One that would fill the budget by itself is judged alone.
+    if size > SMALL_BODY_BYTES and not reserve(min(max(size, _BYTES_A_VALUE * count_values(body)), LARGE_BODIES_BYTES)):
+        raise overloaded()
+    return body
 
 
 async def reply(send: Send, status: int, body: bytes, headers: Headers) -> None:

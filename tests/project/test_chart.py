@@ -1,0 +1,140 @@
+"""The chart as Helm 3 and 4 render it. tests/e2e installs it."""
+
+import json
+import shutil
+import subprocess
+
+import pytest
+import yaml
+
+from scripts.generate import GENERATED
+from tests.support.api import pod, simple
+from tests.support.installation import render
+from tests.support.tools import ROOT, tool
+from webhookd import __version__
+
+CHART = ROOT / "helm/webhookd"
+EVERYTHING = {
+    "leader": {"separate": True},
+    "autoscaling": {"enabled": True},
+    "networkPolicy": {"enabled": True, "httpFrom": [{"namespaceSelector": {}}]},
+    "tls": {"certManager": {"enabled": True, "issuerRef": {"name": "internal"}}, "clientCA": "PEM"},
+    "monitoring": {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
+    | {"labels": {"a": "b"}},
+    "inject": ["crd/widgets.example.com", "ValidatingWebhookConfiguration/mine"],
+    "rbac": {"read": [{"apiGroups": [""], "resources": ["namespaces"]}]},
+    "policies": {"a.yaml": {"policies": [{"use": "pinned-images"}]}},
+    "image": {"tag": 20300131},
+    "tolerations": [{"operator": "Exists"}],
+    "imagePullSecrets": [{"name": "pull"}],
+    "extraEnv": [{"name": "A", "value": "b"}],
+    "extraVolumes": [{"name": "extra", "emptyDir": {}}],
+    "extraVolumeMounts": [{"name": "extra", "mountPath": "/extra"}],
+}
+ALL_ON = [f"--set-json={key}={json.dumps(value)}" for key, value in EVERYTHING.items()]
+
+
+def objects(*flags, **options):
+    return list(filter(None, yaml.safe_load_all(render(*flags, **options))))
+
+
+@pytest.mark.parametrize("path", GENERATED)
+def test_generated_files_are_current(path):
+    assert (ROOT / path).read_text() == GENERATED[path](), "run `make generate`"
+
+
+def test_the_chart_and_the_package_have_one_version():
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
+
+
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_a_bare_lint_and_template_work_and_both_helms_agree(helm):
+    subprocess.run([tool(helm), "lint", "--strict", CHART], check=True)
+    rendered = objects(helm=helm, namespace="default")
+    assert {each["metadata"]["name"] for each in rendered} == {"webhookd", "webhookd-wait"}
+    assert not any("webhooks" in each or each["kind"] == "Secret" for each in rendered)
+    assert sorted(map(str, objects(*ALL_ON, helm=helm))) == sorted(map(str, objects(*ALL_ON, "--debug=false")))
+
+
+def test_the_api_server_takes_every_object_and_the_pods_are_restricted(plane):
+    namespace = plane.new_namespace({"pod-security.kubernetes.io/enforce": "restricted"})
+    rendered = objects(*ALL_ON, namespace=namespace)
+    built_in = [each for each in rendered if each["kind"] not in ("Certificate", "ServiceMonitor", "PrometheusRule")]
+    assert len(rendered) - len(built_in) == 3
+    done = plane.kubectl("create", "--dry-run=server", "-f", "-", text=yaml.safe_dump_all(built_in))
+    assert (done.returncode, done.stderr) == (0, "")
+    for template in (each["spec"]["template"] for each in built_in if each["kind"] in ("Deployment", "Job")):
+        assert template["spec"]["containers"][0]["image"] == "webhookd:20300131"
+        reply = plane.api.dry_run(
+            pod(**{**template["spec"], "serviceAccountName": "", "priorityClassName": ""}), namespace
+        )
+        assert reply.ok, reply.message
+
+
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_a_policys_text_arrives_unchanged(tmp_path, helm):
+    text = '\ufeff# é 😀 {{ .Values }} \\n "q"\r\n---\n\tx = "\x1b"  \n\n'
+    (tmp_path / "a.py").write_bytes(text.encode())
+    (deployment,) = [
+        each
+        for each in objects(f"--set-file=policies.a\\.py={tmp_path}/a.py", helm=helm)
+        if each["kind"] == "Deployment"
+    ]
+    assert list(deployment["spec"]["template"]["metadata"]["annotations"].values()) == [text]
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("replicas=3", "replicas"),
+        ("hostNetwork=true,ports.https=10250", "belongs to the kubelet"),
+        ("terminationGracePeriodSeconds=10", "must exceed drainSeconds"),
+        ("policies.team.py=x", "escape the dot"),
+        ("inject={Secret/a}", "crd/NAME"),
+        ("podDisruptionBudget.maxUnavailable=0", "maxUnavailable"),
+        ("tls.certManager.enabled=true", "needs issuerRef.name"),
+    ],
+)
+def test_a_bad_value_is_refused_with_the_fix(value, words):
+    with pytest.raises(ValueError, match=words):
+        render(f"--set={value}")
+
+
+def test_a_real_install_into_default_is_refused(plane):
+    plane.api.call("POST", "/api/v1/namespaces", simple("Namespace", "default"))
+    command = [tool("helm4"), "install", "webhookd", CHART, "--dry-run=server", f"--kubeconfig={plane.kubeconfig}"]
+    assert (
+        "-n webhookd --create-namespace" in subprocess.run(command, capture_output=True, text=True, check=False).stderr
+    )
+    subprocess.run([*command, "--set=allowSharedNamespace=true"], capture_output=True, check=True)
+
+
+@pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, from Debian's prometheus package")
+def test_each_alert_fires_on_its_fault_and_not_before(tmp_path):
+    """Each series is healthy for 20 minutes, then not."""
+    faults = {
+        "WebhookdDown": ("webhookd_ready", "", "1+0x20 0+0x20"),
+        "WebhookdUnreachable": ("webhookd_canary_success", "", "1+0x20 0+0x20"),
+        "WebhookdNotEnforcing": ("webhookd_state", 'state="paused"', "0+0x20 1+0x20"),
+        "WebhookdNoLeader": ("webhookd_leader", "", "1+0x20 0+0x20"),
+        "WebhookdCertificateExpiring": ("webhookd_certificate_expiry_timestamp_seconds", "", "900000+0x20 9000+0x20"),
+        "WebhookdPolicyFailing": ("webhookd_policy_results_total", 'result="timeout"', "0+0x20 1+1x20"),
+        "WebhookdShedding": ("webhookd_refused_requests_total", 'code="429"', "0+0x20 1+1x20"),
+        "WebhookdCacheStale": ("webhookd_cache_age_seconds", "", "20+0x20 400+0x20"),
+    }
+    rules = CHART / "files/alerts.yaml"
+    assert [rule["alert"] for rule in yaml.safe_load(rules.read_text())["groups"][0]["rules"]] == list(faults)
+    series = [
+        {"series": f'{name}{{job="webhookd",{labels}}}', "values": values} for name, labels, values in faults.values()
+    ]
+    firing = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in faults]
+    query = 'count by (alertname) (ALERTS{alertstate="firing"})'
+    checks = [
+        {"expr": query, "eval_time": time, "exp_samples": expected} for time, expected in (("20m", []), ("40m", firing))
+    ]
+    test = {
+        "rule_files": [str(rules)],
+        "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": checks}],
+    }
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump(test))
+    subprocess.run(["promtool", "test", "rules", tmp_path / "test.yaml"], check=True)

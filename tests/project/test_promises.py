@@ -1,0 +1,91 @@
+"""What a release offered keeps working, and what it stored keeps opening. Add to the fixtures; never change them."""
+
+import inspect
+import json
+
+import typer.main
+import yaml
+
+import webhookd
+from tests.support.reviews import engine_of
+from tests.support.tools import ROOT
+from webhookd import library, testing
+from webhookd.cli.main import app
+from webhookd.cluster.references import configurations_of
+from webhookd.installation import CanaryReply, Installation
+from webhookd.leader.rotation import Lifetimes
+from webhookd.leader.steps import Goal, Knowledge, Observed, next_steps
+from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS
+from webhookd.pki.keyring import read_keyring
+from webhookd.policy.options import MutateOptions, ValidateOptions
+from webhookd.policy.registration import policy_webhooks
+from webhookd.server.metrics import Metrics, Tally
+from webhookd.status import LeafStatus, ReplicaStatus
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def public(thing):
+    return sorted(name for name in {*dir(thing), *getattr(thing, "__annotations__", ())} if not name.startswith("_"))
+
+
+def value_paths(schema, prefix=""):
+    for key, inner in schema.get("properties", {}).items():
+        yield from value_paths(inner, f"{prefix}{key}.") if "properties" in inner else [prefix + key]
+
+
+def surface():
+    status = ReplicaStatus(leaf=LeafStatus(), state="enforcing", canary=True)
+    commands = typer.main.get_command(app).commands
+    groups = {
+        **{module.__name__: module.__all__ for module in (webhookd, library, testing)},
+        **{
+            each.__name__: public(each)
+            for each in (webhookd.AdmissionRequest, webhookd.Violation, webhookd.Cache, testing.Result)
+        },
+        "admit": inspect.signature(testing.admit).parameters,
+        "options": ValidateOptions.__annotations__ | MutateOptions.__annotations__,
+        "exceptions": EXCEPTION_KEYS,
+        **{f"use {use}": built_in.parameters for use, built_in in BUILT_IN_POLICIES.items()},
+        **{
+            f"command {name}": [
+                flag for each in command.params for flag in (*each.opts, *each.secondary_opts) if flag[0] == "-"
+            ]
+            for name, command in commands.items()
+        },
+        "values": value_paths(json.loads((ROOT / "helm/webhookd/values.schema.json").read_text())),
+        "metrics": [metric.name for metric in Metrics(Tally([]), lambda: status).collect()],
+    }
+    return {group: sorted(names) for group, names in groups.items()}
+
+
+def test_the_public_surface_is_the_pinned_one():
+    assert surface() == yaml.safe_load((FIXTURES / "public-surface.yaml").read_text())
+
+
+def stored_goal():
+    selected = {"namespace_selector": {"tier": "batch"}, "match_conditions": [{"name": "always", "expression": "true"}]}
+    policies = [
+        webhookd.validate("pods", "nodes", name="team")(print),
+        webhookd.validate("*", name="everything", mode="warn")(print),
+        webhookd.mutate("widgets.example.com", name="spot", reinvoke=True, **selected)(print),
+    ]
+    webhooks = policy_webhooks(engine_of(*policies).entries, Installation(), ["kube-system"])
+    return Goal(Installation(), webhooks, "0123456789ab", Lifetimes(365 * 86400, 30 * 86400, 120))
+
+
+def test_format_1_opens_whole_and_needs_no_write():
+    """Caught while a new CA settles, when every key and annotation is in use. The keys were made for this file."""
+    stored = json.loads((FIXTURES / "stored-format-1.json").read_text())
+    keyring = read_keyring(stored["secret"])
+    assert keyring.usable_leaf(stored["now"], Installation().host).issuers([keyring.signer])
+    assert keyring.next_signer
+    assert keyring.as_patch()["data"] == stored["secret"]["data"]
+    assert keyring.as_patch()["metadata"]["annotations"].items() < stored["secret"]["metadata"]["annotations"].items()
+    targets = {ref: stored[verb] for verb, ref in configurations_of(Installation()).items()}
+    observed = Observed(stored["now"], targets, stored["secret"])
+    assert list(next_steps(stored_goal(), observed, Knowledge(obstacle=None))) == []
+
+
+def test_the_canary_reply_of_format_1_is_understood():
+    assert CanaryReply.parse("canary: webhookd/canary n f pod_1 ready") == CanaryReply("n", "f", "pod_1", True)
