@@ -146,7 +146,7 @@ def test_the_table_of_built_in_resources_matches_discovery(plane):
         if own := served.get(built_in.plural):
             assert (own["kind"], own["namespaced"]) == (built_in.kind, built_in.namespaced)
             subresources = {name.partition("/")[2] for name in served if name.startswith(f"{built_in.plural}/")}
-            assert subresources - {"log"} <= set(built_in.subresources)
+            assert subresources - {"log"} <= set(built_in.subresources), built_in
             checked += 1
     assert checked > len(BY_KIND) - 10
 

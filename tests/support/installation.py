@@ -100,7 +100,7 @@ class Installation:
 
     def _follow_readiness(self, replica):
         while replica.alive and not self._closed.wait(0.1):
-            replica.in_service = replica.ready and "--role=leader" not in replica.process.args
+            replica.in_service = replica.ready and not {"--role=leader", "--no-webhooks"} & {*replica.process.args}
         replica.in_service = False
 
     def start(self, *arguments, count=3, **options):

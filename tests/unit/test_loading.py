@@ -105,6 +105,8 @@ BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" fo
         ),
         ("policies:\n- use: inject-container\n  with: {containers: [{name: a, imag: b}]}", "did you mean 'image'"),
         ("policies:\n\t- use: pinned-images", "p.yaml:2: not valid YAML.*not tabs"),
+        ("policies:\n- use:\u00a0pinned-images\n  mode: warn", "no-break space"),
+        ("```yaml\npolicies: []", "Markdown fence"),
         ("apiVersion: v1\nkind: Pod", "not a policy file"),
         ("exceptions:\n- {policy: a, reason: r, names: x}", "p.yaml:2: the exception is for an unknown policy 'a'"),
         ("exceptions:\n- {policy: a, names: x}", "add `reason:`"),

@@ -1,5 +1,6 @@
 """The `webhookd` command."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -38,6 +39,8 @@ def main() -> None:
     # For a Service named webhookd, Kubernetes sets WEBHOOKD_PORT=tcp://... in every Pod of its namespace.
     if os.environ.get("WEBHOOKD_PORT", "").startswith("tcp://"):
         del os.environ["WEBHOOKD_PORT"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' text, in a locale that lacks its letters
     try:
         app(prog_name="webhookd")
     except WebhookdError as error:

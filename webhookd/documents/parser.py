@@ -20,6 +20,12 @@ _TEXT_TAGS = ("!", f"{_TAG}str", f"{_TAG}timestamp", f"{_TAG}binary")
 _MERGE = object()
 _TEMPLATE = re.compile(r"^[^#\n\"']*\{\{", re.MULTILINE)
 _TEMPLATE_HINT = "this is an unrendered template; render it first, as in `helm template CHART | webhookd check ... -`"
+_SLIPS = {
+    "```": "remove the Markdown fence",
+    "\u00a0": "replace the no-break space with a plain one",
+    " // ": "JSON and YAML have no // comments",
+    "\t": "indent with spaces, not tabs",
+}
 
 Place = tuple[int, str | None]  # a line, and how an unquoted scalar was written
 
@@ -206,6 +212,8 @@ def _syntax_error(error: yaml.YAMLError, text: str, file: str) -> LoadError:
         return LoadError(f"{file}:{line}: holds a control character; remove it, or save the file as UTF-8 text")
     mark = getattr(error, "problem_mark", None)
     line = mark.line + 1 if mark else 1
-    written = "".join(text.split("\n")[line - 1 : line])
-    hint = "; indent with spaces, not tabs" if "\t" in written else "; check the indentation and the quotes"
+    nearby = "\n".join(text.split("\n")[max(0, line - 2) : line])
+    hint = next(
+        (f"; {fix}" for sign, fix in _SLIPS.items() if sign in nearby), "; check the indentation and the quotes"
+    )
     return LoadError(f"{file}:{line}: not valid YAML: {getattr(error, 'problem', error)}{hint}")

@@ -50,9 +50,10 @@ def review_of(world: World, obj: Object, old: Object | None, operation: Operatio
 
 def _as_received(world: World, obj: Object) -> Object:
     found = world.type_of(obj)
-    # The API server decodes a built-in kind into a struct, which forgets nulls.
-    received: Object = _without_nulls(obj) if (found.kind.group, found.kind.kind) in BY_KIND else dict(obj)
-    metadata = received["metadata"] = _without_nulls(received.get("metadata") or {})
+    # The API server decodes a built-in kind into a struct, which forgets nulls and empty lists.
+    received: Object = _without_empties(obj) if (found.kind.group, found.kind.kind) in BY_KIND else dict(obj)
+    metadata = {key: value for key, value in _without_empties(received.get("metadata") or {}).items() if value != {}}
+    received["metadata"] = metadata
     metadata.pop("namespace", None)
     if found.namespaced:
         metadata["namespace"] = world.namespace_of(obj)
@@ -68,7 +69,7 @@ def _as_received(world: World, obj: Object) -> Object:
     return received
 
 
-def _without_nulls(value: Any) -> Any:
+def _without_empties(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+        return {key: _without_empties(item) for key, item in value.items() if item is not None and item != []}
+    return [_without_empties(item) for item in value] if isinstance(value, list) else value

@@ -38,7 +38,7 @@ _TABLE = {
     "storage.k8s.io/v1": """CSIDriver! CSINode! CSIStorageCapacity StorageClass! VolumeAttachment!/status
         VolumeAttributesClass!""",
     "admissionregistration.k8s.io/v1": """MutatingWebhookConfiguration! ValidatingWebhookConfiguration!
-        ValidatingAdmissionPolicy! ValidatingAdmissionPolicyBinding!""",
+        ValidatingAdmissionPolicy!/status ValidatingAdmissionPolicyBinding!""",
 }
 
 # The API server never sends these to a webhook, so that a broken one can be repaired.

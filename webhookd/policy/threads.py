@@ -8,6 +8,7 @@ and is interrupted, which ends a Python loop at once but a blocking call only wh
 import asyncio
 import ctypes
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -15,6 +16,10 @@ from queue import Empty, SimpleQueue
 # Enough for 80 reviews a second at 100 ms of waiting each; more would only fight over the GIL.
 LANE_THREADS = 8
 _IDLE_SECONDS = 60
+# A call that has computed for this long gets no company: under the GIL a second one would be no faster,
+# and each slows the event loop.
+_COMPUTING_SECONDS = 0.02
+_TURNS_SECONDS = 0.5
 
 
 class Interrupted(BaseException):
@@ -43,6 +48,9 @@ class Lane:
         self._lock = threading.Lock()
         self._threads = 0
         self._open_jobs = 0
+        self._turns_until = 0.0
+        # For each running job, its thread's CPU clock and the reading when it started.
+        self._cpu_at_start: dict[Job, tuple[int, float]] = {}
 
     async def run(self, work: Callable[[], None], timeout: float) -> Job:
         """Returns when `work` has, or at the timeout. `work` must catch its own exceptions."""
@@ -76,6 +84,7 @@ class Lane:
                 return
             ident = ctypes.c_ulong(job.thread.ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Interrupted))
+        self._cpu_at_start.pop(job, None)
         with self._lock:
             self._threads -= 1
         self._staff()
@@ -85,6 +94,14 @@ class Lane:
             while self._serve_one():
                 pass
 
+    def _takes_turns(self) -> bool:
+        """It lasts beyond the call that computed, or all who had waited would start together."""
+        with suppress(OSError):  # the thread has just ended
+            running = list(self._cpu_at_start.values())
+            if any(time.clock_gettime(clock) - start > _COMPUTING_SECONDS for clock, start in running):
+                self._turns_until = time.monotonic() + _TURNS_SECONDS
+        return time.monotonic() < self._turns_until
+
     def _serve_one(self) -> bool:
         try:
             job = self._queue.get(timeout=_IDLE_SECONDS)
@@ -93,11 +110,16 @@ class Lane:
                 stay = self._open_jobs > 0
                 self._threads -= not stay
             return stay
+        while self._cpu_at_start and not job.abandoned and self._takes_turns():
+            time.sleep(_COMPUTING_SECONDS)
         with job.lock:
             if (work := job.work) is None:
                 return True
             job.thread = threading.current_thread()
+            if hasattr(time, "pthread_getcpuclockid"):
+                self._cpu_at_start[job] = (time.pthread_getcpuclockid(threading.get_ident()), time.thread_time())
         work()
+        self._cpu_at_start.pop(job, None)
         with job.lock:
             if job.abandoned:
                 return False
