@@ -1,7 +1,7 @@
 """The names of one installation's cluster objects. Everything here is a stored format."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -112,3 +112,11 @@ def paused_until(configuration: Mapping[str, Any] | None) -> float:
         return 0 if written.lower() == "false" else parse_time(written)
     except ValueError:
         return math.inf
+
+
+def state_of(configurations: Collection[Mapping[str, Any] | None], now: float) -> str:
+    """That of the one that is furthest from enforcing."""
+    if any(now < paused_until(each) for each in configurations):
+        return "paused"
+    states = {annotations_of(each).get(STATE) for each in configurations}
+    return "enforcing" if states == {"enforcing"} else "invalid" if "invalid" in states else "waiting"

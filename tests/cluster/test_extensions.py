@@ -217,6 +217,9 @@ def test_rendered_entries_are_closed_from_the_first_instant(install):
     assert create(9).ok
     site.until_enforcing()
     assert site.entries() == []
+    generation = site.api.get(VALIDATING, f"{site.name}-static")["metadata"]["generation"]
+    assert site.plane.kubectl("apply", "-f", "-", text=rendered).returncode == 0
+    assert site.api.get(VALIDATING, f"{site.name}-static")["metadata"]["generation"] == generation
     (injected,) = site.api.get(VALIDATING, f"{site.name}-static")["webhooks"]
     assert injected["clientConfig"].pop("caBundle")
     assert [injected] == static

@@ -15,7 +15,7 @@ REPEATED = [
     faults.faults,
     faults.control,
 ]
-ONCE = [lifecycle.quick_start, diagnoses.doctor]
+ONCE = [lifecycle.options, lifecycle.quick_start, diagnoses.doctor]
 GROUPS = {group.__name__.replace("_", "-"): group for group in REPEATED + ONCE}
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tests.e2e.lab import CONFIGURATIONS, FORBIDDEN, NAMESPACE, WORKLOADS, marked, run
 from tests.support.api import pod, simple
+from tests.support.supplied import new_authority, supply
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 from webhookd.pki.bundles import authorities_in
@@ -124,6 +125,22 @@ def topologies(lab):
     assert lab.webhookd("doctor").returncode == 0
     lab.deploy()
     assert lab.refuses(FORBIDDEN[0])
+
+
+def options(lab):
+    """Chart values that no other scenario uses: one node, someone else's certificate, the host's network."""
+    authority = new_authority()
+    with tempfile.TemporaryDirectory() as folder:
+        supply(Path(folder), authority, [f"webhookd.{NAMESPACE}.svc"])
+        lab.api.create(simple("Namespace", NAMESPACE))
+        lab.kubectl("create", "secret", "generic", "theirs", f"--from-file={folder}/..data/")
+    node = lab.api.get("Node")["items"][-1]["metadata"]["name"]
+    lab.deploy("--set=tls.existingSecret=theirs", f"--set=nodeSelector.kubernetes\\.io/hostname={node}")
+    assert authority[0].fingerprint in lab.webhookd("status").stdout
+    assert f"all replicas are on the node {node}" in lab.webhookd("doctor").stdout
+    with lab.writing("helm upgrade from a supplied certificate to our own, and to hostNetwork"):
+        lab.deploy("--set=hostNetwork=true,replicaCount=2,ports.http=9080")
+        eventually(lambda: authority[0].fingerprint not in lab.webhookd("status").stdout.partition("Rotation")[0], 60)
 
 
 def manifest(lab):

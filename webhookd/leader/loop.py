@@ -13,7 +13,7 @@ from webhookd.cluster.credentials import service_account_owner
 from webhookd.cluster.events import EventQueue
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
-from webhookd.installation import STATE, Installation, annotations_of, paused_until
+from webhookd.installation import Installation, annotations_of, paused_until, state_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
 from webhookd.leader.steps import Goal, Knowledge, Observed, Step, needs_proof, next_steps, publishing
@@ -27,7 +27,7 @@ _BETWEEN_PASSES_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
-class Self:
+class OwnReplica:
     """What the leader needs to know about its own replica."""
 
     identity: str
@@ -62,7 +62,7 @@ async def owned_metadata(client: Client, installation: Installation) -> Object:
 
 
 class Term:
-    def __init__(self, client: Client, goal: Goal, replica: Self, events: EventQueue) -> None:
+    def __init__(self, client: Client, goal: Goal, replica: OwnReplica, events: EventQueue) -> None:
         self.state: str | None = None
         self.problems = Problems()
         self._wake = asyncio.Event()
@@ -132,9 +132,8 @@ class Term:
             if await self._apply(step, steps):
                 return 0
         await self._find_namespace()
-        if self._rejection and not failing:
-            return _AT_REST_SECONDS
-        waiting = self._rotating or self._leafless or steps or failing or observed.unreachable
+        # Entries that were refused as invalid will be refused again, so they are no reason to hurry.
+        waiting = self._rotating or self._leafless or failing or observed.unreachable or self._unwritable
         ends_of_pauses = (paused_until(target) - observed.now for target in observed.targets.values())
         return min(
             min(_WHILE_WAITING_SECONDS, max(self._goal.lifetimes.settle / 4, 0.1)) if waiting else _AT_REST_SECONDS,
@@ -162,8 +161,7 @@ class Term:
             else:
                 self.problems.clear(f"reading {each}")
         secret = await self._client.get(secret_of(self._goal.installation))
-        states = {annotations_of(targets.get(each)).get(STATE, "waiting") for each in own}
-        self.state = next((state for state in ("paused", "invalid", "waiting") if state in states), "enforcing")
+        self.state = state_of([targets.get(each) for each in own], self._client.now())
         return Observed(self._client.now(), targets, secret, frozenset(unreachable), self._replica.supplied())
 
     async def _apply(self, step: Step, steps: list[Step]) -> bool:

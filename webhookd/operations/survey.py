@@ -18,7 +18,7 @@ from webhookd.installation import (
     STATE,
     Installation,
     annotations_of,
-    paused_until,
+    state_of,
 )
 from webhookd.pki.keyring import Keyring, read_keyring
 from webhookd.status import ReplicaStatus
@@ -131,12 +131,7 @@ class Survey:
 
     @property
     def state(self) -> str:
-        if not self.webhooks_enabled:
-            return "disabled"
-        if any(self.now < paused_until(each) for each in self.configurations.values()):
-            return "paused"
-        states = {annotations_of(each).get(STATE, "waiting") for each in self.configurations.values()}
-        return "enforcing" if states == {"enforcing"} else "invalid" if "invalid" in states else "waiting"
+        return state_of(self.configurations.values(), self.now) if self.webhooks_enabled else "disabled"
 
     def annotation(self, key: str) -> str:
         """From the configuration that is furthest from enforcing."""

@@ -15,7 +15,7 @@ from webhookd.cluster.references import configurations_of, lease_of, parse_injec
 from webhookd.cluster.watch import watch_object
 from webhookd.errors import WebhookdError
 from webhookd.installation import FINGERPRINT
-from webhookd.leader.loop import Self, Term, owned_metadata
+from webhookd.leader.loop import OwnReplica, Term, owned_metadata
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal
 from webhookd.leader.tasks import leader_tasks
@@ -47,7 +47,7 @@ class Membership:
         settings: Settings,
         catalog: Catalog,
         goal: Goal,
-        replica: Self,
+        replica: OwnReplica,
         certificate: CertificateSource,
         problems: Problems,
     ) -> None:

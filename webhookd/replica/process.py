@@ -97,7 +97,7 @@ class Replica:
         # Imported here, since the Kubernetes client costs half a second that a laptop run need not pay.
         from webhookd.cluster.client import connect
         from webhookd.cluster.credentials import Credentials
-        from webhookd.leader.loop import Self
+        from webhookd.leader.loop import OwnReplica
         from webhookd.replica.membership import Membership, goal_of
 
         settings = self._settings
@@ -105,7 +105,7 @@ class Replica:
         client = await stack.enter_async_context(
             connect(Credentials(settings.kubeconfig, pod_only=not settings.kubeconfig))
         )
-        this = Self(
+        this = OwnReplica(
             self._identity,
             self._readiness.failing,
             lambda: self._certificate.supplied,
