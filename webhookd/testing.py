@@ -31,6 +31,7 @@ class Result:
     warnings: list[str]
     patch: list[dict[str, Any]]
     object: Any  # after the mutators
+    matched: bool  # whether any policy was asked
     _notes: list[str] = field(compare=False)
 
     def __repr__(self) -> str:
@@ -62,7 +63,9 @@ def admit(
     catalog = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies)
     operation = (operation or ("CREATE" if old is None else "UPDATE")).upper()
     if operation not in ("CREATE", "UPDATE", "DELETE") or (operation == "UPDATE") != (old is not None):
-        raise LoadError("operation is CREATE, DELETE, or UPDATE together with old=")
+        raise LoadError(
+            "operation is CREATE, DELETE, or UPDATE together with old=; for CONNECT, give an AdmissionReview"
+        )
     world = World(each for manifest in cached for each in _objects(manifest))
     subject = _only(obj)
     writer = user_named(user, tuple(groups))
@@ -76,7 +79,9 @@ def admit(
     if judged.allowed is None:
         raise LoadError(f"{judged.title} cannot be judged: {'; '.join(judged.notes)}")
     notes = judged.notes if judged.matched else ["no policy matched", *judged.notes]
-    return Result(judged.allowed, judged.violations, judged.warnings, judged.patch, judged.object, notes)
+    return Result(
+        judged.allowed, judged.violations, judged.warnings, judged.patch, judged.object, judged.matched, notes
+    )
 
 
 def _objects(manifest: _Manifest) -> list[dict[str, Any]]:

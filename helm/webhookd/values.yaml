@@ -1,13 +1,15 @@
 image:
   repository: webhookd
   tag: "" # the chart's appVersion
+  digest: "" # sha256:..., to pin the image
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
 # File name to text, as in --set-file 'policies.team\.py=team.py'. A .yaml file may also be written as a mapping.
 # Up to 200 KiB in all. Policies under /policies in the image are loaded too.
 policies: {}
-# Never judged. The release's own namespace is always among them.
+# Never judged. The release's own namespace is always among them. Setting this replaces the list, so
+# repeat kube-system: without it, the cluster's own Pods cannot start while webhookd is down.
 excludedNamespaces: [kube-system, kube-node-lease]
 # Allow an install into `default`, which would then never be judged.
 allowSharedNamespace: false
@@ -47,8 +49,8 @@ serviceAccount:
 
 tls:
   caLifetime: 365d
-  leafLifetime: 30d
-  settleTime: 2m
+  leafLifetime: 30d # at most caLifetime
+  settleTime: 2m # under a third of caLifetime
   existingSecret: "" # with tls.crt, tls.key and ca.crt, valid for NAME.NAMESPACE.svc
   certManager:
     enabled: false

@@ -90,6 +90,7 @@ def test_a_policys_text_arrives_unchanged(tmp_path, helm):
         ("hostNetwork=true,ports.https=10250", "belongs to the kubelet"),
         ("terminationGracePeriodSeconds=10", "must exceed drainSeconds"),
         ("policies.team.py=x", "escape the dot"),
+        ("strategy.type=Recreate", "must be RollingUpdate"),
         ("inject={Secret/a}", "crd/NAME"),
         ("podDisruptionBudget.maxUnavailable=0", "maxUnavailable"),
         ("tls.certManager.enabled=true", "needs issuerRef.name"),

@@ -184,7 +184,7 @@ def test_the_later_of_two_values_wins_as_in_kubectl(context):
         ({"kind": "Pod", "spec": {}}, 2, "has no apiVersion"),
         (pod(containers={"name": "a"}), 2, "containers must be a list"),
         (simple("Namespace") | {"metadata": {"labels": []}}, 2, "labels must be a mapping"),
-        (pod(labels={"team": "a"}), 0, "only common Pod defaults"),
+        (pod(labels={"team": "a"}), 0, "only the common defaults"),
     ],
 )
 def test_what_is_not_judged_never_looks_like_a_pass(given, exit_code, words):
@@ -198,3 +198,25 @@ def test_admit_takes_a_review_for_a_subresource():
         admit(no_exec, review({"command": "sh"}, resource="pods/exec", operation="CONNECT")).violations[0].message
         == "sh"
     )
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("None if cache.fetch('a') else 'no'", "fetch() needs `await`"),
+        ("r.object.spec", "or a view such as"),
+        ("print('noise') or f'replicas: {r.object[\"spec\"][\"replicas\"]}'", "replicas: 1"),
+    ],
+)
+def test_common_slips_are_refusals_in_a_report_that_still_parses(tmp_path, body, words):
+    rules = source(tmp_path, f"cache = Cache('namespaces')\na = validate('deployments', name='a')(lambda r: {body})")
+    (result,) = json.loads(check("-", "-o", "json", policies=rules, given=deployment(pod())).stdout)["results"]
+    assert words in result["violations"][0]["message"]
+
+
+def test_a_label_that_is_not_text_and_an_expired_exception_are_reported(tmp_path):
+    source(tmp_path, "a = mutate('pods', name='a')(lambda r: r.object['metadata'].update(labels={'a': 1}))")
+    (tmp_path / "e.yaml").write_text("exceptions: [{policy: a, names: web, reason: old, expires: 2020-01-01}]")
+    done = check("-", policies=tmp_path, given=pod())
+    assert (done.exit_code, "metadata.labels[a] must be text" in done.stdout) == (1, True)
+    assert "exception to a (EXPIRED 2020-01-02" in done.stderr

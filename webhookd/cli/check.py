@@ -1,6 +1,9 @@
 """`webhookd check`"""
 
 import asyncio
+import sys
+import time
+from contextlib import redirect_stdout
 from typing import Annotated, Literal
 
 import typer
@@ -16,7 +19,7 @@ def check(
         typer.Option("--policies", "-p", metavar="SOURCE", help="A policy file, folder or module. Repeatable."),
     ],
     manifests: Annotated[
-        list[str] | None, typer.Argument(metavar="MANIFEST...", help="Files, folders, or - for standard input.")
+        list[str] | None, typer.Argument(metavar="MANIFEST", help="Files, folders, or - for standard input.")
     ] = None,
     cluster: Annotated[bool, typer.Option("--cluster", help="Judge what is in the cluster now. Read-only.")] = False,
     output: Annotated[
@@ -61,18 +64,20 @@ def check(
         raise WebhookdError("--old, --operation and --diff go with manifests, not with --cluster")
     if diff and output != "text":
         raise WebhookdError("--diff goes with the text output; -o json has the patch")
-    catalog = load(policies)
     writer = user_named(user, tuple(group or ()))
     scenario = Scenario(writer, namespace or "default", options.comma_list(excluded_namespaces), operation)
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
-    if cluster:
-        from webhookd.operations.scan import scan
+    with redirect_stdout(sys.stderr):  # a print() in a policy must not break the report
+        catalog = load(policies)
+        report.skipped += (each.summary for each in catalog.exemptions if each.has_expired(time.time()))
+        if cluster:
+            from webhookd.operations.scan import scan
 
-        with_client(
-            kubeconfig, context, lambda client: scan(client, catalog, scenario, report, only_namespace=namespace)
-        )
-    else:
-        inputs = read_inputs(manifests or (), skip_others=skip_others)
-        asyncio.run(check_files(catalog, inputs, read_inputs(old or ()), scenario, report))
+            with_client(
+                kubeconfig, context, lambda client: scan(client, catalog, scenario, report, only_namespace=namespace)
+            )
+        else:
+            inputs = read_inputs(manifests or (), skip_others=skip_others)
+            asyncio.run(check_files(catalog, inputs, read_inputs(old or ()), scenario, report))
     report.finish()
     raise typer.Exit(report.exit_code)

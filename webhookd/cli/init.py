@@ -12,7 +12,7 @@ _STARTER = Path(__file__).parent / "starter"
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
-    """Start a project: a policy, its test, a Dockerfile and chart values."""
+    """Write a policy, its test, a Dockerfile and chart values."""
     templates = sorted(_STARTER.rglob("*.template"))
     files = {folder / each.relative_to(_STARTER).with_suffix(""): each.read_text() for each in templates}
     try:

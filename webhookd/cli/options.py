@@ -17,7 +17,7 @@ def flag(name: str, meaning: str, *short: str, **options: Any) -> Any:
 
 Sources = Annotated[
     list[str] | None,
-    typer.Argument(metavar="SOURCE...", envvar="WEBHOOKD_SOURCES", help="Policy files, folders or modules."),
+    typer.Argument(metavar="SOURCE", envvar="WEBHOOKD_SOURCES", help="Policy files, folders or modules."),
 ]
 Name = Annotated[str, flag("--name", "The installation's name.")]
 Namespace = Annotated[str | None, flag("--namespace", "The installation's namespace.", "-n")]

@@ -1,5 +1,8 @@
 """`webhookd render`"""
 
+import sys
+from contextlib import redirect_stdout
+
 from webhookd.cli import options
 from webhookd.errors import WebhookdError
 
@@ -11,7 +14,7 @@ def render(
     url: options.Url = None,
     excluded_namespaces: options.ExcludedNamespaces = options.DEFAULT_EXCLUDED,
 ) -> None:
-    """Print the configurations that the policies need, named NAME-static, to apply yourself."""
+    """Print the policies' webhook configurations, to apply yourself."""
     import yaml
 
     from webhookd.loading.sources import load
@@ -23,7 +26,8 @@ def render(
         raise WebhookdError("name the policies to render: a file, a folder or a module")
     installation, excluded = checked_installation(name, namespace or "", url), options.comma_list(excluded_namespaces)
     check_names("--excluded-namespaces", *excluded)
-    webhooks = policy_webhooks(Engine(load(sources)).entries, installation, excluded)
+    with redirect_stdout(sys.stderr):  # a print() in a policy file must not end up in the manifest
+        webhooks = policy_webhooks(Engine(load(sources)).entries, installation, excluded)
     configurations = [
         {
             "apiVersion": "admissionregistration.k8s.io/v1",

@@ -12,7 +12,7 @@ from webhookd.offline.requests import review_of
 from webhookd.offline.world import Object, World
 from webhookd.policy.catalog import Catalog
 
-_DEFAULTS_NOTE = "only common Pod defaults were filled in; in a cluster, policies see all of the API server's"
+_DEFAULTS_NOTE = "only the common defaults were filled in; in a cluster, policies see all of the API server's"
 
 
 @dataclass(frozen=True)

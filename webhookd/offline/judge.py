@@ -9,6 +9,7 @@ import msgspec
 from webhookd.admission.patch import diff
 from webhookd.admission.review import Review, labels_of
 from webhookd.admission.violation import Violation
+from webhookd.offline.manifests import object_problem
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
 from webhookd.offline.world import World
 from webhookd.policy.cache import caches_reading_from
@@ -61,6 +62,10 @@ class Judge:
             f"the cache of {name} holds only the objects that were given" for name in sorted(self._world.partial_reads)
         )
         self._doubt_type(review, result, plural_is_guessed)
+        for edit in result.edits:
+            if "kind" in edit.before and (problem := object_problem(edit.after)):
+                result.notes.append(f"the API server would refuse what the mutators made: {problem[1]}")
+                result.allowed = False
         return result
 
     def _doubt_type(self, review: Review, result: Judgement, plural_is_guessed: bool) -> None:
@@ -98,7 +103,8 @@ class Judge:
             found = [PolicyViolation(outcome.name, each.message, each.field) for each in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
             kept += [each for each in found if each not in kept]
-            result.broke = result.broke or (outcome.broke and outcome.refuses)
+            if outcome.broke and outcome.refuses:
+                result.broken.add(outcome.name)
             if outcome.result == "excepted":
                 result.notes.append(f"{outcome.name}: excepted: {outcome.reason}")
         result.warnings = list(dict.fromkeys([*result.warnings, *shown.whole.warnings]))

@@ -6,6 +6,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from typing import Any
 from urllib.parse import quote
 
@@ -30,13 +31,15 @@ class Report:
         self.skipped: list[str] = []
         self.counts = dict.fromkeys(_CATEGORIES, 0)
         self._show_diff = show_diff
+        self._output = sys.stdout  # while policies run, their prints go to standard error
 
     @property
     def exit_code(self) -> int:
         return 2 if self.errors or self.counts["undecided"] else 1 if self.counts["denied"] else 0
 
     def add(self, result: Judgement, manifest: Manifest | None) -> None:
-        self._write(result, manifest)
+        with redirect_stdout(self._output):
+            self._write(result, manifest)
         self.counts[result.category] += 1
 
     def finish(self) -> None:
@@ -55,8 +58,8 @@ class Report:
 
 def _remarks(result: Judgement) -> Iterator[tuple[str, PolicyViolation]]:
     """Everything to say about an object, each with its label."""
-    label = "error" if result.broke else result.category
-    yield from ((label, violation) for violation in result.violations)
+    refusal = "undecided" if result.allowed is None else "denied"
+    yield from (("error" if each.policy in result.broken else refusal, each) for each in result.violations)
     yield from (("warning", violation) for violation in result.tolerated)
     said = set(map(str, result.tolerated))
     yield from (("warning", PolicyViolation("", text, None)) for text in result.warnings if text not in said)

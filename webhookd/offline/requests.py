@@ -13,6 +13,8 @@ from webhookd.policy.pod_defaults import apply_pod_defaults
 from webhookd.policy.selectors import NAMESPACE_NAME_LABEL
 from webhookd.policy.workloads import PODS
 
+_REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet")
+
 
 def user_named(username: str, groups: tuple[str, ...] = ()) -> User:
     parts = username.split(":")
@@ -59,6 +61,8 @@ def _as_received(world: World, obj: Object) -> Object:
         metadata["namespace"] = world.namespace_of(obj)
     if found.resource == PODS:
         apply_pod_defaults(received)
+    elif found.resource.group == "apps" and obj["kind"] in _REPLICATED and isinstance(received.get("spec"), dict):
+        received["spec"].setdefault("replicas", 1)
     elif (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace"):
         metadata.setdefault("labels", {})[NAMESPACE_NAME_LABEL] = metadata.get("name", "")
     elif (obj["apiVersion"], obj["kind"]) == ("v1", "Secret"):

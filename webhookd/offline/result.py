@@ -28,7 +28,7 @@ class Judgement:
     name: str
     allowed: bool | None = True  # None if that depends on something that is not known offline
     matched: bool = False
-    broke: bool = False  # it is refused because a policy failed
+    broken: set[str] = field(default_factory=set)  # the policies that refuse it by failing
     violations: list[PolicyViolation] = field(default_factory=list)
     tolerated: list[PolicyViolation] = field(default_factory=list)  # found by policies that only warn or audit
     warnings: list[str] = field(default_factory=list)  # as the client would see them
@@ -43,6 +43,6 @@ class Judgement:
 
     @property
     def category(self) -> str:
-        if self.allowed is None or self.broke:
+        if self.allowed is None or self.broken:
             return "undecided"
         return "denied" if not self.allowed else "passed" if self.matched else "unmatched"

@@ -1,9 +1,9 @@
 """Cluster objects in memory, for policies to read. Something else fills it: a watch, or a test."""
 
 import builtins
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
@@ -19,6 +19,21 @@ _decode = msgspec.json.Decoder(Object).decode
 
 class CacheNotReady(Exception):
     """An empty answer would look like "no such object" and could allow by accident."""
+
+
+class _MustBeAwaited:
+    """A coroutine is truthy, so `if not cache.fetch(...)` would allow everything."""
+
+    def __init__(self, start: Callable[[], Awaitable[Object | None]]) -> None:
+        self._start = start
+
+    def __await__(self) -> Generator[Any, None, Object | None]:
+        return self._start().__await__()
+
+    def __bool__(self, *_: object) -> NoReturn:
+        raise TypeError("fetch() needs `await`, in an `async def`; in a plain `def`, use get()")
+
+    __getitem__ = __bool__
 
 
 class Store:
@@ -76,8 +91,11 @@ class Cache:
         """Copies of the objects in a namespace, or in all, whose labels match."""
         return self._current().select(namespace or None, parse_selector(labels))
 
-    async def fetch(self, name: str, namespace: str | None = None) -> Object | None:
-        """Like `get`, but asks the API server before it answers None."""
+    def fetch(self, name: str, namespace: str | None = None) -> Awaitable[Object | None]:
+        """Like `get`, but asks the API server before it answers None. Await it."""
+        return _MustBeAwaited(lambda: self._fetch(name, namespace))
+
+    async def _fetch(self, name: str, namespace: str | None) -> Object | None:
         found = self.get(name, namespace)
         namespace = self._namespace_of(namespace)
         if found or not self._read_through or self._namespace not in (None, namespace):

@@ -21,6 +21,11 @@ from webhookd.policy.threads import Interrupted
 # A generator that never ends would otherwise fill the memory before its deadline.
 MAX_VIOLATIONS = 10_000
 _SEVERAL: tuple[type[Any], ...] = (list, tuple, Iterator)
+_SLIPS = {
+    "'mappingproxy' object": "labels and annotations are read-only; edit request.object in a mutator",
+    "of 'AdmissionRequest' object has no setter": "edit request.object in place",
+    "'dict' object has no attribute": "use [], or a view such as webhookd.kinds.Pod(request.object)",
+}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -69,6 +74,9 @@ def _record_error(outcome: Outcome, error: BaseException) -> None:
         outcome.reason = str(error)
     else:
         outcome.reason, outcome.private_detail = f"raised {describe_exception(error)}", exception_text(error)
+        outcome.private_detail += next(
+            (f"; {fix}" for sign, fix in _SLIPS.items() if sign in outcome.private_detail), ""
+        )
 
 
 def _interpret(result: Any, outcome: Outcome, before: Review, given: Review) -> None:

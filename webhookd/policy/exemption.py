@@ -1,10 +1,12 @@
 """An entry under `exceptions:`. The class has another name so that it is not taken for a Python exception."""
 
+import time
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from webhookd.admission.review import Review, labels_of
 from webhookd.policy.selectors import Selector
+from webhookd.timestamps import format_time
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,19 @@ class Exemption:
     expires: float | None = None
     origin: str = ""
 
+    def has_expired(self, now: float) -> bool:
+        return self.expires is not None and now >= self.expires
+
+    @property
+    def summary(self) -> str:
+        ends = "EXPIRED" if self.has_expired(time.time()) else "until"
+        when = f" ({ends} {format_time(self.expires)})" if self.expires else ""
+        return f"exception to {self.policy}{when}: {self.reason}"
+
     def covers(self, review: Review, now: float) -> bool:
         name = review.name or str(review.metadata.get("generateName") or "")
         return (
-            (self.expires is None or now < self.expires)
+            not self.has_expired(now)
             and (not self.namespaces or _any_match(review.attributes.namespace, self.namespaces))
             and (not self.names or _any_match(name, self.names))
             and self.labels.matches(labels_of(review.object or review.old_object))

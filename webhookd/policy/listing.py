@@ -10,7 +10,7 @@ def policy_table(catalog: Catalog) -> str:
         for each in catalog.policies
     ]
     others = [
-        *(f"exception to {each.policy}: {each.reason}" for each in catalog.exemptions),
+        *(each.summary for each in catalog.exemptions),
         *(f"cache of {each._resource}" for each in catalog.caches),
         *(f"{each.probe} check {each.name}" for each in catalog.checks),
         *(f"leader task {each.name}" for each in catalog.leader_tasks),

@@ -51,6 +51,8 @@ def introduce(
             body,
         ]
         print(policy_table(catalog), end="\n\n")
+        if catalog.caches:
+            print("With no cluster, a policy that reads a cache fails. `webhookd check` fills caches from files.\n")
         print(
             f"No cluster. Reviews on https://{shown}:{port}, probes on http://{shown}:{local_address(probes)[1]}. Try:"
         )

@@ -44,7 +44,7 @@ securityContext:
 
 {{- define "webhookd.container" -}}
 {{- $tag := .Values.image.tag | default .Chart.AppVersion -}}
-image: {{ printf "%s:%s" .Values.image.repository (ternary $tag (int64 $tag | toString) (kindIs "string" $tag)) | quote }}
+image: {{ printf "%s:%s@%s" .Values.image.repository (ternary $tag (int64 $tag | toString) (kindIs "string" $tag)) .Values.image.digest | trimSuffix "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:

@@ -14,6 +14,9 @@
 {{- end }}
 {{- end }}
 
+{{- if ne .Values.strategy.type "RollingUpdate" }}
+{{- fail "strategy.type must be RollingUpdate: with every replica down at once, writes fail." }}
+{{- end }}
 {{- with .Values.terminationGracePeriodSeconds }}
 {{- if le (int .) (int $.Values.drainSeconds) }}
 {{- fail "terminationGracePeriodSeconds must exceed drainSeconds, or a Pod is killed while it drains; 0 picks a value that fits." }}
