@@ -2,13 +2,17 @@
 
 import json
 import logging
-import sys
+import os
+import queue
+import threading
 import time
+from contextlib import suppress
 
 from webhookd.errors import describe_exception
 from webhookd.timestamps import format_micro_time
 
 log = logging.getLogger("webhookd")
+_MAX_WAITING_LINES = 2000
 
 
 def printable(text: str) -> str:
@@ -67,8 +71,37 @@ class RateLimit(logging.Filter):
         return self.take()
 
 
+class _BackgroundHandler(logging.Handler):
+    """Writes from a thread. A full pipe or a slow disk then costs log lines, and never holds up a review."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.Queue[str] = queue.Queue(_MAX_WAITING_LINES)
+        threading.Thread(target=self._write, name="log", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self._lines.put_nowait(self.format(record))
+        except queue.Full:
+            pass
+        except Exception:
+            self.handleError(record)
+
+    def flush(self) -> None:
+        with self._lines.all_tasks_done:
+            self._lines.all_tasks_done.wait_for(lambda: not self._lines.unfinished_tasks, timeout=2)
+
+    def _write(self) -> None:
+        while True:
+            line = f"{self._lines.get()}\n".encode(errors="backslashreplace")
+            with suppress(OSError):
+                while line:
+                    line = line[os.write(2, line) :]
+            self._lines.task_done()
+
+
 def configure_logging(level: str, *, as_json: bool) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+    handler = _BackgroundHandler()
     handler.setFormatter(_JsonFormatter() if as_json else _TextFormatter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     # The Kubernetes client logs response bodies at DEBUG, the CA's key among them.

@@ -54,7 +54,7 @@ def test_nothing_is_enforced_until_the_api_server_has_reached_us(site):
     replica = site.spawn(TEAM).until_ready()
     eventually(lambda: "cannot reach webhookd" in (site.annotation("message") or ""))
     throughout(lambda: not site.entries() and not site.entries(MUTATING) and site.annotation("state") == "waiting", 2)
-    assert "the API server cannot reach webhookd" in replica.log
+    eventually(lambda: "the API server cannot reach webhookd" in replica.log)
     site.service.blocked = False
     site.until_enforcing()
     site.service.blocked = True

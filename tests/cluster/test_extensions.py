@@ -47,7 +47,7 @@ def test_a_cache_that_cannot_sync_keeps_only_its_replica_out_and_that_leader_giv
     site.leader([follower])
     site.until_enforcing(follower.status["fingerprint"])
     other = site.spawn(*flags, site.source(cached.format("namespaces"))).until_ready()
-    assert "giving way" in held_back.log
+    eventually(lambda: "giving way" in held_back.log)
     assert not other.status["leader"]
     with site.writing():
         follower.link.hold()
@@ -264,4 +264,4 @@ def test_an_unready_leader_gives_way_though_its_task_will_not_end(site):
     leader = site.leader()
     (site.folder / f"unready-{leader.process.pid}").touch()
     site.leader([second if leader is first else first])
-    assert "ignores its cancellation" in leader.log
+    eventually(lambda: "ignores its cancellation" in leader.log)

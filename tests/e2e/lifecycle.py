@@ -60,6 +60,10 @@ def revoke(lab):
 def core(lab):
     """The short life that CI runs."""
     install(lab, 4)
+    imports = lab.kubectl(
+        "exec", lab.leader(), "--", "sh", "-c", "python -v -c 'import webhookd.replica.membership' 2>&1"
+    )
+    assert not re.search(r"code object from /\S+\.py\n", imports), "the image's bytecode is not used"
     restart(lab, "Rolling restart")
     upgrade_and_roll_back(lab)
     revoke(lab)

@@ -1,6 +1,7 @@
 """Starting, stopping and probing one process."""
 
 import json
+import os
 import signal
 import socket
 import ssl
@@ -51,7 +52,7 @@ def test_a_port_in_use_is_named_and_flags_come_from_the_environment():
 
 def test_ctrl_c_stops_at_once_and_probes_log_nothing(tmp_path):
     with Server(tmp_path) as server, server.connect():
-        before = server.log
+        before = eventually(lambda: "serving a new certificate" in (log := server.log) and "curl" in log and log)
         assert [server.probe(path) for path in ("/livez", "/healthz", "/readyz")] == [(200, "ok\n")] * 3
         assert server.log == before
         server.process.send_signal(signal.SIGINT)
@@ -105,7 +106,7 @@ async def waiter(request):
 """)
     with Server(tmp_path, "slow.py") as server, ThreadPoolExecutor(2) as pool:
         server.answer("/validate/blocker", review(pod()))
-        assert "blocker blocks the event loop at slow.py:8" in server.log
+        eventually(lambda: "blocker blocks the event loop at slow.py:8" in server.log)
         for _ in range(2):
             pool.submit(server.post, "/validate/waiter", review(pod()))
         eventually(lambda: server.metric("webhookd_reviews_in_flight") == 2)
@@ -172,3 +173,18 @@ def test_it_serves_the_examples_when_installed_outside_the_checkout(tmp_path, or
         message = server.answer("/validate", review(pod()))["status"]["message"]
     assert "add a team label" in message
     assert str(tmp_path / "site") in message
+
+
+def test_a_log_that_nobody_reads_holds_up_no_review(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "noisy.py").write_text("""
+import logging, os
+from webhookd import validate
+os.dup2(os.open("pipe", os.O_RDWR), 2)
+
+@validate("pods")
+async def noisy(request):
+    logging.warning("x" * 100_000)
+""")
+    with Server(tmp_path, "noisy.py") as server:
+        assert all(server.answer("/validate", review(pod()))["allowed"] for _ in range(3))

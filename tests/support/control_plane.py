@@ -1,8 +1,11 @@
 """A real etcd and kube-apiserver on loopback."""
 
 import json
+import os
 import secrets
+import shutil
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 
@@ -19,6 +22,9 @@ class ControlPlane:
         self.folder = folder
         self.port = free_port()
         self._processes = []
+        # On a busy disk etcd's fsync stalls the API server for seconds, and the tests' certificates are short-lived.
+        roomy = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 2**30
+        self._data = tempfile.TemporaryDirectory(dir="/dev/shm" if roomy else folder)
 
     def __enter__(self):
         authority, key = make_authority(time.time(), 86400)
@@ -35,7 +41,7 @@ class ControlPlane:
         etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self._start(
             "etcd",
-            "--data-dir=etcd",
+            f"--data-dir={self._data.name}",
             f"--listen-client-urls={etcd}",
             f"--advertise-client-urls={etcd}",
             f"--listen-peer-urls={peer}",
@@ -68,6 +74,7 @@ class ControlPlane:
         for process in reversed(self._processes):
             process.kill()
             process.wait()
+        self._data.cleanup()
 
     def _start(self, name, *arguments):
         with open(self.folder / f"{name}.log", "a") as log:

@@ -36,6 +36,16 @@ class Replica(Server):
     link: Relay
     in_service = False
 
+    @property
+    def answers_reviews(self):
+        return not {"--role=leader", "--no-webhooks"} & {*self.process.args}
+
+    def until_ready(self):
+        """As in a rollout, it counts once the Service has it."""
+        super().until_ready()
+        eventually(lambda: self.in_service or not self.answers_reviews)
+        return self
+
 
 class Installation:
     def __init__(self, plane, folder, *values):
@@ -100,7 +110,7 @@ class Installation:
 
     def _follow_readiness(self, replica):
         while replica.alive and not self._closed.wait(0.1):
-            replica.in_service = replica.ready and not {"--role=leader", "--no-webhooks"} & {*replica.process.args}
+            replica.in_service = replica.ready and replica.answers_reviews
         replica.in_service = False
 
     def start(self, *arguments, count=3, **options):

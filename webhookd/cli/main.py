@@ -1,6 +1,7 @@
 """The `webhookd` command."""
 
 import io
+import logging
 import os
 import sys
 from typing import Annotated
@@ -44,5 +45,6 @@ def main() -> None:
     try:
         app(prog_name="webhookd")
     except WebhookdError as error:
+        logging.shutdown()  # so that the error is the last line, which becomes the Pod's termination message
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         sys.exit(2)
