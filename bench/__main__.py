@@ -37,7 +37,7 @@ def verdict(met):
 
 
 def start_all(servers, plane):
-    return {
+    judges = {
         "floor": servers.floor(),
         "async def": servers.webhookd("async_def.py"),
         "200 more": servers.webhookd("async_def.py", "unmatched.py"),
@@ -48,6 +48,9 @@ def start_all(servers, plane):
         "kopf, async def": servers.kopf("async", plane.kubeconfig),
         "kopf, plain def": servers.kopf("plain", plane.kubeconfig),
     }
+    for endpoint in judges.values():
+        endpoint.prove()
+    return {"transport only": servers.floor("transport_only"), **judges}
 
 
 def per_review(endpoints, folder, arguments):

@@ -99,14 +99,14 @@ class Servers:
         endpoint = Endpoint(process.pid, port, path)
         eventually(lambda: endpoint.answer(GOOD), 60, f"{command}; see {log.name}", every=0.02)
         endpoint.seconds_to_ready = time.monotonic() - started
-        endpoint.prove()
         return endpoint
 
-    def floor(self):
+    def floor(self, app="app"):
         tls = ["--ssl-certfile=tls/tls.crt", "--ssl-keyfile=tls/tls.key"]
         lean = ["--no-access-log", "--no-proxy-headers", "--no-server-header", "--no-date-header", "--lifespan=off"]
         return self.start(
-            [sys.executable, "-m", "uvicorn", "floor:app", "--port=PORT", "--timeout-keep-alive=120", *tls, *lean], "/"
+            [sys.executable, "-m", "uvicorn", f"floor:{app}", "--port=PORT", "--timeout-keep-alive=120", *tls, *lean],
+            "/",
         )
 
     def opa(self):

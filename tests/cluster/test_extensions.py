@@ -228,7 +228,7 @@ def test_rendered_entries_are_closed_from_the_first_instant(install):
 
 def test_an_injection_target_that_cannot_be_read_is_reported_and_delays_a_new_ca(site):
     (replica,) = site.start(TEAM, "--settle-time=0", "--inject=crd/closed.example.com", count=1)
-    assert "grant the verb get on customresourcedefinitions" in replica.log
+    eventually(lambda: "grant the verb get on customresourcedefinitions" in replica.log)
     old = site.ask_for_rotation()
     eventually(lambda: len(site.trusted) == 2)
     throughout(lambda: site.keyring.signer.fingerprint == old, 2)

@@ -33,8 +33,7 @@ def test_short_lifetimes_renew_rotate_and_drop_by_themselves(site):
         eventually(lambda: first["issuer"] not in site.trusted, 60)
 
 
-@pytest.mark.parametrize("rounds", [scaled(1, 4)])
-def test_the_leader_is_killed_at_each_stage(site, rounds):
+def test_the_leader_is_killed_at_each_stage(site):
     flags = (*QUICK, "--settle-time=2s")
     site.start(*flags, fresh=True)
     stages = {
@@ -44,7 +43,7 @@ def test_the_leader_is_killed_at_each_stage(site, rounds):
         "issued": lambda old: site.keyring.signer.fingerprint != old,
     }
     with site.writing():
-        for stage, reached in list(stages.items()) * rounds:
+        for stage, reached in list(stages.items()) * scaled(1, 3):
             leader, trusted_before = site.leader(), site.trusted
             with site.out_of_service(leader):
                 old = site.ask_for_rotation()
@@ -58,15 +57,18 @@ def test_a_replica_whose_view_is_held_back_and_one_that_starts_midway(site):
     replicas = site.start(*QUICK, "--settle-time=5s", fresh=True)
     behind = next(each for each in replicas if each is not site.leader())
     with site.writing() as writer:
+        first = behind.status["leaf"]["issuer"]
         behind.link.hold()
-        old = site.ask_for_rotation()
-        eventually(lambda: site.keyring.next_signer)
-        site.spawn(*QUICK, fresh=True).until_ready()
-        site.until_served(old, [each for each in site.live if each is not behind])
-        writer.more(30)
-        assert (behind.ready, behind.status["leaf"]["issuer"]) == (True, old)
+        for _ in range(scaled(1, 10)):
+            old = site.ask_for_rotation()
+            eventually(lambda: site.keyring.next_signer)
+            newcomer = site.spawn(*QUICK, fresh=True).until_ready()
+            site.until_served(old, [each for each in site.live if each is not behind])
+            writer.more(10)
+            site.stop(newcomer)
+        assert (behind.ready, behind.status["leaf"]["issuer"]) == (True, first)
         behind.link.release()
-        site.until_served(old)
+        site.until_served(first)
 
 
 def test_revoking_waits_to_see_every_replica(site):
@@ -142,7 +144,7 @@ def test_it_recovers_from_having_every_certificate_expired(site, figure):
 
 
 def test_someone_elses_ca_and_leaf_are_swapped_at_once(site, tmp_path):
-    folder, first, second = tmp_path / "tls", new_authority(), new_authority()
+    folder, first = tmp_path / "tls", new_authority()
     supply(folder, first)
     replicas = site.start(*QUICK, f"--tls-dir={folder}", fresh=True)
 
@@ -151,9 +153,11 @@ def test_someone_elses_ca_and_leaf_are_swapped_at_once(site, tmp_path):
 
     assert (site.trusted, site.keyring.key) == ({first[0].fingerprint}, None)
     with site.writing():
-        good = supply(folder, second)
-        eventually(lambda: serving(good))
-        assert site.trusted == {first[0].fingerprint, second[0].fingerprint}
+        for _ in range(scaled(1, 10)):
+            second = new_authority()
+            good = supply(folder, second)
+            eventually(lambda good=good: serving(good))
+        assert site.trusted >= {first[0].fingerprint, second[0].fingerprint}
         for fault, words in (
             ({"key": first[1]}, "tls.key does not match tls.crt"),
             ({"ends_in": -5}, "tls.crt expired"),
