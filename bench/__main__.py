@@ -88,7 +88,7 @@ def main():
     parser = argparse.ArgumentParser()
     parts = ["reviews", "writes", "memory", "check"]
     parser.add_argument("--only", action="append", choices=parts)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2)
     arguments = parser.parse_args()
     parts = arguments.only or parts

@@ -16,7 +16,7 @@ def run_check(*arguments):
     """Gives seconds and peak MiB."""
     command = [sys.executable, "-m", "webhookd", "check", "-p", ROOT / "examples/policies", *arguments]
     started, peak = time.monotonic(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
             with open(f"/proc/{process.pid}/status") as status:
                 peak = max([peak, *(int(line.split()[1]) for line in status if line.startswith("VmHWM"))])

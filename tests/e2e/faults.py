@@ -62,4 +62,8 @@ def delete_every_pod(lab):
 
 def control(lab):
     lab.deploy("--set=drainSeconds=0")
-    restart(lab, "Control: rolling restart with no drain", "failures")
+    title = "Control: rolling restart with no drain"
+    for _ in range(5):  # it is a race, and a restart can be lucky
+        restart(lab, title, "failures")
+        if lab.rows[title].failed[-1]:
+            return
