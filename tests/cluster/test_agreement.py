@@ -161,6 +161,8 @@ def test_check_gives_the_clusters_verdicts_and_changes(site, tmp_path, figure):
         generated = varied_pod(seeded)
         generated["metadata"]["name"] = f"web-{number}"
         generated["metadata"]["labels"] |= dict.fromkeys(seeded.sample(uses, seeded.randint(1, 4)), "true")
+        if "os" in generated["spec"]:  # the sidecar's Linux settings would make a Windows Pod invalid
+            generated["metadata"]["labels"].pop("inject-container", None)
         kind = seeded.choice([None] * 5 + ["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"])
         pods.append(generated)
         manifests.append(deployment(generated, f"web-{number}", kind) if kind else generated)

@@ -18,6 +18,13 @@ def test_the_invariants_hold_in_every_history(part):
             raise AssertionError(f"seed {seed}: {error}") from error
 
 
+@pytest.mark.parametrize("seed", [463, 1078])
+def test_a_stale_leader_that_makes_the_secret_anew_keeps_a_ca_that_only_a_crd_holds(seed):
+    history = History(seed)
+    history.run()
+    assert history.served[0]
+
+
 def using_before_publishing(real):
     return lambda *arguments, settled: real(*arguments, settled=True)
 

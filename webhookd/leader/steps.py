@@ -147,11 +147,11 @@ def _published(configuration: Object) -> set[str]:
 
 def _found_authorities(goal: Goal, observed: Observed) -> Iterator[Certificate]:
     """The CAs in the live bundles that a leader put there. With nothing in the Secret to go by, all of them."""
+    # Pooled, because an injection target has no record of its own, and early on it may hold the only copy.
+    published = set[str]().union(*map(_published, observed.targets.values()))
     for target in observed.targets.values():
         for bundle in bundles_for(target, goal.installation):
-            yield from (
-                each for each in bundle if not observed.keyring.authorities or each.fingerprint in _published(target)
-            )
+            yield from (each for each in bundle if not observed.keyring.authorities or each.fingerprint in published)
 
 
 def _secret_change(goal: Goal, observed: Observed, keyring: Keyring, knowledge: Knowledge) -> rotation.Change | None:

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Iterable
 from time import monotonic
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 # Above the API server's 90 s, so that it closes first: it does not retry a POST that meets our close.
 KEEP_ALIVE_SECONDS = 120
+HANDSHAKE_SECONDS = "webhookd.handshake_seconds"  # a key of the ASGI scope
 MAX_HEADER_BYTES = 64 * 1024
 # No API server waits longer than this for a webhook.
 REQUEST_SECONDS = 30
@@ -21,11 +23,15 @@ class LimitedConnection(HttpToolsProtocol):
     _overdue_at: float | None = None  # None between requests, when uvicorn's keep-alive timer runs
     _last_url = b""
 
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._active_at = monotonic()
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         # Go may dial a spare connection and park it unused, so that is treated as idle, not as slow.
         self._overdue_at = monotonic() + KEEP_ALIVE_SECONDS
-        self._active_at = monotonic()
+        self._handshake_seconds = monotonic() - self._active_at
         if len(self.connections) > MAX_CONNECTIONS:
             # One of the API server's is reused every moment, so the quietest is the least likely to be.
             min(_open(self.connections), key=lambda each: each._active_at).transport.abort()
@@ -56,6 +62,8 @@ class LimitedConnection(HttpToolsProtocol):
         # The API server sends one URL on a connection, and it names every policy of the entry. Parse it once.
         url, self.url = self.url, b"/" if self.url == self._last_url else self.url
         super().on_headers_complete()
+        # The caller's timeout has been running since it dialled.
+        cast(dict[str, Any], self.scope)[HANDSHAKE_SECONDS], self._handshake_seconds = self._handshake_seconds, 0
         if url != self._last_url:
             self._last_url, self._last_scope = url, self.scope
         self.scope["path"], self.scope["query_string"] = self._last_scope["path"], self._last_scope["query_string"]

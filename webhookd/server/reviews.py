@@ -11,6 +11,7 @@ from webhookd.policy.definition import validate
 from webhookd.policy.engine import Engine
 from webhookd.policy.routing import Route
 from webhookd.server import http
+from webhookd.server.connection import HANDSHAKE_SECONDS
 from webhookd.server.conversion import Converter
 from webhookd.server.http import CLOSE, JSON, SMALL_BODY_BYTES, TEXT, Receive, Refused, Scope, Send
 from webhookd.server.metrics import Tally
@@ -70,7 +71,7 @@ class ReviewApp:
             raise http.overloaded()
         tally.in_flight += 1
         try:
-            timeout = http.caller_timeout(scope["query_string"])
+            timeout = http.caller_timeout(scope["query_string"]) - scope[HANDSHAKE_SECONDS]
             if route is None:
                 converted, answer = await self._converter.answer(body, timeout)
                 tally.count_review("convert", "allowed" if converted else "error", monotonic() - started)
