@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -74,6 +75,7 @@ class Term:
         self._published = Stopwatch()
         self._unready = Stopwatch()
         self._unwritable: set[Ref] = set()
+        self._writes_in_rotation: Counter[Ref] = Counter()
         self._rejection: str | None = None
         self._namespace_uid: str | None = None
         self._rotating = False
@@ -112,6 +114,8 @@ class Term:
         """Gives the time until the next pass, if nothing wakes the loop."""
         observed = await self._observe()
         self._rotating = bool(rotation.awaited(observed.keyring, observed.supplied))
+        if not self._rotating:
+            self._writes_in_rotation.clear()
         has_leaf = observed.keyring.usable_leaf(observed.now, self._goal.installation.host)
         self._leafless = not (has_leaf or self._goal.own_authority or observed.supplied)
         failing = self._replica.failing_checks()
@@ -142,7 +146,9 @@ class Term:
         )
 
     async def _observe(self) -> Observed:
-        targets, unreachable = {}, set(self._unwritable)
+        # One that another writer keeps resetting would hold up a new CA for ever, like one that cannot be written.
+        contested = {each for each in self._goal.inject if self._writes_in_rotation[each] > 1}
+        targets, unreachable = {}, self._unwritable | contested
         own = self._goal.configurations.values()
         for each in [*own, *self._goal.inject]:
             try:
@@ -185,6 +191,7 @@ class Term:
             return False
         self._rejection = None if step.enforces else self._rejection
         self._forget_failure(step.ref)
+        self._writes_in_rotation[step.ref] += 1
         warning = step.reason in ("Paused", "Invalid")
         (log.warning if warning else log.info)(step.message)
         if step.reason:

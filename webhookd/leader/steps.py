@@ -48,7 +48,7 @@ class Observed:
     now: float
     targets: Mapping[Ref, Object]  # those that exist
     secret: Object | None
-    unreachable: frozenset[Ref] = frozenset()  # targets that cannot be read or written
+    unreachable: frozenset[Ref] = frozenset()  # targets that cannot be read, written or kept written
     supplied: Supplied | None = None
 
     @cached_property
@@ -81,12 +81,10 @@ def publishing(goal: Goal, observed: Observed) -> str | None:
     coming = set(rotation.awaited(observed.keyring, observed.supplied))
     own = goal.configurations.values()
     patient = rotation.can_wait_for_stragglers(observed.keyring, observed.now, goal.installation.host, goal.lifetimes)
-    serving = observed.keyring.usable_leaf(observed.now, goal.installation.host)
     if not coming or not coming <= set(observed.keyring.authorities):
         return None
     for ref in [*own, *goal.inject]:
-        # Near the old CA's end, one that another writer keeps resetting is not waited for either.
-        if ref not in own and not patient and (serving or ref in observed.unreachable):
+        if ref in observed.unreachable and ref not in own and not patient:
             continue
         if (target := observed.targets.get(ref)) is None:
             if ref in observed.unreachable:
