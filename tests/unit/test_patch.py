@@ -2,6 +2,7 @@ import json
 import random
 
 import jsonpatch
+import msgspec
 import pytest
 
 from tests.support.generate import document, edited
@@ -23,6 +24,8 @@ def test_an_independent_library_applies_the_patch_to_get_exactly_the_new_documen
         assert exact(jsonpatch.apply_patch(before, patch)) == exact(after)
         assert bool(patch) == (kept != exact(after))
         assert exact(before) == kept
+        for separators in ((",", ":"), (", ", ": ")):
+            assert exact(diff(msgspec.Raw(json.dumps(before, separators=separators).encode()), after)) == exact(patch)
 
 
 @pytest.mark.parametrize(

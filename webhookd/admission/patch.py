@@ -10,22 +10,32 @@ import msgspec
 Patch = list[dict[str, Any]]
 
 _encode = msgspec.json.Encoder().encode
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def diff(before: Any, after: Any) -> Patch:
+    """`before` may be a msgspec.Raw. Then only the parts whose bytes differ are ever decoded."""
     patch: Patch = []
-    if not _same(before, after):
+    if type(before) is msgspec.Raw or not _same(before, after):
         _diff(before, after, "", patch)
     return patch
 
 
 def _same(before: Any, after: Any) -> bool:
+    if type(before) is msgspec.Raw:
+        return before == msgspec.Raw(_encode(after))
     # Python holds 1 == True, at any depth; their encodings differ.
     return before == after and (type(before) is str or _encode(before) == _encode(after))
 
 
 def _diff(before: Any, after: Any, path: str, patch: Patch) -> None:
-    if isinstance(before, dict) and isinstance(after, dict):
+    if type(before) is msgspec.Raw:
+        if isinstance(after, dict) and memoryview(before)[:1] == b"{":
+            _diff_objects(_decode_members(before), after, path, patch)
+        # Unequal bytes prove nothing: the API server escapes other characters than we do.
+        elif not _same(decoded := msgspec.json.decode(before), after):
+            _diff(decoded, after, path, patch)
+    elif isinstance(before, dict) and isinstance(after, dict):
         _diff_objects(before, after, path, patch)
     elif isinstance(before, list) and isinstance(after, list):
         _diff_lists(before, after, path, patch)

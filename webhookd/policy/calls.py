@@ -119,11 +119,11 @@ def _keep_edit(outcome: Outcome, before: Review, given: Review) -> None:
         encoded = _encode(given.object)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
         raise _Nonsense(f"left an object that is not JSON ({type(error).__name__})") from None
-    # The API server escapes other characters than we do, so unequal bytes alone prove no edit.
-    if encoded == memoryview(before.encoded) or encoded == _encode(before.object):
+    if msgspec.Raw(encoded) == msgspec.Raw(before.encoded) or not (
+        changes := diff(msgspec.Raw(before.encoded), given.object)
+    ):
         return
     if outcome.binding.mode == "enforce":
-        outcome.result, outcome.edited = "patched", given.with_object(encoded, given.object)
+        outcome.result, outcome.edited, outcome.patch = "patched", given.with_object(encoded, given.object), changes
     else:
-        changes = diff(before.object, given.object)
         outcome.set_violations([Violation(f"would {change['op']} {change['path']}") for change in changes])

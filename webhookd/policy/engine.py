@@ -46,12 +46,14 @@ class Engine:
         plan = self.plan(route, review)
         if not (plan.direct or plan.on_workloads):
             return Verdict(review, [], plan.notices)
-        # Decoded here, so that a broken object is the caller's fault and not a policy's.
-        if review.object is not None and review.attributes.operation == "UPDATE" and is_cleanup(review):
+        if review.attributes.operation == "UPDATE" and is_cleanup(review):
             return Verdict(review, [])
         deadline = Deadline(min(timeout, plan.timeout_seconds))
         direct = plan.direct if route.hash else [each for each in plan.direct if selects_object(each, review)]
         outcomes = await self._run(direct, review, deadline)
+        for outcome in outcomes:
+            if outcome.result == "error":
+                _ = review.object  # raises if the object is what is broken, which is the caller's fault
         if review.attributes.operation == "UPDATE":
             await self._forgive_existing(outcomes, review, review.with_object(review.attributes.old_object), deadline)
         if plan.on_workloads and (workload := workload_of(review)):

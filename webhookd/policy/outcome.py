@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 
+import msgspec
+
 from webhookd.admission.patch import Patch, diff
 from webhookd.admission.response import encode_response
 from webhookd.admission.review import Review
@@ -20,7 +22,17 @@ _MAX_RECORD_LENGTH = 1024
 class Outcome:
     """One policy's answer to one review."""
 
-    __slots__ = ("binding", "edited", "private_detail", "reason", "result", "seconds", "violations", "warnings")
+    __slots__ = (
+        "binding",
+        "edited",
+        "patch",
+        "private_detail",
+        "reason",
+        "result",
+        "seconds",
+        "violations",
+        "warnings",
+    )
 
     def __init__(self, binding: Binding, result: str = "allowed", reason: str = "") -> None:
         self.binding = binding
@@ -31,6 +43,7 @@ class Outcome:
         self.violations: Sequence[Violation] = ()
         self.warnings: list[str] = []
         self.edited: Review | None = None
+        self.patch: Patch | None = None  # from the object that it was given to `edited`
 
     @property
     def name(self) -> str:
@@ -84,8 +97,10 @@ class Verdict:
 
     @property
     def patch(self) -> Patch:
-        final = self.final
-        return [] if final is self.review else diff(self.review.object, final.object)
+        patches = [outcome.patch for outcome in self.outcomes if outcome.patch]
+        if len(patches) > 1:
+            return diff(msgspec.Raw(self.review.encoded), self.final.object)
+        return patches[0] if patches else []
 
     @property
     def warnings(self) -> list[str]:

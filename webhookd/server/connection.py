@@ -36,6 +36,11 @@ class LimitedConnection(HttpToolsProtocol):
             # One of the API server's is reused every moment, so the quietest is the least likely to be.
             min(_open(self.connections), key=lambda each: each._active_at).transport.abort()
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # After a reset uvicorn leaves its timer running, which keeps the TLS buffers for two minutes.
+        self._unset_keepalive_if_required()
+
     def data_received(self, data: bytes) -> None:
         if self._header_bytes is not None:
             room = MAX_HEADER_BYTES - self._header_bytes
