@@ -30,7 +30,7 @@ def _same(before: Any, after: Any) -> bool:
 
 def _diff(before: Any, after: Any, path: str, patch: Patch) -> None:
     if type(before) is msgspec.Raw:
-        if isinstance(after, dict) and memoryview(before)[:1] == b"{":
+        if isinstance(after, dict) and memoryview(before)[0] == ord("{"):
             _diff_objects(_decode_members(before), after, path, patch)
         # Unequal bytes prove nothing: the API server escapes other characters than we do.
         elif not _same(decoded := msgspec.json.decode(before), after):
