@@ -1,5 +1,6 @@
 """Three replicas and one leader in front of a real API server."""
 
+import socket
 import time
 
 import pytest
@@ -9,9 +10,17 @@ from tests.support.installation import FORBIDDEN, GOOD, KINDS, MUTATING, TEAM, V
 from tests.support.process import webhookd
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
-from tests.support.waiting import eventually, throughout
+from tests.support.waiting import eventually, free_port, throughout
 
 EXAMPLES = ROOT / "examples/policies"
+
+
+def has_ipv6_loopback():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        return False
+    return True
 
 
 @pytest.mark.parametrize("attempt", range(scaled(2, 20)))
@@ -47,6 +56,15 @@ def test_good_bad_and_mutated_pods_and_every_replica_answers(site):
     for obj in (site.secret, site.api.get("Lease", site.name, site.namespace)):
         assert [each["uid"] for each in obj["metadata"]["ownerReferences"]] == [owner]
     eventually(lambda: site.configuration()["metadata"].get("ownerReferences", [{}])[0].get("kind") == "Namespace")
+
+
+@pytest.mark.skipif(not has_ipv6_loopback(), reason="needs ::1")
+def test_the_api_server_calls_over_ipv6_while_probes_come_over_ipv4(site):
+    port = free_port()
+    site.url = f"https://[::1]:{port}"
+    site.start(TEAM, "--host=::", f"--port={port}", count=1)
+    assert site.entries()[0]["clientConfig"]["url"].startswith(site.url)
+    assert (site.write(GOOD).status, site.write(FORBIDDEN).status) == (201, 403)
 
 
 def test_nothing_is_enforced_until_the_api_server_has_reached_us(site):

@@ -44,7 +44,7 @@ def delete_every_pod(lab):
             for each in lab.api.get("Lease", "", "kube-node-lease")["items"]
         }
 
-    with lab.writing("Deleting every Pod at once, with no grace period", "measured"):
+    with lab.writing("Deleting every Pod at once, with 1 s of grace", "measured"):
         old, before, started = set(lab.pod_names()), heartbeats(), time.monotonic()
         lab.kubectl("delete", "pods", "--all", "--grace-period=1", "--wait=false")
 

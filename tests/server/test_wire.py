@@ -139,6 +139,31 @@ def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
         assert connections[1].recv(100).startswith(b"HTTP/1.1 400")  # one that was only idle is kept
 
 
+def test_past_the_limit_the_quietest_connection_is_closed(tmp_path):
+    (tmp_path / "few.py").write_text("""
+import webhookd.server.connection
+from webhookd import validate
+webhookd.server.connection.MAX_CONNECTIONS = 8
+
+@validate("pods")
+def allows(request): ...
+""")
+    with Server(tmp_path, "few.py") as server, contextlib.ExitStack() as stack:
+        busy = http.client.HTTPSConnection("127.0.0.1", server.port, context=unverified())
+        stack.callback(busy.close)
+        busy.connect()
+        oldest, quiet = busy.sock, []
+        for _ in range(12):
+            quiet.append(stack.enter_context(server.connect()))
+            busy.request("POST", "/validate", json.dumps(GOOD), {"Content-Type": "application/json"})
+            assert json.load(busy.getresponse())["response"]["allowed"]
+        assert busy.sock is oldest
+        with contextlib.suppress(ConnectionResetError):
+            assert quiet[0].recv(1) == b""
+        quiet[-1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
+        assert quiet[-1].recv(100).startswith(b"HTTP/1.1 400")
+
+
 def test_fuzzed_reviews_never_get_a_500(server):
     seeded = random.Random(9)
     labels = dict.fromkeys(
