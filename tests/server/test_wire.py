@@ -34,7 +34,7 @@ def server(tmp_path_factory):
     ]
     with Server(tmp_path_factory.mktemp("wire"), *sources) as started:
         yield started
-        assert "Exception in ASGI" not in started.log
+        assert "a bug in webhookd" not in started.log
         assert started.usage("VmHWM") < int(LIMIT.removesuffix("Mi")) * 1024
 
 

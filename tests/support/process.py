@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.support.waiting import eventually, free_port
 
 # A pooled connection is never verified again, so certificate tests have every reply close its connection.
-_FRESH = "import webhookd.server.listener as l, webhookd.cli.main as m; l.CONNECTION_AGE_SECONDS = 0; m.main()"
+_FRESH = "import webhookd.server.connection as c, webhookd.cli.main as m; c.CONNECTION_AGE_SECONDS = 0; m.main()"
 
 
 def environment(**extra):

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
+from webhookd.admission.review import MAX_BODY_BYTES
 from webhookd.background import running
 from webhookd.installation import CanaryReply
 from webhookd.logs import Problems, log
@@ -136,7 +137,14 @@ class Replica:
 
         app = ReviewApp(self._engine, Converter(self._catalog.conversions), self._tally, canary_reply)
         drain, finish = (ceil(self._settings.drain_time), FINISH_SECONDS) if self._settings.clustered else (0, 1)
-        self._reviews = Listener(app, tls=self._tls.listening, drain_seconds=drain, finish_seconds=finish)
+        self._reviews = Listener(
+            app.answer,
+            largest_body=MAX_BODY_BYTES,
+            count_refused=self._tally.count_refused,
+            tls=self._tls.listening,
+            drain_seconds=drain,
+            finish_seconds=finish,
+        )
         return self._reviews
 
     def _on_signal(self) -> None:

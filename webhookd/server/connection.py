@@ -1,89 +1,164 @@
-"""Limits on connections, which uvicorn lacks: header size, slow clients, and their number."""
+"""One HTTP/1.1 connection: answers in order, ageing, and limits on slow clients and on their number.
+
+It stands in for uvicorn's own protocol class, which has no such limits, and whose ASGI cycle cost a quarter
+of a review.
+"""
 
 import asyncio
-from collections.abc import Iterable
+import random
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, cast
+from typing import cast
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from webhookd.logs import RateLimit, log
+from webhookd.server.http import App, Refused, Reply, Request
+from webhookd.server.reading import BodyBudget, RequestReader
 
 # Above the API server's 90 s, so that it closes first: it does not retry a POST that meets our close.
 KEEP_ALIVE_SECONDS = 120
-HANDSHAKE_SECONDS = "webhookd.handshake_seconds"  # a key of the ASGI scope
-MAX_HEADER_BYTES = 64 * 1024
+# Connections stick to a replica. Without an age limit the newest replica would get nothing.
+CONNECTION_AGE_SECONDS = 60
 # No API server waits longer than this for a webhook.
 REQUEST_SECONDS = 30
 # An API server keeps 25 idle connections for each entry, and one for each call in flight.
 MAX_CONNECTIONS = 2048
-_HEADERS_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
 
 
-class LimitedConnection(HttpToolsProtocol):
-    _header_bytes: int | None = 0  # None while a body is being read
-    _overdue_at: float | None = None  # None between requests, when uvicorn's keep-alive timer runs
-    _last_url = b""
+@dataclass
+class Port:
+    """What the connections of one listener share."""
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    app: App
+    budget: BodyBudget
+    count_refused: Callable[[int], None]
+    connections: set["Connection"]
+    is_draining: Callable[[], bool]
+    log_limit: RateLimit = field(default_factory=RateLimit)
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+    _reader: RequestReader
+
+    def __init__(self, port: Port) -> None:
+        self._port = port
+        self._loop = asyncio.get_running_loop()
         self._active_at = monotonic()
+        # Spread, so that those which were opened together are not all dialled again together.
+        self._retires_at = self._active_at + CONNECTION_AGE_SECONDS * random.uniform(0.9, 1)
+        self._waiting: deque[Request] = deque()  # the first is being answered
+        self._answering: asyncio.Task[None] | None = None
+        self._unread_replies = False
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        # Go may dial a spare connection and park it unused, so that is treated as idle, not as slow.
-        self._overdue_at = monotonic() + KEEP_ALIVE_SECONDS
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._waiting) or self._reader.is_reading
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._reader = RequestReader(self._port.budget, self._take, self._ask_for_body)
         self._handshake_seconds = monotonic() - self._active_at
-        if len(self.connections) > MAX_CONNECTIONS:
+        connections = self._port.connections
+        connections.add(self)
+        if len(connections) > MAX_CONNECTIONS:
             # One of the API server's is reused every moment, so the quietest is the least likely to be.
-            min(_open(self.connections), key=lambda each: each._active_at).transport.abort()
+            min(connections, key=Connection._liveliness)._abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        # After a reset uvicorn leaves its timer running, which keeps the TLS buffers for two minutes.
-        self._unset_keepalive_if_required()
+        self._port.connections.discard(self)
+        self._reader.stop()
 
     def data_received(self, data: bytes) -> None:
-        if self._header_bytes is not None:
-            room = MAX_HEADER_BYTES - self._header_bytes
-            if len(data) > room:
-                if room <= 0:
-                    self.transport.write(_HEADERS_TOO_LARGE)
-                    self.transport.close()
-                    return
-                self.data_received(data[:room])
-                if not self.transport.is_closing():
-                    self.data_received(data[room:])
-                return
-            self._header_bytes += len(data)
-            self._overdue_at = self._overdue_at or monotonic() + REQUEST_SECONDS
-        super().data_received(data)
+        self._reader.feed(data)
 
-    def on_message_begin(self) -> None:
-        self._active_at = monotonic()
-        self._overdue_at = self._active_at + REQUEST_SECONDS
-        super().on_message_begin()
+    def pause_writing(self) -> None:
+        self._unread_replies = True
+        self._transport.pause_reading()
 
-    def on_headers_complete(self) -> None:
-        self._header_bytes = None
-        # The API server sends one URL on a connection, and it names every policy of the entry. Parse it once.
-        url, self.url = self.url, b"/" if self.url == self._last_url else self.url
-        super().on_headers_complete()
+    def resume_writing(self) -> None:
+        self._unread_replies = False
+        self._read_on()
+
+    def retire(self, within: float = 0) -> None:
+        """The next reply closes it. uvicorn calls this when the drain starts."""
+        self._retires_at = 0
+
+    def shutdown(self) -> None:
+        """uvicorn calls this when the drain is over."""
+        self.retire()
+        if not self.is_busy:
+            self._close()
+
+    def abort_if_overdue(self, now: float) -> None:
+        # Go may dial a spare connection and park it unused, so that is treated as idle, not as slow.
+        idle_until, reader = self._active_at + KEEP_ALIVE_SECONDS, self._reader
+        if not self._waiting and now > (
+            reader.request.started_at + REQUEST_SECONDS if reader.is_reading else idle_until
+        ):
+            self._abort()
+
+    def _liveliness(self) -> tuple[bool, float]:
+        return bool(self._waiting), max(self._active_at, self._reader.request.started_at)
+
+    def _ask_for_body(self) -> None:
+        if not self._waiting:
+            self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    def _take(self, request: Request) -> None:
         # The caller's timeout has been running since it dialled.
-        cast(dict[str, Any], self.scope)[HANDSHAKE_SECONDS], self._handshake_seconds = self._handshake_seconds, 0
-        if url != self._last_url:
-            self._last_url, self._last_scope = url, self.scope
-        self.scope["path"], self.scope["query_string"] = self._last_scope["path"], self._last_scope["query_string"]
+        request.started_at -= self._handshake_seconds
+        self._handshake_seconds = 0
+        self._waiting.append(request)
+        if len(self._waiting) == 1:
+            self._answering = self._loop.create_task(self._answer_all())
+        else:
+            self._transport.pause_reading()
 
-    def on_message_complete(self) -> None:
-        self._header_bytes, self._overdue_at = 0, None
-        super().on_message_complete()
+    async def _answer_all(self) -> None:
+        port, transport, waiting = self._port, self._transport, self._waiting
+        pipelined = False
+        while waiting:
+            request = waiting[0]
+            try:
+                if not transport.is_closing():
+                    self._send(request, self._refuse(request.refusal) if request.refusal else await port.app(request))
+            except Refused as refused:
+                self._send(request, self._refuse(refused))
+            except Exception as error:
+                if port.log_limit.take():
+                    log.error("a request met a bug in webhookd", exc_info=error)
+                self._send(request, Refused(500, "this is a bug in webhookd; see its log").reply())
+            finally:
+                port.budget.release(waiting.popleft())
+                request.body = b""  # the reader holds the request until the next
+            pipelined = pipelined or bool(waiting)
+        if pipelined:
+            self._read_on()
 
+    def _refuse(self, refused: Refused) -> Reply:
+        self._port.count_refused(refused.status)
+        return refused.reply()
 
-def _open(connections: Iterable[object]) -> list[LimitedConnection]:
-    return [each for each in connections if isinstance(each, LimitedConnection) and not each.transport.is_closing()]
+    def _send(self, request: Request, reply: Reply) -> None:
+        if self._transport.is_closing():
+            return
+        self._active_at = now = monotonic()
+        if not request.keep_alive or now >= self._retires_at or self._port.is_draining():
+            reply.closes = True
+        self._transport.write(reply.encode(request.method))
+        if reply.closes:
+            self._close()
 
+    def _read_on(self) -> None:
+        if not (self._unread_replies or self._waiting or self._transport.is_closing()):
+            self._transport.resume_reading()
 
-def close_overdue(connections: Iterable[object]) -> None:
-    now = monotonic()
-    for connection in _open(connections):
-        if connection._overdue_at and connection._overdue_at < now:
-            connection.transport.abort()
+    def _close(self) -> None:
+        self._reader.stop()
+        self._transport.close()
+
+    def _abort(self) -> None:
+        self._port.connections.discard(self)
+        self._transport.abort()

@@ -10,16 +10,17 @@ import contextlib
 import errno
 import socket
 import ssl
-from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator
+from time import monotonic
+from typing import Any, cast
 
 import uvicorn
 
 from webhookd.errors import WebhookdError
-from webhookd.server.connection import KEEP_ALIVE_SECONDS, LimitedConnection, close_overdue
+from webhookd.server.connection import Connection, Port
+from webhookd.server.http import App
+from webhookd.server.reading import BodyBudget
 
-# Connections stick to a replica. Without an age limit the newest replica would get nothing.
-CONNECTION_AGE_SECONDS = 60
 # For calls in flight once the drain is over. Twice the default timeout of a policy.
 FINISH_SECONDS = 10
 EVERY_ADDRESS = "::"
@@ -47,27 +48,32 @@ def local_address(listening: socket.socket) -> tuple[str, int]:
 
 
 class Listener(uvicorn.Server):
+    _port: Port
+
     def __init__(
-        self, app: Any, *, tls: ssl.SSLContext | None = None, drain_seconds: int = 0, finish_seconds: int = 1
+        self,
+        app: App,
+        *,
+        largest_body: int = 0,
+        count_refused: Callable[[int], None] = lambda _: None,
+        tls: ssl.SSLContext | None = None,
+        drain_seconds: int = 0,
+        finish_seconds: int = 1,
     ) -> None:
         config = uvicorn.Config(
             app,
-            http=LimitedConnection,
+            http=cast(Any, lambda **_: Connection(self._port)),
             ws="none",
             lifespan="off",
             interface="asgi3",
             log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
             ssl_context_factory=(lambda *_: tls) if tls else None,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-            limit_connection_max_age=CONNECTION_AGE_SECONDS,
             timeout_lame_duck=drain_seconds,
             timeout_graceful_shutdown=finish_seconds,
         )
         super().__init__(config)
+        connections = cast(set[Connection], self.server_state.connections)
+        self._port = Port(app, BodyBudget(largest_body), count_refused, connections, lambda: self.should_exit)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -75,12 +81,13 @@ class Listener(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if counter % 10 == 0:
-            close_overdue(self.server_state.connections)
+            for connection in list(self._port.connections):
+                connection.abort_if_overdue(monotonic())
         return await super().on_tick(counter)
 
     async def _wait_tasks_to_complete(self) -> None:
         # Unlike uvicorn, do not wait for idle TLS peers to acknowledge the close: some never do.
-        while self.server_state.tasks and not self.force_exit:
+        while any(each.is_busy for each in self._port.connections) and not self.force_exit:
             await asyncio.sleep(0.05)
         await asyncio.sleep(0.1)  # for the last replies to leave
 

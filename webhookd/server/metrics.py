@@ -19,7 +19,7 @@ from webhookd.status import ReplicaStatus
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 _STATES = ("waiting", "enforcing", "paused", "invalid")
-_REFUSED_STATUSES = (400, 404, 405, 413, 415, 429)
+_REFUSED_STATUSES = (400, 404, 405, 413, 415, 429, 431)
 
 
 class _Series:

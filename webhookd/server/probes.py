@@ -7,12 +7,14 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
 from webhookd.logs import printable
+from webhookd.server.asgi import from_asgi
 from webhookd.server.health import Checks
+from webhookd.server.http import App
 from webhookd.server.metrics import Metrics
 from webhookd.status import ReplicaStatus
 
 
-def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Callable[[], ReplicaStatus]) -> FastAPI:
+def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Callable[[], ReplicaStatus]) -> App:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
 
     def add_probe(probe: str, checks: Checks) -> None:
@@ -37,7 +39,7 @@ def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Cal
         add_probe(probe, checks)
     app.add_route("/metrics", metrics_page)
     app.add_route("/statusz", status_page)
-    return app
+    return from_asgi(app)
 
 
 def _report(probe: str, results: dict[str, str | None], excluded: list[str], verbose: bool) -> Response:

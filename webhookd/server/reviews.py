@@ -1,7 +1,9 @@
-"""The HTTPS app. Raw ASGI: every write in the cluster waits for it, and a framework's routing would double its cost."""
+"""The HTTPS app. No framework: every write in the cluster waits for it, and routing would double its cost."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from time import monotonic
+from urllib.parse import parse_qs
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import MalformedReview, decode_review
@@ -10,16 +12,16 @@ from webhookd.policy.catalog import Catalog
 from webhookd.policy.definition import validate
 from webhookd.policy.engine import Engine
 from webhookd.policy.routing import Route
-from webhookd.server import http
-from webhookd.server.connection import HANDSHAKE_SECONDS
 from webhookd.server.conversion import Converter
-from webhookd.server.http import CLOSE, JSON, SMALL_BODY_BYTES, TEXT, Receive, Refused, Scope, Send
+from webhookd.server.http import Refused, Reply, Request, overloaded, split_url
 from webhookd.server.metrics import Tally
 from webhookd.server.records import Records
+from webhookd.timestamps import parse_duration
 
 # The API server runs at most 200 writes at once by default, each calling a few entries.
 MAX_IN_FLIGHT = 512
-_JSON_REPLY = (JSON,)
+LONGEST_TIMEOUT_SECONDS = 30
+_JSON = b"application/json"
 
 
 class ReviewApp:
@@ -30,7 +32,8 @@ class ReviewApp:
         self._converter = converter
         self._tally = tally
         self._records = Records()
-        self._budget = http.BodyBudget()
+        # An entry's URL names all its policies, so it is read once.
+        self._target_of = lru_cache(256)(self._find_target)
 
         @validate("leases", operations=["UPDATE"])
         async def canary(request: AdmissionRequest) -> None:
@@ -38,54 +41,55 @@ class ReviewApp:
 
         self._canary = Engine(Catalog(policies=(canary,)))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"]
-        route = self._engine.route(path)
-        try:
-            if route is None and path not in (CANARY_PATH, CONVERT_PATH):
-                raise Refused(
-                    404, "no such policy or route; POST to /validate, /mutate, /validate/NAME or /mutate/NAME"
-                )
-            http.check_request(scope)
-            message = await receive()
-            if message.get("more_body", True) or len(message["body"]) > SMALL_BODY_BYTES:
-                with self._budget.reserving() as reserve:
-                    answer = await self._answer(scope, route, await http.read_body(message, receive, reserve))
-            else:
-                answer = await self._answer(scope, route, message["body"])
-        except (Refused, MalformedReview) as error:
-            refused = error if isinstance(error, Refused) else Refused(400, str(error))
-            self._tally.count_refused(refused.status)
-            await http.reply(
-                send, refused.status, f"{refused}\n".encode(errors="replace"), [TEXT, CLOSE, *refused.headers]
-            )
-        else:
-            # Closing makes every probe a new handshake, which is the thing to prove.
-            await http.reply(send, 200, answer, (JSON, CLOSE) if path == CANARY_PATH else _JSON_REPLY)
-
-    async def _answer(self, scope: Scope, route: Route | None, body: bytes) -> bytes:
-        if scope["path"] == CANARY_PATH:
-            return await self._answer_canary(body)
+    async def answer(self, request: Request) -> Reply:
+        path, route, timeout = self._target_of(request.url)
+        if request.method != b"POST":
+            raise Refused(405, "send the review with POST", b"allow: POST\r\n")
+        if request.content_type != _JSON and request.content_type.partition(b";")[0].strip().lower() != _JSON:
+            raise Refused(415, "set the header Content-Type: application/json")
         tally, started = self._tally, monotonic()
-        if tally.in_flight >= MAX_IN_FLIGHT:
-            raise http.overloaded()
+        if tally.in_flight >= MAX_IN_FLIGHT and path != CANARY_PATH:
+            raise overloaded()
+        timeout -= started - request.started_at
         tally.in_flight += 1
         try:
-            timeout = http.caller_timeout(scope["query_string"]) - scope[HANDSHAKE_SECONDS]
             if route is None:
-                converted, answer = await self._converter.answer(body, timeout)
-                tally.count_review("convert", "allowed" if converted else "error", monotonic() - started)
-                return answer
-            verdict = await self._engine.answer(route, decode_review(body), timeout)
-            answer = verdict.encode()
+                return await (
+                    self._prove(request.body) if path == CANARY_PATH else self._convert(request.body, timeout)
+                )
+            verdict = await self._engine.answer(route, decode_review(request.body), timeout)
+            reply = Reply(verdict.encode())
+        except MalformedReview as error:
+            raise Refused(400, str(error)) from None
         except RecursionError:
-            raise MalformedReview("the object is nested too deeply") from None
+            raise Refused(400, "the object is nested too deeply") from None
         finally:
             tally.in_flight -= 1
         if not tally.count_verdict(route, verdict, monotonic() - started):
             self._records.write(verdict)
-        return answer
+        return reply
 
-    async def _answer_canary(self, body: bytes) -> bytes:
+    def _find_target(self, url: bytes) -> tuple[str, Route | None, float]:
+        path, query = split_url(url)
+        route = self._engine.route(path)
+        if route is None and path not in (CANARY_PATH, CONVERT_PATH):
+            raise Refused(404, "no such policy or route; POST to /validate, /mutate, /validate/NAME or /mutate/NAME")
+        return path, route, _caller_timeout(query)
+
+    async def _convert(self, body: bytes, timeout: float) -> Reply:
+        started = monotonic()
+        converted, answer = await self._converter.answer(body, timeout)
+        self._tally.count_review("convert", "allowed" if converted else "error", monotonic() - started)
+        return Reply(answer)
+
+    async def _prove(self, body: bytes) -> Reply:
         route = self._canary.entry_route(self._canary.entries[0])
-        return (await self._canary.answer(route, decode_review(body))).encode()
+        verdict = await self._canary.answer(route, decode_review(body))
+        return Reply(verdict.encode(), closes=True)  # so every probe is a new handshake, which is the thing to prove
+
+
+def _caller_timeout(query: str) -> float:
+    try:
+        return parse_duration(parse_qs(query)["timeout"][0]) or LONGEST_TIMEOUT_SECONDS
+    except (ValueError, KeyError):
+        return LONGEST_TIMEOUT_SECONDS
