@@ -1,10 +1,8 @@
 """One replica with no cluster, over real TLS."""
 
 import contextlib
-import http.client
 import json
 import random
-import resource
 import select
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +12,7 @@ import yaml
 
 from tests.support.api import pod
 from tests.support.generate import edited
-from tests.support.process import Server, unverified
+from tests.support.process import Server
 from tests.support.reviews import deployment, patch_in, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
@@ -117,53 +115,6 @@ def test_the_largest_documents_that_are_taken_fit_in_memory(server, figure):
     figure(f"peak memory after the largest bodies: {server.usage('VmHWM') // 1024} MiB")
 
 
-def test_endless_headers_are_refused(server):
-    with server.connect() as connection:
-        connection.sendall(HEAD + b"X: " + b"y" * 70_000)
-        assert connection.recv(100).startswith(b"HTTP/1.1 431")
-
-
-def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
-    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    before = server.usage("VmRSS")
-    with ThreadPoolExecutor(4) as pool, contextlib.ExitStack() as stack:
-        connections = [stack.enter_context(each) for each in pool.map(lambda _: server.connect(), range(1000))]
-        for connection in connections[::2]:
-            connection.sendall(HEAD + b"Content-Length: 99999\r\n\r\n{")
-        assert server.ready
-        assert server.answer("/validate", GOOD)["allowed"]
-        figure(f"1,000 connections: +{(server.usage('VmRSS') - before) // 1024} MiB")
-        with contextlib.suppress(ConnectionResetError):
-            assert connections[0].recv(1) == b""  # closed after 30 s
-        connections[1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
-        assert connections[1].recv(100).startswith(b"HTTP/1.1 400")  # one that was only idle is kept
-
-
-def test_past_the_limit_the_quietest_connection_is_closed(tmp_path):
-    (tmp_path / "few.py").write_text("""
-import webhookd.server.connection
-from webhookd import validate
-webhookd.server.connection.MAX_CONNECTIONS = 8
-
-@validate("pods")
-def allows(request): ...
-""")
-    with Server(tmp_path, "few.py") as server, contextlib.ExitStack() as stack:
-        busy = http.client.HTTPSConnection("127.0.0.1", server.port, context=unverified())
-        stack.callback(busy.close)
-        busy.connect()
-        oldest, quiet = busy.sock, []
-        for _ in range(12):
-            quiet.append(stack.enter_context(server.connect()))
-            busy.request("POST", "/validate", json.dumps(GOOD), {"Content-Type": "application/json"})
-            assert json.load(busy.getresponse())["response"]["allowed"]
-        assert busy.sock is oldest
-        with contextlib.suppress(ConnectionResetError):
-            assert quiet[0].recv(1) == b""
-        quiet[-1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
-        assert quiet[-1].recv(100).startswith(b"HTTP/1.1 400")
-
-
 def test_fuzzed_reviews_never_get_a_500(server):
     seeded = random.Random(9)
     labels = dict.fromkeys(
@@ -223,10 +174,3 @@ def test_a_conversion_is_never_run_on_another_kind(server):
         {"kind": "Widget", "spec": {"replicas": 1}, "apiVersion": "example.com/v2"}
     ]
     assert "gadgets.example.com is missing" in convert("Gadget")["result"]["message"]
-
-
-def test_each_request_on_a_connection_gets_its_own_route(server):
-    connection = http.client.HTTPSConnection("127.0.0.1", server.port, context=unverified())
-    for path in ("/mutate", "/mutate", "/validate", "/validate", "/mutate?timeout=5s"):
-        connection.request("POST", path, json.dumps(GOOD), {"Content-Type": "application/json"})
-        assert (b"patch" in connection.getresponse().read()) == ("mutate" in path)

@@ -29,6 +29,7 @@ class Engine:
         self._exemptions: dict[str, list[Exemption]] = {}
         for exemption in catalog.exemptions:
             self._exemptions.setdefault(exemption.policy, []).append(exemption)
+        self._run = self._run_unless_excepted if self._exemptions else self._runner.run
         # Callers choose the paths and resources, so both lookups are bounded. No verdict is kept.
         self.route: Callable[[str], Route | None] = lru_cache(256)(lambda path: find_route(path, bindings))
         self._plan = lru_cache(4096)(make_plan)
@@ -81,9 +82,9 @@ class Engine:
                 seen[entry] = current
         return Verdict(review, outcomes)
 
-    async def _run(self, bindings: Sequence[Binding], review: Review, deadline: Deadline) -> list[Outcome]:
-        if not self._exemptions:
-            return await self._runner.run(bindings, review, deadline)
+    async def _run_unless_excepted(
+        self, bindings: Sequence[Binding], review: Review, deadline: Deadline
+    ) -> list[Outcome]:
         now = time.time()
         excepted: dict[Binding, Outcome] = {}
         for binding in bindings:

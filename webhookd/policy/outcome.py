@@ -19,31 +19,18 @@ _VIOLATION_RESULTS = {"enforce": "denied", "warn": "warned", "audit": "audited"}
 _MAX_RECORD_LENGTH = 1024
 
 
-class Outcome:
+class Outcome(msgspec.Struct, eq=False):
     """One policy's answer to one review."""
 
-    __slots__ = (
-        "binding",
-        "edited",
-        "patch",
-        "private_detail",
-        "reason",
-        "result",
-        "seconds",
-        "violations",
-        "warnings",
-    )
-
-    def __init__(self, binding: Binding, result: str = "allowed", reason: str = "") -> None:
-        self.binding = binding
-        self.result = result
-        self.reason = reason  # why it was excepted or broke; safe to log
-        self.private_detail = ""  # an exception's text, which may quote the object
-        self.seconds = 0.0
-        self.violations: Sequence[Violation] = ()
-        self.warnings: list[str] = []
-        self.edited: Review | None = None
-        self.patch: Patch | None = None  # from the object that it was given to `edited`
+    binding: Binding
+    result: str = "allowed"
+    reason: str = ""  # why it was excepted or broke; safe to log
+    private_detail: str = ""  # an exception's text, which may quote the object
+    seconds: float = 0.0
+    violations: Sequence[Violation] = ()
+    warnings: list[str] = []
+    edited: Review | None = None
+    patch: Patch | None = None  # from the object that it was given to `edited`
 
     @property
     def name(self) -> str:
@@ -75,13 +62,10 @@ class Outcome:
         return printable("; ".join(map(str, self.violations))[:_MAX_RECORD_LENGTH])
 
 
-class Verdict:
-    __slots__ = ("notices", "outcomes", "review")
-
-    def __init__(self, review: Review, outcomes: list[Outcome], notices: Sequence[str] = ()) -> None:
-        self.review = review
-        self.outcomes = outcomes
-        self.notices = notices
+class Verdict(msgspec.Struct, eq=False):
+    review: Review
+    outcomes: list[Outcome]
+    notices: Sequence[str] = ()
 
     @property
     def allowed(self) -> bool:

@@ -208,6 +208,8 @@ def serve(settings: Settings, catalog: Catalog) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A spinning `def` holds the GIL for this long each time that the event loop wants it back, some 30 times a review.
     sys.setswitchinterval(0.0001)
+    # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
+    gc.set_threshold(5000)
     replica = Replica(settings, catalog)
     # Not asyncio.run, which at exit would wait for ever on a task that ignores its cancellation.
     uvloop.new_event_loop().run_until_complete(replica.run())

@@ -1,4 +1,4 @@
-"""One HTTP/1.1 connection: answers in order, ageing, and limits on slow clients and on their number.
+"""One HTTP/1.1 connection: one request at a time, ageing, and limits on slow clients and on their number.
 
 It stands in for uvicorn's own protocol class, which has no such limits, and whose ASGI cycle cost a quarter
 of a review.
@@ -6,7 +6,6 @@ of a review.
 
 import asyncio
 import random
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from time import monotonic
@@ -48,13 +47,11 @@ class Connection(asyncio.Protocol):
         self._active_at = monotonic()
         # Spread, so that those which were opened together are not all dialled again together.
         self._retires_at = self._active_at + CONNECTION_AGE_SECONDS * random.uniform(0.9, 1)
-        self._waiting: deque[Request] = deque()  # the first is being answered
         self._answering: asyncio.Task[None] | None = None
-        self._unread_replies = False
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._waiting) or self._reader.is_reading
+        return self._answering is not None or self._reader.is_reading
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -74,12 +71,10 @@ class Connection(asyncio.Protocol):
         self._reader.feed(data)
 
     def pause_writing(self) -> None:
-        self._unread_replies = True
         self._transport.pause_reading()
 
     def resume_writing(self) -> None:
-        self._unread_replies = False
-        self._read_on()
+        self._transport.resume_reading()
 
     def retire(self, within: float = 0) -> None:
         """The next reply closes it. uvicorn calls this when the drain starts."""
@@ -93,49 +88,45 @@ class Connection(asyncio.Protocol):
 
     def abort_if_overdue(self, now: float) -> None:
         # Go may dial a spare connection and park it unused, so that is treated as idle, not as slow.
-        idle_until, reader = self._active_at + KEEP_ALIVE_SECONDS, self._reader
-        if not self._waiting and now > (
-            reader.request.started_at + REQUEST_SECONDS if reader.is_reading else idle_until
-        ):
+        due = self._active_at + KEEP_ALIVE_SECONDS
+        if self._reader.is_reading:
+            due = self._reader.request.started_at + REQUEST_SECONDS
+        if now > due and not self._answering:
             self._abort()
 
     def _liveliness(self) -> tuple[bool, float]:
-        return bool(self._waiting), max(self._active_at, self._reader.request.started_at)
+        return self._answering is not None, max(self._active_at, self._reader.request.started_at)
 
     def _ask_for_body(self) -> None:
-        if not self._waiting:
+        if not self._answering:
             self._transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     def _take(self, request: Request) -> None:
+        if self._answering:
+            # The API server never pipelines. Whoever does is told by the close to send the rest again.
+            self._port.budget.release(request)
+            self.retire()
+            return
         # The caller's timeout has been running since it dialled.
         request.started_at -= self._handshake_seconds
         self._handshake_seconds = 0
-        self._waiting.append(request)
-        if len(self._waiting) == 1:
-            self._answering = self._loop.create_task(self._answer_all())
-        else:
-            self._transport.pause_reading()
+        self._answering = self._loop.create_task(self._answer(request))
 
-    async def _answer_all(self) -> None:
-        port, transport, waiting = self._port, self._transport, self._waiting
-        pipelined = False
-        while waiting:
-            request = waiting[0]
-            try:
-                if not transport.is_closing():
-                    self._send(request, self._refuse(request.refusal) if request.refusal else await port.app(request))
-            except Refused as refused:
-                self._send(request, self._refuse(refused))
-            except Exception as error:
-                if port.log_limit.take():
-                    log.error("a request met a bug in webhookd", exc_info=error)
-                self._send(request, Refused(500, "this is a bug in webhookd; see its log").reply())
-            finally:
-                port.budget.release(waiting.popleft())
-                request.body = b""  # the reader holds the request until the next
-            pipelined = pipelined or bool(waiting)
-        if pipelined:
-            self._read_on()
+    async def _answer(self, request: Request) -> None:
+        port = self._port
+        try:
+            reply = self._refuse(request.refusal) if request.refusal else await port.app(request)
+        except Refused as refused:
+            reply = self._refuse(refused)
+        except Exception as error:
+            if port.log_limit.take():
+                log.error("a request met a bug in webhookd", exc_info=error)
+            reply = Refused(500, "this is a bug in webhookd; see its log").reply()
+        finally:
+            self._answering = None
+            port.budget.release(request)
+            request.body = b""  # the reader holds the request until the next
+        self._send(request, reply)
 
     def _refuse(self, refused: Refused) -> Reply:
         self._port.count_refused(refused.status)
@@ -150,10 +141,6 @@ class Connection(asyncio.Protocol):
         self._transport.write(reply.encode(request.method))
         if reply.closes:
             self._close()
-
-    def _read_on(self) -> None:
-        if not (self._unread_replies or self._waiting or self._transport.is_closing()):
-            self._transport.resume_reading()
 
     def _close(self) -> None:
         self._reader.stop()

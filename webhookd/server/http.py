@@ -6,6 +6,8 @@ from time import monotonic
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+import msgspec
+
 JSON = b"content-type: application/json\r\n"
 _TEXT = b"content-type: text/plain; charset=utf-8\r\n"
 _STATUS_LINES = {each.value: f"HTTP/1.1 {each.value} {each.phrase}\r\n".encode() for each in HTTPStatus}
@@ -28,26 +30,22 @@ def overloaded() -> Refused:
     return Refused(429, "this replica is overloaded; try again", b"retry-after: 1\r\n")
 
 
-class Request:
-    __slots__ = ("body", "content_type", "keep_alive", "method", "refusal", "reserved", "started_at", "url")
+class Request(msgspec.Struct):
+    started_at: float = msgspec.field(default_factory=monotonic)
+    method: bytes = b""
+    url: bytes = b""
+    content_type: bytes = b""
+    body: bytes = b""
+    keep_alive: bool = False
+    refusal: Refused | None = None  # set if it could not be read
+    reserved: int = 0  # its share of the BodyBudget
 
-    def __init__(self) -> None:
-        self.started_at = monotonic()
-        self.method = self.url = self.content_type = self.body = b""
-        self.keep_alive = False
-        self.refusal: Refused | None = None  # set if it could not be read
-        self.reserved = 0  # its share of the BodyBudget
 
-
-class Reply:
-    __slots__ = ("body", "closes", "headers", "status")
-
-    def __init__(self, body: bytes, headers: bytes = JSON, status: int = 200, *, closes: bool = False) -> None:
-        """`headers` are whole lines, and never hold anything from a request."""
-        self.body = body
-        self.headers = headers
-        self.status = status
-        self.closes = closes
+class Reply(msgspec.Struct):
+    body: bytes
+    headers: bytes = JSON  # whole lines, which never hold anything from a request
+    status: int = 200
+    closes: bool = False
 
     def encode(self, method: bytes) -> bytes:
         return b"%s%scontent-length: %d\r\n%s\r\n%s" % (

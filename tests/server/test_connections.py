@@ -1,0 +1,165 @@
+"""HTTP itself: framing, order, ageing, and clients that are slow, many or deaf."""
+
+import contextlib
+import http.client
+import json
+import random
+import resource
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.api import pod
+from tests.support.installation import TEAM
+from tests.support.process import Server, unverified
+from tests.support.reviews import review
+from tests.support.waiting import eventually
+
+GOOD = review(pod(labels={"team": "shop", "tier": "batch"}))
+BODY = json.dumps(GOOD).encode()
+HEAD = b"POST /validate HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
+CHUNKED = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
+
+
+def request(body=BODY, head=HEAD):
+    return head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
+
+
+def read_reply(stream):
+    status, headers = int(stream.readline().split()[1]), http.client.parse_headers(stream)
+    return status, headers, stream.read(int(headers.get("Content-Length", 0)))
+
+
+def server_with(folder, **limits):
+    settings = "".join(f"connection.{name} = {value}\n" for name, value in limits.items())
+    (folder / "limits.py").write_text(
+        f"from webhookd import validate\nfrom webhookd.server import connection\n{settings}"
+        "allows = validate('pods', name='allows')(lambda request: None)"
+    )
+    return Server(folder, "limits.py")
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("connections"), TEAM) as started:
+        yield started
+        assert "a bug in webhookd" not in started.log
+
+
+def test_a_request_reads_the_same_however_its_bytes_are_cut(server):
+    seeded = random.Random(3)
+    with server.connect() as connection, connection.makefile("rb") as stream:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for uid in map(str, range(100)):
+            body = json.dumps(review(pod(), uid=uid)).encode()
+            sent = seeded.choice([request(body), CHUNKED + b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)])
+            while sent:
+                size = seeded.choice([1, 7, 20, 300])
+                connection.sendall(sent[:size])
+                sent = sent[size:]
+            assert json.loads(read_reply(stream)[2])["response"]["uid"] == uid
+
+
+@pytest.mark.parametrize(
+    ("sent", "status"),
+    [
+        (b"hello\r\n\r\n", 400),
+        (request() * 2, 200),
+        (HEAD + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
+        (CHUNKED + b"junk\r\n", 400),
+        (request(head=HEAD.replace(b"/validate", b"//[")), 400),
+        (HEAD + b"X: " + b"y" * 70_000, 431),
+        (CHUNKED + b"1\r\n{\r\n0\r\nX: " + b"y" * 140_000, 431),
+        (request(head=HEAD + b"Connection: close\r\n") + request(), 200),
+        (request(head=HEAD.replace(b"1.1", b"1.0") + b"Connection: keep-alive\r\n"), 200),
+    ],
+    ids=["junk", "pipelined", "two lengths", "bad chunk", "bad URL", "headers", "trailers", "close", "1.0"],
+)
+def test_the_last_reply_on_a_connection_says_so(server, sent, status):
+    with server.connect() as connection, connection.makefile("rb") as stream:
+        connection.sendall(sent)
+        answered, headers, _ = read_reply(stream)
+        assert stream.read() == b""
+    assert (answered, headers["Connection"]) == (status, "close")
+
+
+def test_a_client_that_asks_before_it_sends_is_told_to_go_on(server):
+    with server.connect() as connection, connection.makefile("rb") as stream:
+        connection.sendall(request(head=HEAD + b"Expect: 100-continue\r\n").removesuffix(BODY))
+        assert read_reply(stream)[0] == 100
+        connection.sendall(BODY)
+        assert read_reply(stream)[0] == 200
+
+
+def test_probes_take_head_and_an_offered_upgrade_but_no_body(server):
+    def exchange(sent):
+        with socket.create_connection(("127.0.0.1", server.probe_port), 20) as plain, plain.makefile("rb") as stream:
+            plain.sendall(sent)
+            return stream.read()
+
+    assert exchange(b"HEAD /livez HTTP/1.0\r\n\r\n").endswith(b"content-length: 3\r\nconnection: close\r\n\r\n")
+    assert exchange(b"GET /livez HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n").endswith(b"\r\nok\n")
+    assert exchange(b"GET /livez HTTP/1.1\r\nContent-Length: 1\r\n\r\nx").startswith(b"HTTP/1.1 413")
+
+
+def test_a_client_that_never_reads_is_no_longer_read_from(server):
+    echoed = request(json.dumps(review(pod(), resource="secrets", uid="u" * 2**22)).encode())
+    with server.connect() as deaf, pytest.raises(TimeoutError):
+        deaf.settimeout(3)
+        for _ in range(30):
+            deaf.sendall(echoed)
+
+
+def test_an_old_connection_retires_after_a_reply_and_an_idle_one_is_closed(tmp_path):
+    with server_with(tmp_path, CONNECTION_AGE_SECONDS=1, KEEP_ALIVE_SECONDS=5) as server, server.connect() as idle:
+        with server.connect() as connection, connection.makefile("rb") as stream:
+
+            def retires():
+                connection.sendall(request())
+                return read_reply(stream)[1]["Connection"] == "close"
+
+            eventually(retires)
+            assert stream.read() == b""
+        with contextlib.suppress(ConnectionResetError):
+            assert idle.recv(1) == b""
+
+
+def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    before = server.usage("VmRSS")
+    with ThreadPoolExecutor(4) as pool, contextlib.ExitStack() as stack:
+        connections = [stack.enter_context(each) for each in pool.map(lambda _: server.connect(), range(1000))]
+        for connection in connections[::2]:
+            connection.sendall(HEAD + b"Content-Length: 99999\r\n\r\n{")
+        assert server.ready
+        assert server.answer("/validate", GOOD)["allowed"]
+        figure(f"1,000 connections: +{(server.usage('VmRSS') - before) // 1024} MiB")
+        with contextlib.suppress(ConnectionResetError):
+            assert connections[0].recv(1) == b""  # closed after 30 s
+        connections[1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
+        assert connections[1].recv(100).startswith(b"HTTP/1.1 400")  # one that was only idle is kept
+
+
+def test_past_the_limit_the_quietest_connection_is_closed(tmp_path):
+    with server_with(tmp_path, MAX_CONNECTIONS=8) as server, contextlib.ExitStack() as stack:
+        busy = http.client.HTTPSConnection("127.0.0.1", server.port, context=unverified())
+        stack.callback(busy.close)
+        busy.connect()
+        oldest, quiet = busy.sock, []
+        for _ in range(12):
+            quiet.append(stack.enter_context(server.connect()))
+            busy.request("POST", "/validate", json.dumps(GOOD), {"Content-Type": "application/json"})
+            assert json.load(busy.getresponse())["response"]["allowed"]
+        assert busy.sock is oldest
+        with contextlib.suppress(ConnectionResetError):
+            assert quiet[0].recv(1) == b""
+        quiet[-1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
+        assert quiet[-1].recv(100).startswith(b"HTTP/1.1 400")
+
+
+def test_each_request_on_a_connection_gets_its_own_route(server):
+    connection = http.client.HTTPSConnection("127.0.0.1", server.port, context=unverified())
+    for path in ("/mutate", "/mutate", "/validate", "/validate", "/mutate?timeout=5s"):
+        connection.request("POST", path, json.dumps(GOOD), {"Content-Type": "application/json"})
+        assert (b"patch" in connection.getresponse().read()) == ("mutate" in path)
