@@ -14,7 +14,7 @@ from tests.support.api import pod
 from tests.support.installation import TEAM
 from tests.support.process import Server, unverified
 from tests.support.reviews import review
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, throughout
 
 GOOD = review(pod(labels={"team": "shop", "tier": "batch"}))
 BODY = json.dumps(GOOD).encode()
@@ -26,15 +26,18 @@ def request(body=BODY, head=HEAD):
     return head + b"Content-Length: %d\r\n\r\n%s" % (len(body), body)
 
 
+# The reply repeats the uid, and so is more than the kernel buffers.
+ECHOED = request(json.dumps(review(pod(), resource="secrets", uid="u" * 2**24)).encode())
+
+
 def read_reply(stream):
     status, headers = int(stream.readline().split()[1]), http.client.parse_headers(stream)
     return status, headers, stream.read(int(headers.get("Content-Length", 0)))
 
 
-def server_with(folder, **limits):
-    settings = "".join(f"connection.{name} = {value}\n" for name, value in limits.items())
+def server_with(folder, code):
     (folder / "limits.py").write_text(
-        f"from webhookd import validate\nfrom webhookd.server import connection\n{settings}"
+        f"from webhookd import validate\nfrom webhookd.server import connection\n{code}\n"
         "allows = validate('pods', name='allows')(lambda request: None)"
     )
     return Server(folder, "limits.py")
@@ -68,13 +71,25 @@ def test_a_request_reads_the_same_however_its_bytes_are_cut(server):
         (request() * 2, 200),
         (HEAD + b"Content-Length: 1\r\nContent-Length: 2\r\n\r\n", 400),
         (CHUNKED + b"junk\r\n", 400),
-        (request(head=HEAD.replace(b"/validate", b"//[")), 400),
+        (request(head=HEAD.replace(b"/validate", b"//a/validate")), 404),
+        (request(head=HEAD.replace(b"/validate", b"http://a:99999/")), 400),
         (HEAD + b"X: " + b"y" * 70_000, 431),
         (CHUNKED + b"1\r\n{\r\n0\r\nX: " + b"y" * 140_000, 431),
         (request(head=HEAD + b"Connection: close\r\n") + request(), 200),
         (request(head=HEAD.replace(b"1.1", b"1.0") + b"Connection: keep-alive\r\n"), 200),
     ],
-    ids=["junk", "pipelined", "two lengths", "bad chunk", "bad URL", "headers", "trailers", "close", "1.0"],
+    ids=[
+        "junk",
+        "pipelined",
+        "two lengths",
+        "bad chunk",
+        "two slashes",
+        "bad URL",
+        "headers",
+        "trailers",
+        "close",
+        "1.0",
+    ],
 )
 def test_the_last_reply_on_a_connection_says_so(server, sent, status):
     with server.connect() as connection, connection.makefile("rb") as stream:
@@ -104,15 +119,45 @@ def test_probes_take_head_and_an_offered_upgrade_but_no_body(server):
 
 
 def test_a_client_that_never_reads_is_no_longer_read_from(server):
-    echoed = request(json.dumps(review(pod(), resource="secrets", uid="u" * 2**22)).encode())
-    with server.connect() as deaf, pytest.raises(TimeoutError):
+    before = server.metric("webhookd_reviews_total")
+
+    def is_answered(number):
+        with contextlib.suppress(TimeoutError, AssertionError):
+            deaf.sendall(ECHOED)
+            return eventually(lambda: server.metric("webhookd_reviews_total") > before + number, 3)
+
+    with server.connect() as deaf:
         deaf.settimeout(3)
-        for _ in range(30):
-            deaf.sendall(echoed)
+        assert not all(map(is_answered, range(10)))
+        eventually(lambda: server.metric("webhookd_reviews_total") > before)
+
+
+def test_a_stop_waits_for_a_large_reply_to_be_read(tmp_path):
+    patient = "from webhookd.replica import process; process.FINISH_ALONE_SECONDS = 60"
+    with server_with(tmp_path, patient) as server, server.connect() as slow, slow.makefile("rb") as stream:
+        slow.sendall(ECHOED)
+        eventually(lambda: server.metric("webhookd_reviews_total"))
+        server.process.terminate()
+        throughout(lambda: server.alive, 1)
+        assert json.loads(read_reply(stream)[2])["response"]["allowed"]
+
+
+def test_a_refused_connection_is_freed_without_the_collector(tmp_path):
+    counting = """
+import gc
+gc.disable()
+count = validate('pods', name='count')(lambda _: str(sum(type(o) is connection.Connection for o in gc.get_objects())))
+"""
+    with server_with(tmp_path, counting) as server:
+        for sent in [b"junk\r\n", HEAD + b"X: " + b"y" * 70_000, request(b"{"), request()[:-9]] * 10:
+            with server.connect() as connection:
+                connection.sendall(sent)
+        eventually(lambda: server.answer("/validate/count", GOOD)["status"]["message"] == "count: 1", 10)
 
 
 def test_an_old_connection_retires_after_a_reply_and_an_idle_one_is_closed(tmp_path):
-    with server_with(tmp_path, CONNECTION_AGE_SECONDS=1, KEEP_ALIVE_SECONDS=5) as server, server.connect() as idle:
+    limits = "connection.CONNECTION_AGE_SECONDS, connection.KEEP_ALIVE_SECONDS = 1, 5"
+    with server_with(tmp_path, limits) as server, server.connect() as idle:
         with server.connect() as connection, connection.makefile("rb") as stream:
 
             def retires():
@@ -142,7 +187,7 @@ def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
 
 
 def test_past_the_limit_the_quietest_connection_is_closed(tmp_path):
-    with server_with(tmp_path, MAX_CONNECTIONS=8) as server, contextlib.ExitStack() as stack:
+    with server_with(tmp_path, "connection.MAX_CONNECTIONS = 8") as server, contextlib.ExitStack() as stack:
         busy = http.client.HTTPSConnection("127.0.0.1", server.port, context=unverified())
         stack.callback(busy.close)
         busy.connect()

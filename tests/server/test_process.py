@@ -1,5 +1,6 @@
 """Starting, stopping and probing one process."""
 
+import contextlib
 import json
 import os
 import signal
@@ -88,6 +89,34 @@ def hangs():
             ["[+]certificate ok", "[+]review ok", "[+]has-flag excluded: ok"],
         )
         assert server.probe("/readyz/absent")[0] == 404
+
+
+def test_a_stray_cancellation_is_a_failure_like_any_other(tmp_path):
+    (tmp_path / "stray.py").write_text("""
+import asyncio
+from webhookd import convert, readiness_check, validate
+
+async def stray(*_):
+    (other := asyncio.ensure_future(asyncio.sleep(60))).cancel()
+    await other
+
+async def own(request):
+    asyncio.current_task().cancel()
+    raise asyncio.CancelledError
+
+a, b = readiness_check(stray), convert("widgets.example.com")(stray)
+c, d = validate("pods", name="policy")(stray), validate("pods")(own)
+""")
+    request = {"uid": "1", "desiredAPIVersion": "example.com/v2", "objects": [{"kind": "Widget"}]}
+    conversion = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "request": request}
+    with contextlib.ExitStack() as stack:
+        server = Server(tmp_path, "stray.py")
+        stack.callback(server.kill)
+        eventually(lambda: "stray failed: raised CancelledError" in server.probe("/readyz")[1], 90)
+        eventually(lambda: server.probe("/readyz/review")[0] == 200)
+        assert "raised CancelledError" in server.answer("/convert", conversion)["result"]["message"]
+        assert "raised CancelledError" in server.answer("/validate/policy", review(pod()))["status"]["message"]
+        assert server.post("/validate/own", review(pod()))[0] == 500
 
 
 def test_a_policy_that_blocks_the_loop_is_named_and_overload_is_shed(tmp_path):

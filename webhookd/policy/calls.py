@@ -61,11 +61,16 @@ async def call_async(binding: Binding, review: Review) -> Outcome:
             result = await running
         _interpret(result, outcome, review, given)
     except BaseException as error:
-        if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+        if is_cancellation(error):
             raise
         _record_error(outcome, error)
     outcome.seconds = monotonic() - started
     return outcome
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Whether this task is being cancelled. A CancelledError from another that it awaited is a failure like any."""
+    return isinstance(error, asyncio.CancelledError) and bool((task := asyncio.current_task()) and task.cancelling())
 
 
 def _record_error(outcome: Outcome, error: BaseException) -> None:

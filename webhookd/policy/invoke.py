@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from webhookd.errors import describe_exception, exception_text
+from webhookd.policy.calls import is_cancellation
 from webhookd.policy.runner import MAX_STUCK_CALLS
 from webhookd.policy.threads import Interrupted, Lane
 
@@ -29,9 +30,9 @@ async def without_exit(function: Callable[..., Any], *arguments: Any) -> Any:
     """Await a user's function. A sys.exit() inside a task would otherwise stop the event loop."""
     try:
         return await function(*arguments)
-    except asyncio.CancelledError:
-        raise
     except BaseException as error:
+        if is_cancellation(error):
+            raise
         raise failure_from(error) from None
 
 

@@ -28,7 +28,7 @@ from webhookd.replica.settings import Settings
 from webhookd.replica.standalone import introduce
 from webhookd.server.conversion import Converter
 from webhookd.server.health import BackgroundCheck, Checks
-from webhookd.server.listener import FINISH_SECONDS, Listener, bind, local_address
+from webhookd.server.listener import Listener, bind, local_address
 from webhookd.server.metrics import Metrics, Tally
 from webhookd.server.probes import probe_app
 from webhookd.server.reviews import ReviewApp
@@ -40,6 +40,11 @@ from webhookd.version import __version__
 
 if TYPE_CHECKING:
     from webhookd.replica.membership import Membership
+
+# For calls in flight once the drain is over. Twice the default timeout of a policy.
+FINISH_SECONDS = 10
+# With no cluster, a person is waiting for Ctrl-C to work.
+FINISH_ALONE_SECONDS = 1
 
 
 class Replica:
@@ -136,14 +141,14 @@ class Replica:
             return CanaryReply(nonce, self._fingerprint, self._identity, can_lead)
 
         app = ReviewApp(self._engine, Converter(self._catalog.conversions), self._tally, canary_reply)
-        drain, finish = (ceil(self._settings.drain_time), FINISH_SECONDS) if self._settings.clustered else (0, 1)
+        clustered = self._settings.clustered
         self._reviews = Listener(
             app.answer,
             largest_body=MAX_BODY_BYTES,
             count_refused=self._tally.count_refused,
             tls=self._tls.listening,
-            drain_seconds=drain,
-            finish_seconds=finish,
+            drain_seconds=ceil(self._settings.drain_time) if clustered else 0,
+            finish_seconds=FINISH_SECONDS if clustered else FINISH_ALONE_SECONDS,
         )
         return self._reviews
 

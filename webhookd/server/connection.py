@@ -13,7 +13,7 @@ from typing import cast
 
 from webhookd.logs import RateLimit, log
 from webhookd.server.http import App, Refused, Reply, Request
-from webhookd.server.reading import BodyBudget, RequestReader
+from webhookd.server.reading import SMALL_BODY_BYTES, BodyBudget, RequestReader
 
 # Above the API server's 90 s, so that it closes first: it does not retry a POST that meets our close.
 KEEP_ALIVE_SECONDS = 120
@@ -48,10 +48,12 @@ class Connection(asyncio.Protocol):
         # Spread, so that those which were opened together are not all dialled again together.
         self._retires_at = self._active_at + CONNECTION_AGE_SECONDS * random.uniform(0.9, 1)
         self._answering: asyncio.Task[None] | None = None
+        self._reply_was_large = False
 
     @property
     def is_busy(self) -> bool:
-        return self._answering is not None or self._reader.is_reading
+        """Nothing tells when a large reply has left our buffers, so that counts until the peer has closed."""
+        return self._answering is not None or self._reader.is_reading or self._reply_was_large
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -83,7 +85,7 @@ class Connection(asyncio.Protocol):
     def shutdown(self) -> None:
         """uvicorn calls this when the drain is over."""
         self.retire()
-        if not self.is_busy:
+        if not (self._answering or self._reader.is_reading):
             self._close()
 
     def abort_if_overdue(self, now: float) -> None:
@@ -118,7 +120,7 @@ class Connection(asyncio.Protocol):
             reply = self._refuse(request.refusal) if request.refusal else await port.app(request)
         except Refused as refused:
             reply = self._refuse(refused)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # only a user's code could cancel this task
             if port.log_limit.take():
                 log.error("a request met a bug in webhookd", exc_info=error)
             reply = Refused(500, "this is a bug in webhookd; see its log").reply()
@@ -138,6 +140,7 @@ class Connection(asyncio.Protocol):
         self._active_at = now = monotonic()
         if not request.keep_alive or now >= self._retires_at or self._port.is_draining():
             reply.closes = True
+        self._reply_was_large = len(reply.body) > SMALL_BODY_BYTES
         self._transport.write(reply.encode(request.method))
         if reply.closes:
             self._close()

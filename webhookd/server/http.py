@@ -4,8 +4,9 @@ from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from time import monotonic
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
+import httptools
 import msgspec
 
 JSON = b"content-type: application/json\r\n"
@@ -63,7 +64,7 @@ App = Callable[[Request], Coroutine[Any, Any, Reply]]
 def split_url(url: bytes) -> tuple[str, str]:
     """The path and the query."""
     try:
-        parts = urlsplit(url.decode("ascii"))
-    except ValueError:
+        parts = httptools.parse_url(url)
+    except httptools.HttpParserInvalidURLError:
         raise Refused(400, "the URL cannot be read") from None
-    return unquote(parts.path), parts.query
+    return unquote(parts.path or b"/"), (parts.query or b"").decode(errors="replace")

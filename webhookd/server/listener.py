@@ -17,12 +17,11 @@ from typing import Any, cast
 import uvicorn
 
 from webhookd.errors import WebhookdError
+from webhookd.logs import log
 from webhookd.server.connection import Connection, Port
 from webhookd.server.http import App
 from webhookd.server.reading import BodyBudget
 
-# For calls in flight once the drain is over. Twice the default timeout of a policy.
-FINISH_SECONDS = 10
 EVERY_ADDRESS = "::"
 
 
@@ -69,9 +68,9 @@ class Listener(uvicorn.Server):
             log_config=None,
             ssl_context_factory=(lambda *_: tls) if tls else None,
             timeout_lame_duck=drain_seconds,
-            timeout_graceful_shutdown=finish_seconds,
         )
         super().__init__(config)
+        self._finish_seconds = finish_seconds
         connections = cast(set[Connection], self.server_state.connections)
         self._port = Port(app, BodyBudget(largest_body), count_refused, connections, lambda: self.should_exit)
 
@@ -87,7 +86,11 @@ class Listener(uvicorn.Server):
 
     async def _wait_tasks_to_complete(self) -> None:
         # Unlike uvicorn, do not wait for idle TLS peers to acknowledge the close: some never do.
-        while any(each.is_busy for each in self._port.connections) and not self.force_exit:
+        ends = monotonic() + self._finish_seconds
+        while (busy := sum(each.is_busy for each in self._port.connections)) and not self.force_exit:
+            if monotonic() > ends:
+                log.warning("stopping with %d call(s) unfinished after %d s", busy, self._finish_seconds)
+                break
             await asyncio.sleep(0.05)
         await asyncio.sleep(0.1)  # for the last replies to leave
 

@@ -63,12 +63,16 @@ class RequestReader:
                 self._parser.feed_data(part)
         except httptools.HttpParserUpgrade:
             self.stop()  # it is answered in HTTP/1.1, and the connection closed
+        except httptools.HttpParserCallbackError as error:
+            self._give_up(error.__context__)
         except (Refused, httptools.HttpParserError) as error:
-            cause = error.__context__ if isinstance(error, httptools.HttpParserCallbackError) else error
-            unread = Request()
-            unread.refusal = cause if isinstance(cause, Refused) else Refused(400, "this is not valid HTTP/1.1")
-            self._deliver(unread)
-            self.stop()
+            self._give_up(error)
+
+    def _give_up(self, cause: BaseException | None) -> None:
+        self._deliver(
+            Request(refusal=cause if isinstance(cause, Refused) else Refused(400, "this is not valid HTTP/1.1"))
+        )
+        self.stop()
 
     def stop(self) -> None:
         if self._stopped:
