@@ -50,7 +50,7 @@ def start_all(servers, plane):
     }
     for endpoint in judges.values():
         endpoint.prove()
-    return {"transport only": servers.floor("transport_only"), **judges}
+    return {"transport only": servers.bare("transport"), "transport and decoding": servers.bare("decoding"), **judges}
 
 
 def per_review(endpoints, folder, arguments):

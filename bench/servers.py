@@ -101,11 +101,14 @@ class Servers:
         endpoint.seconds_to_ready = time.monotonic() - started
         return endpoint
 
-    def floor(self, app="app"):
+    def bare(self, work):
+        return self.start([sys.executable, CONTENDERS / "bare.py", "PORT", work], "/")
+
+    def floor(self):
         tls = ["--ssl-certfile=tls/tls.crt", "--ssl-keyfile=tls/tls.key"]
         lean = ["--no-access-log", "--no-proxy-headers", "--no-server-header", "--no-date-header", "--lifespan=off"]
         return self.start(
-            [sys.executable, "-m", "uvicorn", f"floor:{app}", "--port=PORT", "--timeout-keep-alive=120", *tls, *lean],
+            [sys.executable, "-m", "uvicorn", "floor:app", "--port=PORT", "--timeout-keep-alive=120", *tls, *lean],
             "/",
         )
 

@@ -1,4 +1,4 @@
-"""The least that a Python webhook can do: bare ASGI on uvicorn, msgspec into dicts, no metrics."""
+"""The floor, a webhook with no framework: bare ASGI on uvicorn, msgspec into dicts, no metrics."""
 
 import msgspec
 from checks import violations
@@ -19,11 +19,3 @@ async def app(scope, receive, send):
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": reply})
-
-
-async def transport_only(scope, receive, send):
-    """Judges nothing: what TLS, HTTP and the kernel cost by themselves."""
-    while (await receive())["more_body"]:
-        pass
-    await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"16")]})
-    await send({"type": "http.response.body", "body": b'{"response":"-"}'})
