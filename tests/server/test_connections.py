@@ -5,7 +5,9 @@ import http.client
 import json
 import random
 import resource
+import select
 import socket
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -168,6 +170,17 @@ def test_an_old_connection_retires_after_a_reply_and_an_idle_one_is_closed(tmp_p
             assert stream.read() == b""
         with contextlib.suppress(ConnectionResetError):
             assert idle.recv(1) == b""
+
+
+@pytest.mark.parametrize("age", [0, 60], ids=["told to", "of its own accord"])
+def test_the_client_closes_first_and_gets_no_byte_that_would_make_it_reset(tmp_path, age):
+    limits = f"connection.CONNECTION_AGE_SECONDS, connection.LINGER_SECONDS = {age}, 60"
+    with server_with(tmp_path, limits) as server, server.connect() as connection:
+        connection.sendall(request())
+        assert (b"connection: close" in connection.recv(4096)) == (age == 0)
+        throughout(lambda: not select.select([connection], [], [], 0)[0], 0.5)
+        with pytest.raises(ssl.SSLEOFError):
+            connection.unwrap()  # sends its closing alert, and would return on ours
 
 
 def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):

@@ -2,6 +2,10 @@
 
 It stands in for uvicorn's own protocol class, which has no such limits, and whose ASGI cycle cost a quarter
 of a review.
+
+The client closes first, and we then send nothing but a FIN. TLS's closing alert would make its kernel send a
+reset. conntrack at times disbelieves that and keeps the entry for five minutes, in which a new connection from
+the same port goes to this Pod, though it has left the Service.
 """
 
 import asyncio
@@ -21,6 +25,8 @@ KEEP_ALIVE_SECONDS = 120
 CONNECTION_AGE_SECONDS = 60
 # No API server waits longer than this for a webhook.
 REQUEST_SECONDS = 30
+# How long a client that was told to close gets to do so.
+LINGER_SECONDS = 2
 # An API server keeps 25 idle connections for each entry, and one for each call in flight.
 MAX_CONNECTIONS = 2048
 
@@ -49,6 +55,7 @@ class Connection(asyncio.Protocol):
         self._retires_at = self._active_at + CONNECTION_AGE_SECONDS * random.uniform(0.9, 1)
         self._answering: asyncio.Task[None] | None = None
         self._reply_was_large = False
+        self._lingering: asyncio.TimerHandle | None = None
 
     @property
     def is_busy(self) -> bool:
@@ -68,6 +75,12 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._port.connections.discard(self)
         self._reader.stop()
+        if self._lingering:
+            self._lingering.cancel()
+
+    def eof_received(self) -> None:
+        if not self._reply_was_large:
+            self._abort()
 
     def data_received(self, data: bytes) -> None:
         self._reader.feed(data)
@@ -142,8 +155,11 @@ class Connection(asyncio.Protocol):
             reply.closes = True
         self._reply_was_large = len(reply.body) > SMALL_BODY_BYTES
         self._transport.write(reply.encode(request.method))
-        if reply.closes:
-            self._close()
+        if not request.keep_alive:
+            self._close()  # it may be waiting for the end of the stream
+        elif reply.closes:
+            self._reader.stop()
+            self._lingering = self._loop.call_later(LINGER_SECONDS, self._close)
 
     def _close(self) -> None:
         self._reader.stop()
