@@ -10,6 +10,8 @@ from tests.support.api import pod, simple
 from tests.support.reviews import ask, deployment, engine_of, patch_in, review
 from webhookd import Violation, mutate, validate
 from webhookd.admission.review import decode_review
+from webhookd.policy.runner import MAX_STUCK_CALLS
+from webhookd.policy.threads import LANE_THREADS
 
 POD = review(pod())
 
@@ -271,3 +273,24 @@ def test_a_spinning_policy_gets_one_call_at_a_time_until_it_answers():
     assert asyncio.run(reasons(poison, healthy)) == ["did not answer in time", "is still stuck in earlier reviews"]
     assert asyncio.run(reasons(healthy)) == [""]
     assert asyncio.run(reasons(healthy, healthy)) == ["", ""]
+
+
+def test_calls_that_were_waiting_do_not_each_get_stuck_too():
+    release, entered = threading.Event(), []
+
+    def blocks(request):
+        entered.append(request.name)
+        release.wait(60)
+
+    engine = engine_of(validator(blocks))
+    route, body = engine.route("/validate"), json.dumps(POD).encode()
+
+    async def stream():
+        calls = (engine.answer(route, decode_review(body), 1 + number / 100) for number in range(100))
+        return await asyncio.gather(*calls)
+
+    try:
+        assert not any(verdict.allowed for verdict in asyncio.run(stream()))
+    finally:
+        release.set()
+    assert len(entered) <= LANE_THREADS + MAX_STUCK_CALLS

@@ -21,6 +21,7 @@ MAX_STUCK_CALLS = 4
 # the last tenth is for the reply.
 _FIRST_SHARE = 0.8
 _SECOND_SHARE = 0.9
+_STILL_STUCK = "is still stuck in earlier reviews"
 
 
 class Deadline:
@@ -46,10 +47,13 @@ class _Trouble:
         self.late_in_a_row = 0
         self.on_trial = False
 
-    def turns_away(self) -> bool:
-        self.stuck = [
+    def still_stuck(self) -> list[threading.Thread | asyncio.Task[Outcome]]:
+        return [
             each for each in self.stuck if (each.is_alive() if isinstance(each, threading.Thread) else not each.done())
         ]
+
+    def turns_away(self) -> bool:
+        self.stuck = self.still_stuck()
         return len(self.stuck) >= MAX_STUCK_CALLS or self.on_trial
 
 
@@ -90,7 +94,7 @@ class Runner:
     async def _run_troubled(self, trouble: _Trouble, binding: Binding, review: Review, deadline: Deadline) -> Outcome:
         """On its own, so that it cannot hold up the policies that would share its thread."""
         if trouble.turns_away():
-            return Outcome(binding, "timeout", "is still stuck in earlier reviews")
+            return Outcome(binding, "timeout", _STILL_STUCK)
         trouble.on_trial = is_trial = trouble.late_in_a_row >= MAX_STUCK_CALLS
         try:
             if binding.policy.runs is Runs.AS_TASK:
@@ -131,7 +135,10 @@ class Runner:
         def work() -> None:
             current = review
             for binding in batch:
-                finished.append(call_plain(binding, current))
+                # Asked again, since it may have got stuck while this job waited for a thread.
+                trouble = self._troubled.get(binding.policy)
+                is_stuck = trouble and len(trouble.still_stuck()) >= MAX_STUCK_CALLS
+                finished.append(Outcome(binding, "timeout", _STILL_STUCK) if is_stuck else call_plain(binding, current))
                 current = finished[-1].edited or current
 
         if (lane := self._lanes.get(batch)) is None:
