@@ -24,7 +24,7 @@ lint: .venv/dev
 tools: .venv/dev
 	@$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm3 helm4 prometheus >/dev/null
 
-IMAGE ?= webhookd:0.1.0
+IMAGE ?= webhookd:0.2.0
 e2e: tools ## A whole life on the throwaway cluster of KUBECONFIG
 	$(BIN)/python -m tests.e2e --image $(IMAGE) $(E2E)
 

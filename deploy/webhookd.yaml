@@ -220,7 +220,7 @@ spec:
               app.kubernetes.io/component: server
       containers:
         - name: webhookd
-          image: "webhookd:0.1.0"
+          image: "webhookd:0.2.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

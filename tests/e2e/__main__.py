@@ -3,12 +3,13 @@ import os
 import sys
 import traceback
 
-from tests.e2e import diagnoses, faults, lifecycle
+from tests.e2e import diagnoses, faults, lifecycle, released
 from tests.e2e.lab import WORKLOADS, Lab
 from webhookd.tables import table
 
 REPEATED = [
     lifecycle.core,
+    released.released,
     lifecycle.disruptions,
     lifecycle.topologies,
     lifecycle.manifest,

@@ -16,6 +16,7 @@ from tests.support.waiting import eventually
 from tests.support.writer import Writer
 
 NAMESPACE, WORKLOADS = "webhookd", "webhookd-e2e"
+CHART = ROOT / "helm/webhookd"
 POLICIES = Path(__file__).parent / "policies"
 CONFIGURATIONS = ["validatingwebhookconfiguration/webhookd", "mutatingwebhookconfiguration/webhookd"]
 
@@ -53,6 +54,11 @@ def run(*command, check=True, text=None):
     return done
 
 
+def image_flag(image):
+    repository, _, tag = image.rpartition(":")
+    return f"--set-string=image.repository={repository},image.tag={tag}"
+
+
 class Lab:
     def __init__(self, image):
         self.image = image
@@ -70,15 +76,18 @@ class Lab:
         return run(tool(f"helm{version}"), "-n", NAMESPACE, *arguments, **options)
 
     @property
-    def image_values(self):
-        repository, _, tag = self.image.rpartition(":")
-        return [f"--set-string=image.repository={repository},image.tag={tag}"]
+    def released_image(self):
+        return os.environ["E2E_RELEASED_IMAGE"]
 
-    def deploy(self, *flags, policies="first", **options):
+    def values(self, policies="first", image=None):
+        """The flags that give Helm the image and the policies."""
         files = {"common": "common", "version": policies}
-        values = [f"--set-file=policies.{name}\\.py={POLICIES / source}.py" for name, source in files.items()]
-        command = ["upgrade", "--install", "webhookd", ROOT / "helm/webhookd", "--create-namespace"]
-        return self.helm(*command, *self.image_values, "--set=tls.settleTime=10s", *values, *flags, **options)
+        sources = [f"--set-file=policies.{name}\\.py={POLICIES / source}.py" for name, source in files.items()]
+        return [image_flag(image or self.image), "--set=tls.settleTime=10s", *sources]
+
+    def deploy(self, *flags, policies="first", chart=CHART, image=None, **options):
+        command = ["upgrade", "--install", "webhookd", chart, "--create-namespace"]
+        return self.helm(*command, *self.values(policies, image), *flags, **options)
 
     def hook(self, variable, *arguments):
         """Run a command from the environment, for what kubectl cannot do."""

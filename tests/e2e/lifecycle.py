@@ -6,7 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.e2e.lab import CONFIGURATIONS, FORBIDDEN, NAMESPACE, WORKLOADS, marked, run
+from tests.e2e.lab import CONFIGURATIONS, FORBIDDEN, NAMESPACE, WORKLOADS, image_flag, marked, run
 from tests.support.api import pod, simple
 from tests.support.supplied import new_authority, supply
 from tests.support.tools import ROOT, tool
@@ -183,7 +183,7 @@ def quick_start(lab):
         Path(folder, "policies.yaml").write_text(policy_file)
         Path(folder, "helm").symlink_to(ROOT / "helm")
         path = f"PATH={Path(tool('helm4')).parent}:{Path(tool('kubectl')).parent}:$PATH; cd {folder}; "
-        run("sh", "-c", f"{path}{install_line} {lab.image_values[0]}")
+        run("sh", "-c", f"{path}{install_line} {image_flag(lab.image)}")
         refused = run("sh", "-c", path + refused_line, check=False)
     assert "denied the request" in refused.stderr, refused
     assert lab.api.dry_run(pod(labels={"team": "web"}), WORKLOADS).ok

@@ -1,0 +1,37 @@
+"""From the last release to this version and back, under writes."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from tests.e2e.lab import FORBIDDEN, marked
+from tests.support.release import unpack_release
+from webhookd import __version__
+
+
+def released(lab):
+    if not lab.has("the upgrade from the last release", "E2E_RELEASED_IMAGE"):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        chart = unpack_release(Path(folder)) / "helm/webhookd"
+        lab.deploy(chart=chart, image=lab.released_image)
+    authority = status(lab)["certificates"]["ca"]
+    added = marked("Secret", "added")
+    # With --reuse-values, Helm takes the old chart's values in place of the new one's, so newer values are absent.
+    for flags in ((), ("--reuse-values",)):
+        with lab.writing(" ".join(["helm upgrade from 0.1.0", *flags])):
+            lab.deploy(*flags, policies="second")
+            assert (versions(lab), lab.refuses(added)) == ({__version__}, True)
+        with lab.writing("helm rollback to 0.1.0"):
+            lab.helm("rollback", "webhookd")
+            assert (versions(lab), lab.refuses(added)) == ({"0.1.0"}, False)
+    assert all(map(lab.refuses, FORBIDDEN))
+    assert status(lab)["certificates"]["ca"] == authority, "one version could not read what the other had stored"
+
+
+def status(lab):
+    return json.loads(lab.webhookd("status", "-o", "json").stdout)
+
+
+def versions(lab):
+    return {replica["version"] for replica in status(lab)["replicas"]}

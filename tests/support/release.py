@@ -1,0 +1,22 @@
+"""The last release, taken from this repository's history."""
+
+import io
+import subprocess
+import sys
+import tarfile
+
+from tests.support.tools import ROOT
+
+RELEASED_COMMIT = "d6969b4"
+
+
+def unpack_release(folder):
+    archive = subprocess.run(["git", "archive", RELEASED_COMMIT], cwd=ROOT, capture_output=True, check=False)
+    assert archive.returncode == 0, f"the commit {RELEASED_COMMIT} is missing; run `git fetch --unshallow`"
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
+if __name__ == "__main__":
+    unpack_release(sys.argv[1])
