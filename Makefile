@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TOOL := $(BIN)/python -m tests.support.tools
+VERSION := $(shell cut -d'"' -f2 webhookd/version.py)
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Tests and benchmarks start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test soak lint tools e2e bench generate
+.PHONY: run test soak lint tools e2e e2e-kind bench generate
 
 run: .venv/runtime ## Serve the examples on loopback, with no cluster
 	$(BIN)/webhookd serve examples/policies
@@ -20,19 +22,29 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict webhookd
 	$(BIN)/lint-imports --no-cache
+	$$($(TOOL) actionlint)
 
 tools: .venv/dev
-	@$(BIN)/python -m tests.support.tools etcd kube-apiserver kubectl helm3 helm4 prometheus >/dev/null
+	@$(TOOL) etcd kube-apiserver kubectl helm3 helm4 prometheus >/dev/null
 
-IMAGE ?= webhookd:0.2.0
+IMAGE ?= webhookd:$(VERSION)
 e2e: tools ## A whole life on the throwaway cluster of KUBECONFIG
 	$(BIN)/python -m tests.e2e --image $(IMAGE) $(E2E)
+
+e2e-kind: tools ## The same on a new kind cluster, which is left running; needs Docker and kind
+	$(BIN)/python -m tests.support.release .tools/released
+	docker build --tag $(IMAGE) . && docker build --tag webhookd:released .tools/released
+	kind create cluster --name webhookd-e2e --config tests/e2e/kind.yaml --kubeconfig .tools/kubeconfig
+	kind load docker-image --name webhookd-e2e $(IMAGE) webhookd:released
+	KUBECONFIG=$(CURDIR)/.tools/kubeconfig E2E_RELEASED_IMAGE=webhookd:released $(MAKE) e2e
 
 bench: tools .venv/bench ## Against the floor, OPA and kopf; needs wrk
 	$(BIN)/python -m bench $(BENCH)
 
 generate: tools ## The files that are derived from others
 	$(BIN)/python -m scripts.generate
+
+include release.mk
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -21,6 +21,8 @@ PACKAGES = {
     "helm4": "kubernetes-helm=4.2",
     "prometheus": "prometheus",
     "opa": "opa=1.17",
+    "actionlint": "actionlint",
+    "syft": "syft",
 }
 
 
