@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 _PACKAGE = str(Path(__file__).parent)
 
@@ -22,6 +23,16 @@ class OptionError(LoadError):
         super().__init__(f"{option}: {problem}")
         self.option = option
         self.problem = problem
+
+
+class Problem(NamedTuple):
+    """Something that is wrong, and what a person can do about it."""
+
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.fix}"
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

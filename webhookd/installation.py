@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from webhookd.errors import Problem
 from webhookd.timestamps import parse_time
 
 # On both configurations.
@@ -15,6 +16,8 @@ FINGERPRINT = "webhookd/fingerprint"  # on the Lease too, where it is the holder
 PAUSED = "webhookd/paused"
 PUBLISHED = "webhookd/published"
 EXPRESSIONS = "webhookd/expressions"
+# On the Lease: the holder's LeaderReport, as JSON.
+REPORT = "webhookd/report"
 # On the Secret.
 LEAF_EXPIRY = "webhookd/leaf-expiry"
 DROPPED = "webhookd/dropped"
@@ -26,6 +29,7 @@ CANARY = "webhookd/canary"
 INSTALLATION_LABEL = "webhookd/name"
 NAMESPACE_LABEL = "webhookd/namespace"
 
+CONTAINER_NAME = "webhookd"
 CANARY_PATH = "/canary"
 CONVERT_PATH = "/convert"
 SERVICE_PORT = 443
@@ -83,6 +87,19 @@ class Installation:
 
 def annotations_of(obj: Mapping[str, Any] | None) -> dict[str, str]:
     return (obj["metadata"].get("annotations") or {}) if obj else {}
+
+
+def configuration_problem(subject: str, configuration: Mapping[str, Any] | None) -> Problem | None:
+    """Say why the leader cannot put entries in one of our two configurations, and how to fix that."""
+    if configuration is None:
+        return Problem(f"{subject} does not exist", "`helm upgrade`, `kubectl apply` or a sync creates it")
+    # Under Helm 3, a pre-delete hook swaps each configuration for an empty twin, which must stay empty.
+    if "helm.sh/hook" in annotations_of(configuration):
+        return Problem(
+            f"{subject} is marked as Helm's uninstall hook, so it is left empty",
+            f"unless an uninstall is under way, run `kubectl annotate {subject} helm.sh/hook-`",
+        )
+    return None
 
 
 @dataclass(frozen=True)

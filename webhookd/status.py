@@ -2,6 +2,8 @@
 
 import msgspec
 
+from webhookd.errors import Problem
+
 
 class LeafStatus(msgspec.Struct, rename="camel"):
     fingerprint: str = ""
@@ -38,9 +40,19 @@ class ReplicaStatus(msgspec.Struct, rename="camel"):
     leader: bool = False
     failing_checks: dict[str, str] = {}
     problems: list[str] = []
+    notes: list[Problem] = []  # what the cluster does not allow, and we do without
     leaf: LeafStatus | None = None
     state: str | None = None  # this and `canary` are known to the leader only
     canary: bool | None = None
     policies: list[PolicyStatus] = []
     exceptions: list[ExceptionStatus] = []
     caches: list[CacheStatus] = []
+
+
+class LeaderReport(msgspec.Struct, omit_defaults=True):
+    """What the leader says on the Lease, which it can still write when it cannot write the configurations."""
+
+    identity: str = ""  # an older version leaves the annotation in place when it takes over
+    invalid: bool = False  # a write to a configuration was refused
+    problem: str = ""  # why a configuration is not as it should be
+    idle: Problem | None = None  # why no write would be refused even in the state `enforcing`

@@ -74,7 +74,7 @@ def stored_goal():
     return Goal(Installation(), webhooks, "0123456789ab", Lifetimes(365 * 86400, 30 * 86400, 120))
 
 
-def test_format_1_opens_whole_and_needs_no_write():
+def test_format_1_opens_whole_and_only_our_own_match_conditions_are_rewritten():
     """Caught while a new CA settles, when every key and annotation is in use. The keys were made for this file."""
     stored = json.loads((FIXTURES / "stored-format-1.json").read_text())
     keyring = read_keyring(stored["secret"])
@@ -84,7 +84,18 @@ def test_format_1_opens_whole_and_needs_no_write():
     assert keyring.as_patch()["metadata"]["annotations"].items() < stored["secret"]["metadata"]["annotations"].items()
     targets = {ref: stored[verb] for verb, ref in configurations_of(Installation()).items()}
     observed = Observed(stored["now"], targets, stored["secret"])
-    assert list(next_steps(stored_goal(), observed, Knowledge(obstacle=None))) == []
+    steps = list(next_steps(stored_goal(), observed, Knowledge(obstacle=None)))
+    assert [step.ref for step in steps] == list(targets)
+    for step in steps:
+        assert step.patch.keys() == {"webhooks"}
+        assert without_own_conditions(step.patch) == without_own_conditions(step.read)
+
+
+def without_own_conditions(configuration):
+    return [
+        entry | {"matchConditions": [c for c in entry.get("matchConditions", ()) if "webhookd/" not in c["name"]]}
+        for entry in configuration["webhooks"]
+    ]
 
 
 def test_the_canary_reply_of_format_1_is_understood():

@@ -3,15 +3,12 @@
 import asyncio
 import http.client
 import json
-import ssl
 import threading
 import time
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from kubernetes_asyncio.client import Configuration
-
-from webhookd.cluster.credentials import Credentials
+from webhookd.cluster.credentials import Credentials, Login
 from webhookd.cluster.references import ref
 
 
@@ -61,15 +58,12 @@ def crd(group, versions=("v1",), **spec):
 
 
 class Api:
-    def __init__(self, kubeconfig=None):
-        configuration = Configuration()
-        asyncio.run(Credentials(kubeconfig and str(kubeconfig)).load_into(configuration))
-        self._address = urlsplit(configuration.host).netloc
-        self._authorization = configuration.api_key.get("BearerToken")
-        self._tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        if configuration.cert_file:
-            self._tls.load_cert_chain(configuration.cert_file, configuration.key_file)
+    def __init__(self, kubeconfig=None, context=None):
+        login = Login(Credentials(kubeconfig and str(kubeconfig), context))
+        asyncio.run(login.load())
+        self._address = urlsplit(login.configuration.host).netloc
+        self._authorization = login.configuration.api_key.get("BearerToken", "").strip()
+        self._tls = login.tls
         self._local = threading.local()
 
     def call(self, method, path, body=None, headers=None):

@@ -18,8 +18,9 @@ from webhookd.pki.certificates import issue_leaf, make_authority
 
 
 class ControlPlane:
-    def __init__(self, folder):
+    def __init__(self, folder, *flags):
         self.folder = folder
+        self._flags = flags
         self.port = free_port()
         self._processes = []
         # On a busy disk etcd's fsync stalls the API server for seconds, and the tests' certificates are short-lived.
@@ -61,6 +62,7 @@ class ControlPlane:
                 "--authorization-mode=RBAC",
                 "--allow-privileged",
             ),
+            *self._flags,
         )
         self.api = Api(self.kubeconfig)
         try:

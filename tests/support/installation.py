@@ -89,7 +89,7 @@ class Installation:
         path.write_text(textwrap.dedent(text))
         return path
 
-    def spawn(self, *arguments, fresh=False, held=False):
+    def spawn(self, *arguments, fresh=False, held=False, **variables):
         link = Relay(lambda: [self.plane.port])
         if held:
             link.hold()
@@ -102,7 +102,7 @@ class Installation:
             f"--kubeconfig={kubeconfig}",
             f"--url={self.url}",
         ]
-        replica = Replica(self.folder, *flags, "--drain-time=2s", *arguments, fresh=fresh)
+        replica = Replica(self.folder, *flags, "--drain-time=2s", *arguments, fresh=fresh, **variables)
         replica.link = link
         self.replicas.append(replica)
         threading.Thread(target=self._follow_readiness, args=[replica], daemon=True).start()

@@ -1,10 +1,18 @@
+import itertools
+import sys
+from dataclasses import replace
+
+import msgspec
 import pytest
 
+from tests.support.reviews import engine_of
 from tests.support.scale import scaled
-from tests.support.simulation import LIFETIMES, History
+from tests.support.simulation import GOALS, INSTALLATION, LIFETIMES, OWN, History
+from webhookd import validate
 from webhookd.cluster.lease import Observation, Timing, claim
 from webhookd.leader import rotation
 from webhookd.pki.keyring import Keyring
+from webhookd.policy.registration import policy_webhooks
 
 HISTORIES = scaled(400, 10_000)
 
@@ -60,6 +68,37 @@ def test_an_unwritable_target_delays_a_new_ca_until_a_day_before_the_old_one_end
         True,
         False,
     ]
+
+
+def test_a_pass_is_linear_in_the_number_of_entries(monkeypatch):
+    def work_for(count):
+        """Counts the lines that run and the characters that are parsed, since a clock would be noisy."""
+        policies = [validate("secrets", name=f"p{n}", object_selector={"a": f"v{n}"})(print) for n in range(count)]
+        history, work = History(0), []
+        goal = replace(GOALS[0], webhooks=policy_webhooks(engine_of(*policies).entries, INSTALLATION, ()))
+        leader = history.leader(goal)
+        for _ in range(200):
+            next(leader)
+        assert len(history.objects[OWN[1]]["webhooks"]) > count
+
+        def trace(*_):
+            work.append(1)
+            return trace
+
+        with monkeypatch.context() as patched:
+            decode = msgspec.json.decode
+            patched.setattr(
+                msgspec.json, "decode", lambda text, **options: work.append(len(text)) or decode(text, **options)
+            )
+            previous = sys.gettrace()
+            sys.settrace(trace)
+            try:
+                list(itertools.islice(leader, 5))
+            finally:
+                sys.settrace(previous)
+        return sum(work)
+
+    assert work_for(200) < 4.2 * work_for(50)
 
 
 def lease(holder, renewed="2001-01-01T00:00:00.000000Z"):

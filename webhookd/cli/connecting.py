@@ -27,13 +27,18 @@ def with_client(kubeconfig: str | None, context: str | None, work: Callable[["Cl
 def with_installation(
     kubeconfig: str | None,
     context: str | None,
-    name: str,
+    name: str | None,
     namespace: str | None,
     work: Callable[["Client", Installation], Awaitable[T]],
+    *,
+    announce: bool = False,
 ) -> T:
-    from webhookd.operations.survey import find_installation
+    """A command that changes the cluster sets `announce`, to name the context before it acts."""
+    from webhookd.operations.locating import find_installation
 
     async def run(client: "Client") -> T:
+        if announce:
+            say(f"using {client.login.description}")
         return await work(client, await find_installation(client, name, namespace))
 
     return with_client(kubeconfig, context, run)

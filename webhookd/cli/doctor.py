@@ -12,7 +12,7 @@ from webhookd.cli.connecting import with_client, with_installation
 def doctor(
     every_webhook: Annotated[bool, typer.Option("--all", help="Look at every webhook in the cluster instead.")] = False,
     replica: options.Replicas = None,
-    name: options.Name = "webhookd",
+    name: options.InstalledName = None,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

@@ -20,6 +20,9 @@ Sources = Annotated[
     typer.Argument(metavar="SOURCE", envvar="WEBHOOKD_SOURCES", help="Policy files, folders or modules."),
 ]
 Name = Annotated[str, flag("--name", "The installation's name.")]
+InstalledName = Annotated[
+    str | None, flag("--name", "The installation's name. Default: webhookd, or else the only one there is.")
+]
 Namespace = Annotated[str | None, flag("--namespace", "The installation's namespace.", "-n")]
 Kubeconfig = Annotated[str | None, flag("--kubeconfig", "A kubeconfig file.", metavar="FILE")]
 Context = Annotated[str | None, flag("--context", "A context of the kubeconfig.")]

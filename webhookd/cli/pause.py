@@ -13,7 +13,7 @@ from webhookd.errors import WebhookdError
 
 def pause(
     period: Annotated[str | None, typer.Option("--for", help="Resume after this long, such as 30m.")] = None,
-    name: options.Name = "webhookd",
+    name: options.InstalledName = None,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -24,11 +24,12 @@ def pause(
     seconds = None if period is None else duration("--for", period)
     if seconds is not None and not 1 <= seconds <= 365 * 86400:
         raise WebhookdError("--for: give 1s to 365d, or leave it out to pause until `webhookd resume`")
-    say("\n".join(with_installation(kubeconfig, context, name, namespace, partial(pausing.pause, seconds=seconds))))
+    work = partial(pausing.pause, seconds=seconds)
+    say("\n".join(with_installation(kubeconfig, context, name, namespace, work, announce=True)))
 
 
 def resume(
-    name: options.Name = "webhookd",
+    name: options.InstalledName = None,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -36,4 +37,4 @@ def resume(
     """End a pause."""
     from webhookd.operations import pausing
 
-    say(with_installation(kubeconfig, context, name, namespace, pausing.resume))
+    say(with_installation(kubeconfig, context, name, namespace, pausing.resume, announce=True))

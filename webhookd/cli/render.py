@@ -17,6 +17,7 @@ def render(
     """Print the policies' webhook configurations, to apply yourself."""
     import yaml
 
+    from webhookd.leader.size import size_problem
     from webhookd.loading.sources import load
     from webhookd.policy.engine import Engine
     from webhookd.policy.registration import CONFIGURATION_KINDS, policy_webhooks
@@ -28,6 +29,8 @@ def render(
     check_names("--excluded-namespaces", *excluded)
     with redirect_stdout(sys.stderr):  # a print() in a policy file must not end up in the manifest
         webhooks = policy_webhooks(Engine(load(sources)).entries, installation, excluded)
+    for problem in filter(None, map(size_problem, webhooks.values())):
+        print(f"warning: {problem}", file=sys.stderr)
     configurations = [
         {
             "apiVersion": "admissionregistration.k8s.io/v1",

@@ -17,7 +17,7 @@ def rotate(
     ] = False,
     timeout: Annotated[str, flag("--timeout", "How long to follow it.")] = "10m",
     replica: options.Replicas = None,
-    name: options.Name = "webhookd",
+    name: options.InstalledName = None,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
@@ -34,4 +34,5 @@ def rotate(
         name,
         namespace,
         lambda client, found: Rotation(client, found, replica or (), seconds, say).run(revoke=revoke, force=force),
+        announce=True,
     )

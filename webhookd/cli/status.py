@@ -13,7 +13,7 @@ from webhookd.cli.connecting import with_installation
 def status(
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")] = "text",
     replica: options.Replicas = None,
-    name: options.Name = "webhookd",
+    name: options.InstalledName = None,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

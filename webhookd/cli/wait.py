@@ -13,7 +13,7 @@ from webhookd.cli.options import duration, flag
 def wait(
     timeout: Annotated[str, flag("--timeout", "How long to wait.")] = "5m",
     allow_paused: Annotated[bool, flag("--allow-paused", "Succeed on a paused installation too.")] = False,
-    name: options.Name = "webhookd",
+    name: options.InstalledName = None,
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 from time import monotonic
 
 from webhookd.background import Backoff
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.discovery import locate
 from webhookd.cluster.references import Ref
 from webhookd.cluster.watch import list_and_watch
@@ -27,10 +28,11 @@ class CacheFeed:
         self._problems = problems
         self._topic = f"the cache of {cache._resource}"
         self._confirmed_at: float | None = None
+        self._unavailable = False
 
     def waiting_for(self) -> str | None:
         """Only the first sync counts. After it, a stale answer is better than none."""
-        if self._confirmed_at is not None:
+        if self._confirmed_at is not None or self._unavailable:
             return None
         return self._problems.current.get(self._topic, f"{self._topic} has not synced yet")
 
@@ -42,11 +44,13 @@ class CacheFeed:
         backoff = Backoff(0.5, 5)
         while True:
             try:
-                collection, query = await collection_of(self._client, self._cache)
-                break
+                await self._follow(*await collection_of(self._client, self._cache))
             except ApiError as error:
                 self._report(error)
-                await asyncio.sleep(backoff.delay())
+            await asyncio.sleep(backoff.delay())
+
+    async def _follow(self, collection: Ref, query: dict[str, str]) -> None:
+        """Return when the resource is no longer served there. It may come back in another version."""
 
         async def read_through(name: str, namespace: str) -> Object | None:
             found = await self._client.get(collection._replace(name=name, namespace=namespace)) if name else None
@@ -55,13 +59,16 @@ class CacheFeed:
             return found
 
         self._cache._read_through = read_through
-        await list_and_watch(self._client, collection, query, self, self._report)
+        await list_and_watch(self._client, collection, query, self, self._report, until_gone=True)
 
     def _report(self, error: ApiError | None) -> None:
         if error is None:
             self._problems.clear(self._topic)
             return
         resource = self._cache._resource
+        # Whatever serves a custom resource may itself be waiting for us, so it must not keep a replica unready.
+        self._unavailable = error.status == 404 or (error.status >= 500 and resource.namespaced is None)
+        self._cache._problem = str(error)
         rule = json.dumps({"apiGroups": [resource.group], "resources": [resource.plural]})
         fix = f"; in the chart, add {rule} to rbac.read" if error.status == 403 else ""
         self._problems.report(self._topic, f"{self._topic} cannot sync: {error}{fix}")

@@ -11,10 +11,11 @@ from typing import Any
 
 import aiohttp
 import msgspec
-from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config import ConfigException
+from multidict import CIMultiDict
 
-from webhookd.cluster.credentials import Credentials
+from webhookd.cluster.api_errors import ApiError, error_from_response
+from webhookd.cluster.credentials import Credentials, Login
 from webhookd.cluster.references import Ref
 from webhookd.errors import WebhookdError
 from webhookd.version import __version__
@@ -27,33 +28,15 @@ MERGE_PATCH = "application/merge-patch+json"
 _WARNING = re.compile(r'299 - "((?:[^"\\]|\\.)*)"')
 
 
-class ApiError(WebhookdError):
-    """`status` is the HTTP status, or 0 when there was no answer."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def is_stale(self) -> bool:
-        """The object changed, went or was made anew since it was read."""
-        return self.status in (404, 409) or (self.status == 422 and "metadata.uid" in str(self))
-
-
 class Client:
-    def __init__(self, credentials: Credentials, configuration: Configuration, namespace: str | None) -> None:
-        self.configuration = configuration
-        self.default_namespace = namespace
-        self._credentials = credentials
-        self._api = ApiClient(configuration)
+    def __init__(self, login: Login, session: aiohttp.ClientSession) -> None:
+        self.login = login
+        self._session = session
         self._clock_offset = 0.0
 
     def now(self) -> float:
         """The time by the API server's clock, which is the one that judges our certificates."""
         return time.time() + self._clock_offset
-
-    async def authorization(self) -> str:
-        return await self.configuration.get_api_key_with_prefix("BearerToken") or ""
 
     async def get(self, ref: Ref, timeout: float = TIMEOUT_SECONDS) -> Object | None:
         try:
@@ -85,7 +68,7 @@ class Client:
         """RBAC by name never matches a POST. An apply with a version that nothing has creates, or conflicts."""
         metadata = {**obj["metadata"], "name": ref.name, "resourceVersion": "1"}
         body = _without_nulls({**obj, "apiVersion": ref.api_version, "metadata": metadata})
-        return await self.request("PATCH", ref, body=body, content_type="application/apply-patch+yaml", verb="create")
+        return await self.request("PATCH", ref, body=body, content_type="application/apply-patch+yaml")
 
     async def patch(self, ref: Ref, read: Object, patch: Object, *, dry_run: bool = False) -> Object:
         """A merge patch that lands only if the object is still the one that was `read`. It never creates."""
@@ -114,42 +97,40 @@ class Client:
         query: Mapping[str, str] | None = None,
         content_type: str = "application/json",
         timeout: float = TIMEOUT_SECONDS,
-        verb: str | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """The timeout covers the retries and reading the body."""
         query = {**(query or {}), **({} if method == "GET" else {"fieldManager": "webhookd"})}
         try:
             async with asyncio.timeout(timeout), await self._send(method, ref, body, query, content_type) as response:
                 if response.status >= 300:
-                    verb = verb or {"GET": "get" if ref.name else "list", "POST": "create"}.get(method, method.lower())
-                    raise _api_error(response.status, await response.read(), verb, ref)
+                    raise error_from_response(response.status, await response.read(), ref)
                 yield response
-        except ConfigException:
-            raise ApiError(0, "the ServiceAccount's token cannot be read") from None
         except (TimeoutError, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-            raise ApiError(0, f"the API server at {self.configuration.host} {_describe(error)}") from None
+            raise ApiError(0, f"the API server at {self.login.configuration.host} {_describe(error)}") from None
 
     async def _send(
         self, method: str, ref: Ref, body: Object | None, query: Mapping[str, str], content_type: str
     ) -> aiohttp.ClientResponse:
-        reloaded = False
+        login, reloaded = self.login, False
         while True:
-            headers = {
-                "Content-Type": content_type,
-                "Accept": "application/json",
-                "User-Agent": f"webhookd/{__version__}",
-            }
-            if authorization := await self.authorization():
-                headers["Authorization"] = authorization.strip()
-            response: aiohttp.ClientResponse = await self._api.rest_client.pool_manager.request(
+            headers = CIMultiDict(login.impersonation)
+            headers.update(
+                {"Content-Type": content_type, "Accept": "application/json", "User-Agent": f"webhookd/{__version__}"}
+            )
+            try:
+                if authorization := await login.authorization():
+                    headers["Authorization"] = authorization
+            except (WebhookdError, ConfigException) as error:
+                raise ApiError(0, f"our credentials cannot be renewed: {error}") from None
+            response = await self._session.request(
                 method,
-                f"{self.configuration.host}{ref.path}",
+                f"{login.configuration.host}{ref.path}",
                 params=query,
                 headers=headers,
                 data=None if body is None else msgspec.json.encode(body),
-                timeout=aiohttp.ClientTimeout(),
-                proxy=self.configuration.proxy,
-                server_hostname=self.configuration.tls_server_name,
+                ssl=login.tls,
+                proxy=login.configuration.proxy,
+                server_hostname=login.configuration.tls_server_name,
             )
             self._note_clock(response.headers.get("Date", ""))
             if response.status == 429:
@@ -160,7 +141,7 @@ class Client:
                 response.release()
                 reloaded = True
                 with suppress(WebhookdError):  # then the 401 itself is reported
-                    await self._credentials.load_into(self.configuration)
+                    await login.load()
             else:
                 return response
 
@@ -173,18 +154,10 @@ class Client:
 
 @asynccontextmanager
 async def connect(credentials: Credentials) -> AsyncIterator[Client]:
-    configuration = Configuration()
-    # Python 3.13 refuses the CAs of many older clusters for lacking extensions; the chain is still verified.
-    configuration.disable_strict_ssl_verification = True
-    namespace = await credentials.load_into(configuration)
-    try:
-        client = Client(credentials, configuration, namespace)
-    except OSError as error:
-        raise WebhookdError(f"the certificates in the kubeconfig cannot be used: {error.strerror}") from None
-    try:
-        yield client
-    finally:
-        await client._api.close()
+    login = Login(credentials)
+    await login.load()
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
+        yield Client(login, session)
 
 
 def _without_nulls(value: Any) -> Any:
@@ -199,21 +172,3 @@ def _describe(error: Exception) -> str:
     if isinstance(error, ssl.SSLError):
         return "has a certificate that the kubeconfig does not trust"
     return "cannot be reached" if isinstance(error, aiohttp.ClientConnectorError) else "broke off its answer"
-
-
-def _api_error(status: int, body: bytes, verb: str, ref: Ref) -> ApiError:
-    try:
-        message = str(msgspec.json.decode(body, type=Object).get("message"))
-    except msgspec.DecodeError:
-        message = f"HTTP {status}"
-    if status == 401:
-        return ApiError(status, "the API server does not accept our credentials")
-    if status == 403 and " cannot " in message:
-        resource = f"{ref.resource}/{ref.subresource.partition('/')[0]}" if ref.subresource else ref.resource
-        name = f" named {ref.name}" if ref.name else ""
-        where = f" in the namespace {ref.namespace}" if ref.namespace else ""
-        denied = re.search(r" cannot (\w+) resource", message)
-        return ApiError(status, f"forbidden: grant the verb {denied[1] if denied else verb} on {resource}{name}{where}")
-    if ref.plural == "secrets" and status in (400, 422) and "metadata.uid" not in message:
-        message = f"the API server refused the write to {ref} as invalid"  # its words could quote a key
-    return ApiError(status, message)

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from webhookd.cluster.client import ApiError, Client
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client
 from webhookd.cluster.references import GROUPS, Ref
 from webhookd.policy.resources import ANY, Resource
 
@@ -18,11 +19,11 @@ async def served_in(client: Client, group: str, version: str = ANY) -> list[Serv
     versions = [version]
     if version == ANY:
         found = await client.get(Ref(group, "", "")) if group else {"versions": [{"version": "v1"}]}
-        versions = [each["version"] for each in (found or {}).get("versions", ())]
+        versions = [each["version"] for each in (found or {}).get("versions") or ()]
     served: dict[str, Served] = {}
     for each in versions:
-        for resource in (await client.get(Ref(group, each, "")) or {}).get("resources", ()):
-            if "list" in resource["verbs"] and "/" not in resource["name"]:
+        for resource in (await client.get(Ref(group, each, "")) or {}).get("resources") or ():
+            if "list" in (resource.get("verbs") or ()) and "/" not in resource["name"]:
                 served.setdefault(
                     resource["name"],
                     Served(Ref(group, each, resource["name"]), resource["kind"], resource["namespaced"]),

@@ -8,7 +8,8 @@ from contextlib import suppress
 from time import monotonic
 
 from webhookd.background import Backoff, running, wait_for_event
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.lease import Observation, Timing, claim, holder_of, release
 from webhookd.cluster.references import Ref
 from webhookd.cluster.watch import watch_object
@@ -33,15 +34,16 @@ class Election:
         ref: Ref,
         identity: str,
         timing: Timing,
-        metadata: Callable[[], Awaitable[Object]],
+        write: Callable[[Object | None, Object], Awaitable[Object]],
         problems: Problems,
     ) -> None:
+        """`write` stores a spec, given the Lease as it was read, or None to create it."""
         self.leading = False
         self._client = client
         self._ref = ref
         self._identity = identity
         self._timing = timing
-        self._metadata = metadata
+        self._write = write
         self._problems = problems
         self._observation = Observation()
         self._changed = asyncio.Event()
@@ -94,19 +96,12 @@ class Election:
                 self._observation = self._observation.updated(lease, monotonic())
                 if self._observation.free_at(self._identity, self._timing) > monotonic():
                     return Attempt.HELD_BY_ANOTHER
-                change = {
-                    "metadata": await self._metadata(),
-                    "spec": claim(lease, self._identity, self._timing, time.time()),
-                }
-                if lease is None:
-                    lease = await self._client.create(self._ref, {"kind": "Lease", **change})
-                else:
-                    lease = await self._client.patch(self._ref, lease, change)
+                lease = await self._write(lease, claim(lease, self._identity, self._timing, time.time()))
         except TimeoutError:
             self._problems.report(_TOPIC, "the API server did not answer in time; trying again")
             return Attempt.FAILED
         except ApiError as error:
-            if error.is_stale and "namespaces" not in str(error):
+            if error.is_stale and not error.lacks_namespace:
                 return Attempt.CONFLICT
             self._problems.report(_TOPIC, f"{error}; trying again")
             return Attempt.FAILED

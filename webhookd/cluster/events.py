@@ -4,7 +4,8 @@ import asyncio
 import time
 from contextlib import suppress
 
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.references import ref
 from webhookd.installation import Installation
 from webhookd.logs import log

@@ -3,7 +3,8 @@
 import re
 import secrets
 
-from webhookd.cluster.client import ApiError, Client
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client
 from webhookd.cluster.references import lease_of
 from webhookd.errors import WebhookdError
 from webhookd.installation import CANARY, CanaryReply, Installation
@@ -13,7 +14,9 @@ _CALLERS_PORT = re.compile(r"\S+:\d+->")
 
 
 class ProbeFailed(WebhookdError):
-    pass
+    def __init__(self, message: str, *, not_allowed: bool = False) -> None:
+        super().__init__(message)
+        self.not_allowed = not_allowed  # we may not send the probe, which says nothing about the replicas
 
 
 async def probe(client: Client, installation: Installation) -> list[CanaryReply]:
@@ -23,11 +26,11 @@ async def probe(client: Client, installation: Installation) -> list[CanaryReply]
     try:
         warnings = await client.warnings_of_dry_run(lease_of(installation), patch, 2 * CANARY_TIMEOUT_SECONDS + 1)
     except ApiError as error:
-        _, called, cause = str(error).partition("failed to call webhook: ")
-        if not called:
-            raise ProbeFailed(f"the canary could not be sent: {error}") from None
-        # The same fault should read the same each time, or it would be written and logged again.
-        raise ProbeFailed(f"the API server cannot reach webhookd: {_CALLERS_PORT.sub('', cause)}") from None
+        if not error.webhook_failure:
+            raise ProbeFailed(f"the canary could not be sent: {error}", not_allowed=error.lacks_grant) from None
+        # Without the port, one fault reads the same each time, and is written and logged only once.
+        cause = _CALLERS_PORT.sub("", error.webhook_failure)
+        raise ProbeFailed(f"the API server cannot reach webhookd: {cause}") from None
     replies = [reply for reply in map(CanaryReply.parse, warnings) if reply and reply.nonce == nonce]
     if not replies:
         raise ProbeFailed("the API server has not called the canary entry yet")

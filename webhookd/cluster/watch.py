@@ -12,7 +12,8 @@ from typing import Protocol
 import msgspec
 
 from webhookd.background import Backoff
-from webhookd.cluster.client import TIMEOUT_SECONDS, ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import TIMEOUT_SECONDS, Client, Object
 from webhookd.cluster.references import Ref
 from webhookd.logs import Problems
 
@@ -35,6 +36,8 @@ async def list_and_watch(
     query: Mapping[str, str],
     observer: Observer,
     report: Callable[[ApiError | None], None],
+    *,
+    until_gone: bool = False,
 ) -> None:
     backoff = Backoff(0.2, 5)
     while True:
@@ -51,6 +54,8 @@ async def list_and_watch(
         except ApiError as error:
             if error.status != 410:
                 report(error)
+            if error.status == 404 and until_gone:
+                return
             await asyncio.sleep(backoff.delay())
 
 
@@ -87,9 +92,7 @@ async def _watch(
         "allowWatchBookmarks": "true",
         "timeoutSeconds": str(seconds),
     }
-    async with client.respond(
-        "GET", collection, query=query, timeout=seconds + TIMEOUT_SECONDS, verb="watch"
-    ) as response:
+    async with client.respond("GET", collection, query=query, timeout=seconds + TIMEOUT_SECONDS) as response:
         opened()
         rest = b""
         async for chunk in response.content.iter_any():

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from webhookd.installation import (
     EXPRESSIONS,
     FINGERPRINT,
@@ -37,7 +39,7 @@ def annotate(configuration: Object, wanted: dict[str, str | None]) -> Object:
 
 def canary_patch(configuration: Object, canary: Object, bundle: str) -> Object:
     live = configuration.get("webhooks") or []
-    wanted = _keeping_foreign_expressions(with_bundle(canary, bundle), configuration)
+    (wanted,) = _keeping_foreign_expressions([with_bundle(canary, bundle)], configuration)
     if wanted in live:
         return {}
     return {"webhooks": [wanted, *(entry for entry in live if entry["name"] != canary["name"])]}
@@ -46,7 +48,7 @@ def canary_patch(configuration: Object, canary: Object, bundle: str) -> Object:
 def enforce_patch(
     configuration: Object, installation: Installation, wanted: Sequence[Object], bundle: str, fingerprint: str
 ) -> Object:
-    entries = [_keeping_foreign_expressions(with_bundle(entry, bundle), configuration) for entry in wanted]
+    entries = _keeping_foreign_expressions([with_bundle(entry, bundle) for entry in wanted], configuration)
     # managedFields cannot say whose an expression is. Without this record, one that we retire would look foreign.
     ours = {entry["name"]: _expressions(entry) for entry in wanted}
     annotations = {
@@ -75,12 +77,17 @@ def _expressions(entry: Object) -> list[Object]:
     return (entry.get("namespaceSelector") or {}).get("matchExpressions") or []
 
 
-def _keeping_foreign_expressions(entry: Object, configuration: Object) -> Object:
+def _keeping_foreign_expressions(entries: Sequence[Object], configuration: Object) -> list[Object]:
     """AKS adds expressions to every entry, again and again if they are removed. So keep them, in the live order."""
-    live: Object = next((each for each in configuration.get("webhooks") or () if each["name"] == entry["name"]), {})
-    retired: list[Object] = []
-    with suppress(ValueError, LookupError, TypeError):
-        retired = list(json.loads(annotations_of(configuration)[EXPRESSIONS])[entry["name"]])
-    ours = _expressions(entry)
-    kept = [each for each in _expressions(live) if each in ours or each not in retired]
-    return {**entry, "namespaceSelector": {"matchExpressions": [*kept, *(each for each in ours if each not in kept)]}}
+    live = {entry["name"]: _expressions(entry) for entry in configuration.get("webhooks") or ()}
+    recorded: dict[str, list[Object]] = {}
+    with suppress(msgspec.DecodeError):
+        recorded = msgspec.json.decode(annotations_of(configuration).get(EXPRESSIONS, ""), type=dict[str, list[Object]])
+
+    def merged(entry: Object) -> Object:
+        ours, retired = _expressions(entry), recorded.get(entry["name"], ())
+        kept = [found for found in live.get(entry["name"], ()) if found in ours or found not in retired]
+        added = [expression for expression in ours if expression not in kept]
+        return {**entry, "namespaceSelector": {"matchExpressions": [*kept, *added]}}
+
+    return list(map(merged, entries))

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 
-from webhookd.background import running, wait_for_event
-from webhookd.cluster.client import ApiError, Client, Object
-from webhookd.cluster.credentials import service_account_owner
+from webhookd.background import Backoff, running, wait_for_event
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client
 from webhookd.cluster.events import EventQueue
+from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
-from webhookd.installation import Installation, annotations_of, paused_until, state_of
+from webhookd.installation import configuration_problem, paused_until, state_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
 from webhookd.leader.steps import Goal, Knowledge, Observed, Step, needs_proof, next_steps, publishing
@@ -25,6 +26,9 @@ _AT_REST_SECONDS = 30
 _WHILE_WAITING_SECONDS = 1
 # Bounds the write rate when another writer undoes ours.
 _BETWEEN_PASSES_SECONDS = 0.02
+# How much of an error from the API server is kept. It may quote every entry.
+_MAX_WORDS = 2000
+_WITHOUT_OWNER = "uninstall before you delete our namespace, or the entries stay; namespaceOwner=false ends this note"
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,10 @@ class Stopwatch:
         return now - self._since if condition else None
 
 
-async def owned_metadata(client: Client, installation: Installation) -> Object:
-    """The Lease and the Secret belong to the ServiceAccount, so that they go with the release."""
-    owner = service_account_owner(await client.authorization(), installation)
-    return {"ownerReferences": [owner]} if owner else {}
-
-
 class Term:
-    def __init__(self, client: Client, goal: Goal, replica: OwnReplica, events: EventQueue) -> None:
+    def __init__(
+        self, client: Client, goal: Goal, replica: OwnReplica, events: EventQueue, ownership: Ownership
+    ) -> None:
         self.state: str | None = None
         self.problems = Problems()
         self._wake = asyncio.Event()
@@ -72,17 +72,31 @@ class Term:
         self._goal = goal
         self._replica = replica
         self._events = events
+        self._ownership = ownership
         self._published = Stopwatch()
         self._unready = Stopwatch()
         self._unwritable: set[Ref] = set()
         self._writes_in_rotation: Counter[Ref] = Counter()
         self._rejection: str | None = None
+        self._refusals: dict[Ref, str] = {}
+        self._after_rejection = Backoff(1, _AT_REST_SECONDS)
         self._namespace_uid: str | None = None
         self._rotating = False
         self._leafless = False  # there is no leaf, and this version has none to offer
 
     def wake(self, _: object = None) -> None:
         self._wake.set()
+
+    @property
+    def refusal(self) -> str | None:
+        """The API server's words, while it refuses a write to one of our configurations."""
+        return next(iter(self._refusals.values()), self._rejection)
+
+    @property
+    def problem(self) -> str | None:
+        """Why a configuration is not as it should be."""
+        topics = (f"{doing} {own}" for own in self._goal.configurations.values() for doing in ("reading", "writing"))
+        return self.refusal or next(filter(None, map(self.problems.current.get, topics)), None)
 
     async def run(self) -> None:
         """Returns only to give way."""
@@ -120,6 +134,7 @@ class Term:
         self._leafless = not (has_leaf or self._goal.own_authority or observed.supplied)
         failing = self._replica.failing_checks()
         unproven = needs_proof(self._goal, observed)
+        self._rejection = self._rejection if unproven else None
         self.canary.set_needed(unproven or bool(failing))
         unready = "; ".join(f"{name}: {why}" for name, why in failing.items())
         knowledge = Knowledge(
@@ -127,20 +142,26 @@ class Term:
             obstacle=f"the leader is not ready ({unready})" if failing else self.canary.obstacle,
             rejection=self._rejection,
             namespace_uid=self._namespace_uid,
+            refusals=dict(self._refusals),
+            owner_refused=self._ownership.refusals.keys(),
         )
         # A write that has been failing may hang again, so the others go first.
         steps = sorted(next_steps(self._goal, observed, knowledge), key=lambda step: step.ref in self._unwritable)
-        for each in self._unwritable - {step.ref for step in steps}:
-            self._forget_failure(each)
+        for target in self._unwritable - {step.ref for step in steps}:
+            self._forget_failure(target)
+        for target in self._refusals.keys() - {step.ref for step in steps if step.keeps_trust}:
+            del self._refusals[target]
+            return 0
         for step in steps:
             if await self._apply(step, steps):
                 return 0
         await self._find_namespace()
-        # Entries that were refused as invalid will be refused again, so they are no reason to hurry.
         waiting = self._rotating or self._leafless or failing or observed.unreachable or self._unwritable
         ends_of_pauses = (paused_until(target) - observed.now for target in observed.targets.values())
         return min(
             min(_WHILE_WAITING_SECONDS, max(self._goal.lifetimes.settle / 4, 0.1)) if waiting else _AT_REST_SECONDS,
+            # Refused entries will most likely be refused again, but etcd may only have been slow.
+            self._after_rejection.delay() if self._rejection else math.inf,
             self._goal.lifetimes.leaf / 12,
             min((left for left in ends_of_pauses if left > 0), default=math.inf),
         )
@@ -159,15 +180,15 @@ class Term:
                 unreachable.add(each)
                 self.problems.report(f"reading {each}", str(error))
                 continue
-            # Helm's pre-delete hook swaps a configuration for an empty twin, which must stay empty.
-            if found and not (each in own and "helm.sh/hook" in annotations_of(found)):
+            if each in own and (problem := configuration_problem(str(each), found)):
+                self.problems.report(f"reading {each}", str(problem))
+                continue
+            self.problems.clear(f"reading {each}")
+            if found:
                 targets[each] = found
-            if each in own and found is None:
-                self.problems.report(f"reading {each}", f"{each} does not exist; the chart or the manifest creates it")
-            else:
-                self.problems.clear(f"reading {each}")
         secret = await self._client.get(secret_of(self._goal.installation))
-        self.state = state_of([targets.get(each) for each in own], self._client.now())
+        state = state_of([targets.get(each) for each in own], self._client.now())
+        self.state = "invalid" if self.refusal and state != "paused" else state
         return Observed(self._client.now(), targets, secret, frozenset(unreachable), self._replica.supplied())
 
     async def _apply(self, step: Step, steps: list[Step]) -> bool:
@@ -180,17 +201,12 @@ class Term:
                         await self._client.patch(other.ref, other.read, other.patch, dry_run=True)
             await self._write(step)
         except ApiError as error:
-            if error.is_stale and step.read:
-                return True
-            if step.enforces and error.status == 422:
-                known, self._rejection = self._rejection, f"the API server refuses the entries: {error}"[:2000]
-                return known is None
-            self._unwritable.add(step.ref)
-            if error.status != 409:
-                self.problems.report(f"writing {step.ref}", f"cannot write {step.ref}: {error}")
-            return False
-        self._rejection = None if step.enforces else self._rejection
-        self._forget_failure(step.ref)
+            return self._note_failure(step, error)
+        if step.enforces:
+            self._rejection = None
+            self._after_rejection.reset()
+        if not step.only_reports:
+            self._forget_failure(step.ref)
         self._writes_in_rotation[step.ref] += 1
         warning = step.reason in ("Paused", "Invalid")
         (log.warning if warning else log.info)(step.message)
@@ -198,17 +214,30 @@ class Term:
             self._events.add(step.reason, step.message, warning=warning)
         return True
 
+    def _note_failure(self, step: Step, error: ApiError) -> bool:
+        """Return True if the failure changes what is due, so that the loop should read again at once."""
+        if error.is_stale and step.read:
+            return True
+        if step.sets_owner and error.refuses_content:
+            self._ownership.note_refusal(step.ref, _WITHOUT_OWNER)
+            return True
+        if step.enforces and error.refuses_content:
+            known, self._rejection = self._rejection, f"the API server refuses the entries: {error}"[:_MAX_WORDS]
+            return known is None
+        self._unwritable.add(step.ref)
+        if error.status != 409:
+            self.problems.report(f"writing {step.ref}", f"cannot write {step.ref}: {error}"[:_MAX_WORDS])
+        if step.keeps_trust and error.refuses_content and step.ref in self._goal.configurations.values():
+            is_new = step.ref not in self._refusals
+            self._refusals.setdefault(step.ref, f"the API server refuses a write to {step.ref}: {error}"[:_MAX_WORDS])
+            return is_new
+        return False
+
     async def _write(self, step: Step) -> None:
-        patch = step.patch
-        if step.ref == secret_of(self._goal.installation):
-            patch = {
-                **patch,
-                "metadata": patch["metadata"] | await owned_metadata(self._client, self._goal.installation),
-            }
-        if step.read is None:
-            await self._client.create(step.ref, {"kind": "Secret", **patch})
+        if step.read is None or step.ref == secret_of(self._goal.installation):
+            await self._ownership.write(step.ref, "Secret", step.read, step.patch)
         else:
-            await self._client.patch(step.ref, step.read, patch)
+            await self._client.patch(step.ref, step.read, step.patch)
 
     def _forget_failure(self, target: Ref) -> None:
         self._unwritable.discard(target)

@@ -3,7 +3,7 @@
 The loop makes the first write that works, and reads again. So a write that is refused holds up no other.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -64,6 +64,8 @@ class Knowledge:
     obstacle: str | None = "waiting for the canary"  # why policy entries may not be written
     rejection: str | None = None  # the API server's words, if it refused them
     namespace_uid: str | None = None
+    refusals: Mapping[Ref, str] = field(default_factory=dict)  # its words, if it refused a bundle or the canary
+    owner_refused: Collection[Ref] = ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,9 @@ class Step:
     message: str
     reason: str | None = None  # set if it deserves an Event
     enforces: bool = False
+    sets_owner: bool = False
+    keeps_trust: bool = False  # it writes a caBundle or the canary entry
+    only_reports: bool = False  # it writes the state and its message, or pauses
 
 
 def publishing(goal: Goal, observed: Observed) -> str | None:
@@ -112,21 +117,22 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
             # Also on a configuration with no entry: the write makes a stale leader's next one conflict.
             patch |= entries.annotate(target, {PUBLISHED: fingerprints(keyring.authorities)})
         if patch:
-            behind.add(ref)
-            yield Step(ref, target, patch, f"wrote the caBundle of {ref}")
+            # A configuration that is too large for the bundle must still take fewer entries, or a pause.
+            behind |= {ref} - knowledge.refusals.keys()
+            yield Step(ref, target, patch, f"wrote the caBundle of {ref}", keeps_trust=True)
     own = [
         (verb, ref, observed.targets[ref])
         for verb, ref in goal.configurations.items()
-        if ref in observed.targets.keys() - behind
+        if ref in observed.targets and ref not in behind
     ]
     for verb, ref, target in own:
         if patch := entries.canary_patch(target, goal.canaries[verb], bundle):
-            yield Step(ref, target, patch, f"wrote the canary entry of {ref}")
+            yield Step(ref, target, patch, f"wrote the canary entry of {ref}", keeps_trust=True)
     for verb, ref, target in own:
         yield from _registration_steps(goal, verb, ref, target, bundle, observed.now, knowledge)
     for _, ref, target in own:
-        if patch := _owner_patch(goal, target, knowledge.namespace_uid):
-            yield Step(ref, target, patch, f"set the owner of {ref}")
+        if ref not in knowledge.owner_refused and (patch := _owner_patch(goal, target, knowledge.namespace_uid)):
+            yield Step(ref, target, patch, f"set the owner of {ref}", sets_owner=True)
 
 
 def needs_proof(goal: Goal, observed: Observed) -> bool:
@@ -178,20 +184,17 @@ def _registration_steps(
 
     def step(patch: Object, state: str, message: str, *, enforces: bool = False) -> Iterator[Step]:
         if patch:
-            yield Step(
-                ref,
-                target,
-                patch,
-                f"{ref} is {state}: {message}",
-                state.title() if enforces or state != was else None,
-                enforces,
-            )
+            reason = state.title() if enforces or state != was else None
+            yield Step(ref, target, patch, f"{ref} is {state}: {message}", reason, enforces, only_reports=not enforces)
 
     if entries.is_paused(target, now):
         yield from step(entries.pause_patch(target, goal.installation), "paused", "no policy is enforced")
         return
     enforce = entries.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
-    if not enforce:
+    if ref in knowledge.refusals:
+        state, message = "invalid", knowledge.refusals[ref]
+        enforce = enforce if "webhooks" in enforce else {}  # or it would only set the state back
+    elif not enforce:
         state, message = "enforcing", entries.ENFORCING_MESSAGE
     elif knowledge.rejection:
         state, message = "invalid", knowledge.rejection
@@ -209,8 +212,14 @@ def _owner_patch(goal: Goal, configuration: Object, namespace_uid: str | None) -
     live = configuration["metadata"].get("ownerReferences") or []
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": goal.installation.namespace}
     owners = [each for each in live if not owner.items() <= each.items()]
-    if goal.namespace_owns:
+    if goal.namespace_owns and not _belongs_to_argo_cd(configuration):
         if not namespace_uid or {**owner, "uid": namespace_uid} in live:
             return {}
         owners.append({**owner, "uid": namespace_uid})
     return {"metadata": {"ownerReferences": owners}} if owners != live else {}
+
+
+def _belongs_to_argo_cd(configuration: Object) -> bool:
+    """Argo CD never deletes an object that has an owner, so the entries would outlive the Application."""
+    managers = {fields.get("manager") for fields in configuration["metadata"].get("managedFields") or ()}
+    return "argocd.argoproj.io/tracking-id" in annotations_of(configuration) or "argocd-controller" in managers

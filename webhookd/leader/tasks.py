@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from time import monotonic
 
-from kubernetes_asyncio.client import ApiClient
-
 from webhookd.background import Backoff
 from webhookd.cluster.client import Client
 from webhookd.logs import log
@@ -36,7 +34,7 @@ async def _keep_running(task: LeaderTask, client: Client) -> None:
         started = monotonic()
         try:
             # A pool of its own, so that it cannot starve the Lease of connections.
-            async with ApiClient(client.configuration) as api:
+            async with client.login.api_client() as api:
                 await without_exit(task.function, api)
             return
         except CallFailed as failure:

@@ -1,14 +1,21 @@
 """The faults of one installation, from evidence that has been gathered. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from webhookd.cluster.client import Object
-from webhookd.installation import MESSAGE, SERVICE_PORT
+from webhookd.errors import Problem
+from webhookd.installation import SERVICE_PORT
+from webhookd.leader.size import OWN_AUTHORITY_BYTES, size_problem
 from webhookd.operations.findings import Finding
 from webhookd.operations.rotating import live_bundles
 from webhookd.operations.survey import REVIEW_PORT, Survey, port_named
 from webhookd.operations.webhook_audit import Backend
+
+NO_DEPLOYMENT = Problem(
+    "there is no Deployment",
+    "with policiesFromParent the parent chart must render it, and with offCluster.enabled you start the replicas",
+)
 
 
 @dataclass(frozen=True)
@@ -34,11 +41,11 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
         yield from _trust(survey)
         yield from _canary(survey, evidence.canary_failure) if evidence.canary_failure else ()
     if not survey.leader:
-        yield Finding("no replica leads, so nothing renews certificates or mends entries", _logs(survey))
-    elif survey.state == "waiting":
-        yield Finding(f"no policy is enforced yet: {survey.annotation(MESSAGE)}", "`webhookd wait` follows it")
+        yield Finding("no replica leads, so nothing renews certificates or restores entries", _logs(survey))
+    elif survey.state == "waiting" and not survey.configuration_problems:
+        yield Finding(f"no policy is enforced yet: {survey.message}", "`webhookd wait` follows it")
     for problem in (each for replica in survey.replicas if replica.status for each in replica.status.problems):
-        if not any(
+        if problem not in map(str, survey.configuration_problems) and not any(
             problem in why for each in survey.replicas if each.status for why in each.status.failing_checks.values()
         ):
             yield Finding(f"a replica reports: {problem}", _logs(survey))
@@ -56,17 +63,39 @@ def _logs(survey: Survey) -> str:
 
 
 def _configurations(survey: Survey) -> Iterator[Finding]:
-    for verb, configuration in survey.configurations.items():
-        if configuration is None:
-            yield Finding(f"the {verb[:-1]}ing configuration {survey.installation.name} does not exist", _REAPPLY)
+    yield from (Finding(*problem) for problem in survey.configuration_problems)
     if survey.state == "paused":
         yield Finding("webhookd is paused: no policy is enforced", "`webhookd resume`")
     if survey.state == "invalid":
-        cause = f"a match condition or another option is invalid, so the old entries stay: {survey.annotation(MESSAGE)}"
-        yield Finding(cause, "correct the policy and upgrade, or `helm rollback`")
+        cause = f"a write was refused, often for a bad match condition, so the old entries stay: {survey.message}"
+        yield Finding(cause, "correct what it names and upgrade, or `helm rollback`")
+    trusted = survey.keyring.authorities if survey.keyring else ()
+    authority_bytes = max((len(authority.pem) for authority in trusted), default=OWN_AUTHORITY_BYTES)
+    for configuration in filter(None, survey.configurations.values()):
+        if too_large := size_problem(configuration.get("webhooks") or (), authority_bytes):
+            yield Finding(*too_large)
+
+
+def disagreement(fingerprints: Mapping[str, str]) -> Finding | None:
+    """`fingerprints` are those of replicas that run the same version, by name."""
+    if len(set(fingerprints.values())) < 2:
+        return None
+    held = ", ".join(f"{name} has {fingerprint}" for name, fingerprint in sorted(fingerprints.items()))
+    return Finding(
+        f"replicas of one version loaded different policies, so new entries cannot be written: {held}",
+        "make the policies' names and options independent of the time, the host and random numbers",
+    )
 
 
 def _replicas(survey: Survey) -> Iterator[Finding]:
+    if not (survey.deployments or survey.replicas or survey.leader or survey.installation.url or survey.unread):
+        yield Finding(*NO_DEPLOYMENT)
+    by_replica_set: dict[str, dict[str, str]] = {}
+    for replica in survey.replicas:
+        if replica.status:
+            version = replica.pod["metadata"]["labels"].get("pod-template-hash") if replica.pod else ""
+            by_replica_set.setdefault(version, {})[replica.name] = replica.status.fingerprint
+    yield from filter(None, map(disagreement, by_replica_set.values()))
     for deployment in survey.deployments:
         name = deployment["metadata"]["name"]
         serves = port_named(deployment["spec"]["template"]["spec"], REVIEW_PORT)

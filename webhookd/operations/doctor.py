@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Sequence
 
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.discovery import locate
 from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.cluster.references import Ref, configurations_of, lease_of, ref, secret_of
 from webhookd.installation import Installation
+from webhookd.operations.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.operations.diagnosis import Evidence, faults
 from webhookd.operations.findings import Finding, risk
-from webhookd.operations.risks import expiry_risks, hand_written_risks, placement_risks
+from webhookd.operations.risks import expiry_risks, hand_written_risks, idle_risks, neighbour_risks, placement_risks
 from webhookd.operations.survey import Survey, or_default, survey_all
 from webhookd.operations.webhook_audit import Backend, audit_entry
 from webhookd.policy.resources import ANY, Resource
@@ -26,16 +28,22 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         _canary_failure(client, installation),
         _all_configurations(client, unread),
     )
-    missing, budgets, nodes, unserved = await asyncio.gather(
+    neighbours = {"labelSelector": "app.kubernetes.io/name!=webhookd", "limit": "1"}
+    missing, budgets, nodes, unserved, others, node_agents = await asyncio.gather(
         or_default(_missing_permissions(client, survey), [], unread),
         or_default(client.list_all(ref("PodDisruptionBudget", namespace=installation.namespace)), None, unread),
         or_default(_other_zones(client, survey), set[str](), unread),
         _unserved_resources(client, survey),
+        or_default(client.request("GET", ref("Pod", namespace=installation.namespace), query=neighbours), {}, unread),
+        or_default(_network_agents(client), [], unread),
     )
     return [
         *faults(Evidence(survey, None if installation.url else backend, missing, canary_failure)),
         *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
         *hand_written_risks(survey, configurations, backend.namespace if backend else None),
+        *idle_risks(survey, configurations),
+        *neighbour_risks(survey, others.get("items") or []),
+        *cold_start_risks(survey, node_agents),
         *unserved,
         *expiry_risks(survey),
         *_not_checked([*survey.unread, *unread]),
@@ -100,6 +108,16 @@ async def _other_zones(client: Client, survey: Survey) -> set[str]:
     query = {"labelSelector": f"{key},{key} notin ({','.join(ours)})", "limit": "1"}
     others = (await client.request("GET", ref("Node"), query=query))["items"] if ours else []
     return ours | {node["metadata"]["labels"][key] for node in others}
+
+
+async def _network_agents(client: Client) -> list[NetworkAgent]:
+    daemon_sets = list(filter(provides_network, await client.list_all(ref("DaemonSet"))))
+    namespaces = await asyncio.gather(
+        *(client.get(ref("Namespace", found["metadata"]["namespace"])) for found in daemon_sets)
+    )
+    return [
+        NetworkAgent(found, namespace) for found, namespace in zip(daemon_sets, namespaces, strict=True) if namespace
+    ]
 
 
 async def _missing_permissions(client: Client, survey: Survey) -> list[str]:

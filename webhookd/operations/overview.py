@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from webhookd.installation import FINGERPRINT, MESSAGE
+from webhookd.installation import FINGERPRINT
 from webhookd.logs import printable
 from webhookd.operations.rotating import rotation_stage
 from webhookd.operations.survey import ReplicaView, Survey
@@ -19,17 +19,19 @@ def overview(survey: Survey) -> dict[str, Any]:
     current = max(statuses, key=lambda status: status.fingerprint == fingerprint, default=ReplicaStatus())
     leaf = survey.keyring.leaf if survey.keyring else None
     issuers = leaf.issuers(survey.keyring.authorities) if leaf and survey.keyring else []
+    served = [(leaf.certificate, leaf.ends(*issuers[:1]))] if leaf else []
+    served += ((issuer, issuer.not_after) for issuer in issuers)
     return {
         "name": survey.installation.name,
         "namespace": survey.installation.namespace,
         "state": survey.state,
-        "message": survey.annotation(MESSAGE),
+        "message": survey.message,
         "fingerprint": fingerprint,
         "leader": survey.leader,
         "replicas": [_replica(survey, replica) for replica in survey.replicas],
         "certificates": {
-            name: {"fingerprint": each.fingerprint, "expires": format_time(each.not_after)}
-            for name, each in zip(("leaf", "ca"), [leaf.certificate, *issuers] if leaf else [], strict=False)
+            name: {"fingerprint": certificate.fingerprint, "expires": format_time(ends)}
+            for name, (certificate, ends) in zip(("leaf", "ca"), served, strict=False)
         },
         "rotation": rotation_stage(survey) if survey.keyring else None,
         "policies": msgspec.to_builtins(current.policies),

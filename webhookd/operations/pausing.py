@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.events import post_event
 from webhookd.cluster.references import Ref, configurations_of
 from webhookd.errors import WebhookdError

@@ -56,3 +56,25 @@ def expiry_risks(survey: Survey) -> Iterator[Finding]:
                 f"an exception to {exception.policy} expires at {format_time(exception.expires)}: {exception.reason}"
             )
             yield risk(cause, "mend what it covers, or move `expires`")
+
+
+def idle_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator[Finding]:
+    has_own_entries = any(
+        survey.installation.is_hand_written(entry, configuration)
+        for configuration in configurations
+        for entry in configuration.get("webhooks") or ()
+    )
+    if survey.report.idle and not has_own_entries:
+        yield risk(*survey.report.idle)
+    yield from (risk(*note) for replica in survey.replicas if replica.status for note in replica.status.notes)
+
+
+def neighbour_risks(survey: Survey, other_pods: list[Object]) -> Iterator[Finding]:
+    """A subchart, or a chart that was rendered with no namespace, lands among other workloads."""
+    namespace = survey.installation.namespace
+    if survey.webhooks_enabled and (other_pods or namespace == "default"):
+        example = f", such as the Pod {other_pods[0]['metadata']['name']}" if other_pods else ""
+        yield risk(
+            f"webhookd never judges its own namespace, and {namespace} is also used by others{example}",
+            "install webhookd in a namespace of its own, with `-n webhookd`",
+        )

@@ -3,8 +3,9 @@
 import sys
 
 from webhookd.admission.review import GroupVersionResource, labels_of
+from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import collection_of
-from webhookd.cluster.client import ApiError, Client
+from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, group_names, locate, served_in
 from webhookd.cluster.references import ref
 from webhookd.offline.checking import Scenario

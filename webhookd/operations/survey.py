@@ -2,26 +2,31 @@
 
 import asyncio
 from collections.abc import Awaitable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
 
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.lease import holder_of
 from webhookd.cluster.references import configurations_of, lease_of, ref, secret_of
+from webhookd.errors import Problem
 from webhookd.installation import (
-    CANARY_PATH,
+    CONTAINER_NAME,
     INSTALLATION_LABEL,
-    NAMESPACE_LABEL,
+    MESSAGE,
+    REPORT,
     STATE,
     Installation,
     annotations_of,
+    configuration_problem,
     state_of,
 )
 from webhookd.pki.keyring import Keyring, read_keyring
-from webhookd.status import ReplicaStatus
+from webhookd.status import LeaderReport, ReplicaStatus
 from webhookd.timestamps import parse_time
 
 T = TypeVar("T")
@@ -29,24 +34,14 @@ _ASK_SECONDS = 3
 REVIEW_PORT, PROBE_PORT = "https", "http"  # the names of the chart's container ports
 
 
-async def find_installation(client: Client, name: str, namespace: str | None) -> Installation:
-    """The configuration knows its namespace and URL. Failing that a Deployment does, and failing that kubectl."""
-    found = await client.get(configurations_of(Installation(name))["validate"]) or {"metadata": {}}
-    named = (found["metadata"].get("labels") or {}).get(NAMESPACE_LABEL)
-    url = None
-    for entry in found.get("webhooks") or ():
-        if entry["name"] == Installation(name).canary_entry:
-            url = entry["clientConfig"].get("url", "").removesuffix(CANARY_PATH) or None
-    if not (namespace or named):
-        labelled = client.list_all(ref("Deployment"), {"labelSelector": f"{INSTALLATION_LABEL}={name}"})
-        named = next((each["metadata"]["namespace"] for each in await or_default(labelled, [], [])), None)
-    return Installation(name, namespace or named or client.default_namespace or "default", url)
+def _our_container(containers: Sequence[Object] | None) -> Object:
+    """By name, since a mesh puts its own container first."""
+    return next((container for container in containers or () if container["name"] == CONTAINER_NAME), {})
 
 
 def port_named(pod_spec: Object, name: str) -> int | None:
-    return next(
-        (each["containerPort"] for each in pod_spec["containers"][0].get("ports", ()) if each.get("name") == name), None
-    )
+    ports = _our_container(pod_spec["containers"]).get("ports") or ()
+    return next((port["containerPort"] for port in ports if port.get("name") == name), None)
 
 
 @dataclass
@@ -72,8 +67,7 @@ class ReplicaView:
 
     @property
     def container(self) -> Object:
-        statuses = (self.pod or {}).get("status", {}).get("containerStatuses") or [{}]
-        return dict(statuses[0])
+        return _our_container((self.pod or {}).get("status", {}).get("containerStatuses"))
 
     @property
     def ready(self) -> bool:
@@ -131,7 +125,34 @@ class Survey:
 
     @property
     def state(self) -> str:
-        return state_of(self.configurations.values(), self.now) if self.webhooks_enabled else "disabled"
+        if not self.webhooks_enabled:
+            return "disabled"
+        state = state_of(self.configurations.values(), self.now)
+        if state == "enforcing" and self.configuration_problems:
+            return "waiting"
+        return "invalid" if self.report.invalid and state != "paused" else state
+
+    @property
+    def report(self) -> LeaderReport:
+        with suppress(msgspec.DecodeError):
+            report = msgspec.json.decode(annotations_of(self.lease).get(REPORT, ""), type=LeaderReport)
+            if report.identity == self.leader:
+                return report
+        return LeaderReport()
+
+    @property
+    def configuration_problems(self) -> list[Problem]:
+        targets = configurations_of(self.installation) if self.webhooks_enabled else {}
+        problems = (configuration_problem(str(target), self.configurations[verb]) for verb, target in targets.items())
+        return list(filter(None, problems))
+
+    @property
+    def message(self) -> str:
+        """Why the installation is in its state."""
+        if self.state == "paused":
+            return self.annotation(MESSAGE)
+        idle = str(self.report.idle or "") if self.state in ("enforcing", "disabled") else ""
+        return next(map(str, self.configuration_problems), self.report.problem or idle or self.annotation(MESSAGE))
 
     def annotation(self, key: str) -> str:
         """From the configuration that is furthest from enforcing."""

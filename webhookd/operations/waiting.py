@@ -5,9 +5,11 @@ from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.probe import ProbeFailed, probe
-from webhookd.installation import FINGERPRINT, MESSAGE, Installation, annotations_of
+from webhookd.installation import FINGERPRINT, Installation, annotations_of
+from webhookd.operations.diagnosis import NO_DEPLOYMENT, disagreement
 from webhookd.operations.survey import Survey, survey_objects
 
 # A failure left by the version before needs a moment to be cleared. One that outlasts this is the new version's.
@@ -17,6 +19,7 @@ _HOPELESS_AFTER_SECONDS = 10
 class Pending(NamedTuple):
     reason: str
     hopeless: bool = False
+    rolled_out: bool = False  # every Pod is of the new version
 
 
 def pending(survey: Survey, *, allow_paused: bool) -> Pending | None:
@@ -33,18 +36,21 @@ def pending(survey: Survey, *, allow_paused: bool) -> Pending | None:
         return Pending(f"old Pods are draining: {', '.join(stopping)}")
     if survey.state == "disabled" or (survey.state == "paused" and allow_paused):
         return None
+    if survey.configuration_problems:
+        return Pending(survey.message)
     if survey.state == "paused":
         return Pending("it is paused; run `webhookd resume`", hopeless=True)
     # With the old Pods gone, whoever holds the Lease is of this version, and says there what its policies are.
     names = [replica.name for replica in survey.replicas]
     if not survey.leader or (survey.deployments and survey.leader.rpartition("_")[0] not in names):
-        return Pending("no replica leads yet")
+        in_cluster = survey.deployments or survey.installation.url
+        return Pending("no replica leads yet" if in_cluster else f"no replica leads yet, and {NO_DEPLOYMENT}")
     wanted = annotations_of(survey.lease).get(FINGERPRINT)
     if survey.state != "enforcing" or any(
         annotations_of(each).get(FINGERPRINT) != wanted for each in survey.configurations.values()
     ):
         return Pending(
-            f"the policies {wanted} are not in force: {survey.annotation(MESSAGE)}", survey.state == "invalid"
+            f"the policies {wanted} are not in force: {survey.message}", survey.state == "invalid", rolled_out=True
         )
     return None
 
@@ -57,14 +63,33 @@ def _rollout(deployment: Object) -> str | None:
     return f"{name} is rolling out: {counts[0]} of {wanted} updated, {counts[1]} available, {counts[2]} in all"
 
 
-async def _confirm_reachable(client: Client, installation: Installation) -> None:
-    """An upgrade that keeps the policies writes no entry, so no leader has tried its port or certificate."""
+async def _ask_replicas(client: Client, survey: Survey, fingerprints: dict[str, str]) -> None:
+    """Note which policies the replicas that answer hold. Raises ProbeFailed.
+
+    An upgrade that keeps the policies writes no entry, so no leader has tried its port or certificate either.
+    """
     try:
         for _ in range(3):
-            await probe(client, installation)
+            for reply in await probe(client, survey.installation):
+                fingerprints[reply.identity.rpartition("_")[0]] = reply.fingerprint
     except ProbeFailed as failure:
-        if "forbidden: grant" not in str(failure):  # one who may only read goes by the annotations
+        if not failure.not_allowed:  # a user who may only read goes by the annotations
             raise
+
+
+async def _pending_now(
+    client: Client, survey: Survey, fingerprints: dict[str, str], *, allow_paused: bool
+) -> Pending | None:
+    now = pending(survey, allow_paused=allow_paused)
+    if not (survey.state == "enforcing" if now is None else now.rolled_out and not now.hopeless):
+        return now
+    try:
+        await _ask_replicas(client, survey, fingerprints)
+    except ProbeFailed as failure:
+        return now or Pending(str(failure))
+    fingerprints[str(survey.leader).rpartition("_")[0]] = annotations_of(survey.lease).get(FINGERPRINT, "")
+    current = {replica.name: fingerprints[replica.name] for replica in survey.replicas if replica.name in fingerprints}
+    return Pending("; ".join(found[:2]), hopeless=True) if (found := disagreement(current)) else now
 
 
 async def wait_until_enforcing(
@@ -72,16 +97,17 @@ async def wait_until_enforcing(
 ) -> bool:
     ends = monotonic() + timeout
     last, hopeful_at = None, monotonic()
+    fingerprints: dict[str, str] = {}
     while True:
         try:
             survey = await survey_objects(client, installation)
-            now = pending(survey, allow_paused=allow_paused)
-            if now is None and survey.state == "enforcing":
-                await _confirm_reachable(client, installation)
-        except (ApiError, ProbeFailed) as error:
+            now = await _pending_now(client, survey, fingerprints, allow_paused=allow_paused)
+        except ApiError as error:
             now = Pending(str(error))
         if now is None:
             say(f"{installation.name} is {survey.state}")
+            if survey.report.idle:
+                say(f"warning: {survey.report.idle}")
             return True
         if now.reason != last:
             say(f"waiting: {now.reason}")

@@ -4,10 +4,11 @@ import hashlib
 import ipaddress
 import re
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import TypeVar
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -20,6 +21,8 @@ from webhookd.timestamps import format_time
 
 # The API server refuses a certificate that starts even seconds ahead of its own clock.
 BACKDATE_SECONDS = 3600
+_MAX_CHAIN_LENGTH = 8
+Extension = TypeVar("Extension", bound=x509.ExtensionType)
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFICATE-----")
 _UNREADABLE = (ValueError, TypeError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension)
 
@@ -40,6 +43,9 @@ class Certificate:
     def covers(self, host: str) -> bool:
         address = _as_address(host)
         return str(address) in self.names if address else bool({host, f"*.{host.partition('.')[2]}"} & self.names)
+
+
+Path = tuple[Certificate, ...]  # from a leaf up to a CA
 
 
 @dataclass(frozen=True)
@@ -64,10 +70,23 @@ class Leaf:
         return self.chain[0]
 
     def issuers(self, authorities: Iterable[Certificate]) -> list[Certificate]:
-        linked = [self.certificate]
-        for certificate in self.chain[1:]:
-            linked += [certificate] if _signed(linked[-1], certificate) else []
-        return [each for each in authorities if any(link == each or _signed(link, each) for link in linked)]
+        """Return the authorities that signatures lead to, whether or not each link is valid."""
+        return [authority for authority in authorities if any(self._paths_to(authority))]
+
+    def ends(self, authority: Certificate | None = None) -> float:
+        """Return when the first certificate between the leaf and its authority expires."""
+        paths = [path[:-1] or path for path in self._paths_to(authority)] if authority else []
+        return max((min(link.not_after for link in path) for path in paths), default=self.certificate.not_after)
+
+    def _paths_to(self, authority: Certificate, start: Path = ()) -> Iterator[Path]:
+        """As in Go, intermediates may come in any order, and those that lead nowhere are ignored."""
+        path = start or (self.certificate,)
+        if path[-1] == authority:
+            yield path
+            return
+        for parent in dict.fromkeys([authority, *self.chain[1:_MAX_CHAIN_LENGTH]]):
+            if parent not in path and _signed(path[-1], parent):
+                yield from self._paths_to(authority, (*path, parent))
 
     def problem(self, now: float, host: str | None, authorities: Sequence[Certificate] | None) -> str | None:
         """Why the API server would refuse it, if it would."""
@@ -82,9 +101,30 @@ class Leaf:
             return f"tls.crt has no SAN for {host}, only for {', '.join(sorted(certificate.names)) or 'nothing'}"
         if not _may_serve(certificate):
             return "tls.crt lacks the serverAuth usage"
-        if authorities is not None and not any(each.is_valid_at(now) for each in self.issuers(authorities)):
-            return "ca.crt holds no valid CA that signed tls.crt"
-        return None
+        if authorities is None:
+            return None
+        problems = [_path_problem(path, now) for authority in authorities for path in self._paths_to(authority)]
+        return None if None in problems else next(iter(problems), "ca.crt holds no valid CA that signed tls.crt")
+
+
+def _path_problem(path: Path, now: float) -> str | None:
+    """Check each certificate above the leaf as the API server does, but for name constraints."""
+    for below, link in enumerate(path[1:]):
+        file = "ca.crt" if link == path[-1] else "tls.crt"
+        subject = f"the CA {link.parsed.subject.rfc4514_string()!r} in {file}"
+        constraints, usage = _extension(link, x509.BasicConstraints), _extension(link, x509.KeyUsage)
+        if now >= link.not_after:
+            return f"{subject} expired at {format_time(link.not_after)}"
+        if now < link.not_before:
+            return f"{subject} is not valid until {format_time(link.not_before)}"
+        is_old_root = link == path[-1] and link.parsed.version is x509.Version.v1  # it has no extensions
+        if not (is_old_root or (constraints and constraints.ca)) or (usage and not usage.key_cert_sign):
+            return f"{subject} may not sign certificates; it needs CA:TRUE and keyCertSign"
+        if constraints and constraints.path_length is not None and below > constraints.path_length:
+            return f"{subject} allows {constraints.path_length} CAs below it, and there are {below}"
+        if not _may_serve(link):
+            return f"{subject} has extended key usages, and serverAuth is not among them"
+    return None
 
 
 @lru_cache(128)
@@ -224,11 +264,13 @@ def _certificate(parsed: x509.Certificate) -> Certificate:
     )
 
 
+def _extension(certificate: Certificate, kind: type[Extension]) -> Extension | None:
+    return next((found.value for found in certificate.parsed.extensions if isinstance(found.value, kind)), None)
+
+
 def _may_serve(certificate: Certificate) -> bool:
-    usages = [each.value for each in certificate.parsed.extensions if isinstance(each.value, x509.ExtendedKeyUsage)]
-    return not usages or bool(
-        {ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE} & {*usages[0]}
-    )
+    usages = _extension(certificate, x509.ExtendedKeyUsage)
+    return not usages or bool({ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE} & {*usages})
 
 
 @lru_cache(256)

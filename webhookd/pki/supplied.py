@@ -13,6 +13,10 @@ class Supplied:
     leaf: Leaf
     authorities: tuple[Certificate, ...]
 
+    @property
+    def ends(self) -> float:
+        return max(map(self.leaf.ends, self.leaf.issuers(self.authorities)), default=self.leaf.ends())
+
 
 def read_supplied(folder: Path, now: float, host: str | None) -> Supplied:
     """With no `host` there is no cluster, and no CA to publish. Raises WebhookdError."""

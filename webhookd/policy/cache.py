@@ -81,6 +81,7 @@ class Cache:
         self._namespace = check_dns_label(namespace) if namespace else None
         self._selector = parse_selector(labels)
         self._store: Store | None = None
+        self._problem = "it needs a cluster, and a name at the top level of a loaded policy file"
         self._read_through: Callable[[str, str], Awaitable[Object | None]] | None = None
 
     def get(self, name: str, namespace: str | None = None) -> Object | None:
@@ -114,10 +115,7 @@ class Cache:
         if _stand_ins:
             return _stand_ins[-1](self)
         if self._store is None:
-            raise CacheNotReady(
-                f"the cache of {self._resource} is not filled: it needs a cluster, "
-                "and a name at the top level of a loaded policy file"
-            )
+            raise CacheNotReady(f"the cache of {self._resource} is not filled: {self._problem}")
         return self._store
 
     def __repr__(self) -> str:

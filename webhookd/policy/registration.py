@@ -1,14 +1,13 @@
 """Entries as the API server stores them, with its defaults spelled out so that they can be compared."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from webhookd.errors import LoadError
 from webhookd.installation import CANARY, CANARY_PATH, Installation
 from webhookd.policy.entries import Entry, SharedOptions
-from webhookd.policy.options import OWN_CONDITION_PREFIX
-from webhookd.policy.resources import ANY, WILDCARD_SKIPS, Resource, parse_resource
+from webhookd.policy.essential_writes import own_conditions
+from webhookd.policy.resources import Resource, parse_resource
 from webhookd.policy.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
 
 Webhook = dict[str, Any]
@@ -33,7 +32,7 @@ def policy_webhooks(
             )
         webhook = _webhook(f"policies-{entry.shared.hash}", entry.path, entry.shared, entry.rules, installation)
         webhook["namespaceSelector"] = _selector(namespaces)
-        conditions = [*_own_conditions(entry, installation), *entry.shared.match_conditions]
+        conditions = [*own_conditions(entry.rules.keys(), installation), *entry.shared.match_conditions]
         if conditions:
             webhook["matchConditions"] = [{"name": name, "expression": text} for name, text in conditions]
         webhooks[entry.shared.verb].append(webhook)
@@ -88,24 +87,3 @@ def _rule(resource: Resource, operations: set[str]) -> dict[str, Any]:
 
 def _selector(selector: Selector) -> dict[str, Any]:
     return {"matchExpressions": selector.as_expressions()} if selector else {}
-
-
-def own_cluster_objects(installation: Installation) -> tuple[list[str], list[str]]:
-    """The groups and names of the chart's cluster-scoped objects, which an upgrade or rollback must write."""
-    return ["rbac.authorization.k8s.io", "scheduling.k8s.io"], [installation.name, f"{installation.name}-webhook"]
-
-
-def _own_conditions(entry: Entry, installation: Installation) -> list[tuple[str, str]]:
-    if any(resource.plural == ANY for resource in entry.rules):
-        skipped = json.dumps([f"{group}/{plural}" for group, plural in WILDCARD_SKIPS])
-        expression = f"!(request.resource.group + '/' + request.resource.resource in {skipped})"
-        return [(f"{OWN_CONDITION_PREFIX}not-heartbeats", expression)]
-    if all(resource.namespaced for resource in entry.rules):
-        return []
-    groups, names = map(json.dumps, own_cluster_objects(installation))
-    expression = (
-        "(has(request.namespace) && request.namespace != '' && request.resource.resource != 'namespaces')"
-        f" || !(request.userInfo.username == '{installation.username}'"
-        f" || (request.resource.group in {groups} && has(request.name) && request.name in {names}))"
-    )
-    return [(f"{OWN_CONDITION_PREFIX}not-ourselves", expression)]

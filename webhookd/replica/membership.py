@@ -5,17 +5,21 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
+import msgspec
+
 from webhookd.background import Backoff, running
+from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import CacheFeed
-from webhookd.cluster.client import ApiError, Client, Object
+from webhookd.cluster.client import Client, Object
 from webhookd.cluster.election import Election
 from webhookd.cluster.events import EventQueue
 from webhookd.cluster.lease import Timing
+from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
-from webhookd.errors import WebhookdError
-from webhookd.installation import FINGERPRINT
-from webhookd.leader.loop import OwnReplica, Term, owned_metadata
+from webhookd.errors import Problem, WebhookdError
+from webhookd.installation import FINGERPRINT, REPORT
+from webhookd.leader.loop import OwnReplica, Term
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal
 from webhookd.leader.tasks import leader_tasks
@@ -23,6 +27,7 @@ from webhookd.logs import Problems
 from webhookd.policy.catalog import Catalog
 from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.settings import Settings
+from webhookd.status import LeaderReport
 
 
 def goal_of(settings: Settings, webhooks: Mapping[str, Sequence[Object]], fingerprint: str, catalog: Catalog) -> Goal:
@@ -38,6 +43,24 @@ def goal_of(settings: Settings, webhooks: Mapping[str, Sequence[Object]], finger
         own_authority=settings.tls_dir is None,
         namespace_owns=settings.namespace_owner,
     )
+
+
+def idle_reason(settings: Settings, catalog: Catalog) -> Problem | None:
+    """Say why a healthy installation would refuse and change nothing."""
+    if not settings.webhooks:
+        return Problem("nothing is enforced, since webhooks are off", "set webhooks.enabled=true")
+    if not catalog.policies:
+        return Problem(
+            "nothing is enforced, since no policy is loaded", "set the value `policies`, or add them to the image"
+        )
+    if not settings.registration:
+        return Problem(
+            "nothing is enforced but through entries of your own, since registration is off",
+            "apply the output of `webhookd render`, or set registration.enabled=true",
+        )
+    if all(policy.options.mode != "enforce" for policy in catalog.policies):
+        return Problem("nothing is enforced, since every policy only warns or audits", "set `mode: enforce` on one")
+    return None
 
 
 class Membership:
@@ -56,8 +79,9 @@ class Membership:
         self.feeds = [CacheFeed(client, cache, problems) for cache in catalog.caches if reads_caches]
         timing = Timing(round(settings.lease_duration))
         self.election = Election(
-            client, lease_of(goal.installation), replica.identity, timing, self._lease_metadata, problems
+            client, lease_of(goal.installation), replica.identity, timing, self._write_lease, problems
         )
+        self.ownership = Ownership(client, goal.installation)
         self._client = client
         self._settings = settings
         self._catalog = catalog
@@ -114,16 +138,20 @@ class Membership:
         has_leaf_to_offer = self._goal.own_authority or self._certificate.supplied
         return not (self._settings.webhooks and has_leaf_to_offer) or self._replica.unready_beyond_certificate
 
-    async def _lease_metadata(self) -> Object:
-        owners = await owned_metadata(self._client, self._goal.installation)
-        return {"annotations": {FINGERPRINT: self._goal.fingerprint}, **owners}
+    async def _write_lease(self, read: Object | None, spec: Object) -> Object:
+        report = LeaderReport(self._replica.identity, idle=idle_reason(self._settings, self._catalog))
+        if term := self.term:
+            report.invalid, report.problem = bool(term.refusal), term.problem or ""
+        annotations = {FINGERPRINT: self._goal.fingerprint, REPORT: msgspec.json.encode(report).decode()}
+        patch = {"metadata": {"annotations": annotations}, "spec": spec}
+        return await self.ownership.write(lease_of(self._goal.installation), "Lease", read, patch)
 
     async def _lead(self) -> None:
         self._events.add("LeaderChanged", f"{self._replica.identity} leads")
         async with leader_tasks(self._catalog.leader_tasks, self._client):
             try:
                 if self._settings.webhooks:
-                    self.term = Term(self._client, self._goal, self._replica, self._events)
+                    self.term = Term(self._client, self._goal, self._replica, self._events, self.ownership)
                     await self.term.run()
                 else:
                     await self._until_webhooks_are_wanted()

@@ -55,7 +55,7 @@ class Replica:
         self._engine = Engine(catalog)
         registered = self._engine.entries if settings.registration and settings.clustered else []
         self._webhooks = policy_webhooks(registered, settings.installation, settings.excluded_namespaces)
-        self._fingerprint = catalog.fingerprint(self._webhooks)
+        self._fingerprint = catalog.fingerprint([*self._webhooks.values()])
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         self._problems = Problems()
         self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
@@ -104,10 +104,15 @@ class Replica:
         from webhookd.cluster.client import connect
         from webhookd.cluster.credentials import Credentials
         from webhookd.leader.loop import OwnReplica
-        from webhookd.replica.membership import Membership, goal_of
+        from webhookd.leader.size import size_problem
+        from webhookd.replica.membership import Membership, goal_of, idle_reason
 
         settings = self._settings
         goal = goal_of(settings, self._webhooks, self._fingerprint, self._catalog)
+        if reason := idle_reason(settings, self._catalog):
+            log.warning(str(reason))
+        for problem in filter(None, map(size_problem, self._webhooks.values())):
+            log.warning(str(problem))
         client = await stack.enter_async_context(
             connect(Credentials(settings.kubeconfig, pod_only=not settings.kubeconfig))
         )
@@ -189,10 +194,11 @@ class Replica:
             problems=list(
                 dict.fromkeys([*self._problems.current.values(), *(term.problems.current.values() if term else ())])
             ),
+            notes=list(membership.ownership.refusals.values()) if membership else [],
             leaf=LeafStatus(
                 leaf.certificate.fingerprint,
                 issuer.fingerprint if issuer else "",
-                leaf.certificate.not_after,
+                leaf.ends(issuer),
                 issuer.not_after if issuer else 0,
             )
             if leaf

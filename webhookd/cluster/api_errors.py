@@ -1,0 +1,70 @@
+"""A failed request to the API server, with fields that say what kind of failure it was."""
+
+import re
+
+import msgspec
+
+from webhookd.cluster.references import Ref
+from webhookd.errors import WebhookdError
+
+_RBAC_DENIAL = re.compile(r'is forbidden: User ".*" cannot (\w+) resource')
+
+
+class ApiError(WebhookdError):
+    """`status` is the HTTP status, or 0 when there was no answer. `words` are the API server's own."""
+
+    def __init__(self, status: int, message: str, words: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self._words = words
+
+    @property
+    def is_stale(self) -> bool:
+        """The object changed, went or was made anew since it was read."""
+        stale = self.status in (404, 409) or (self.status == 422 and "metadata.uid" in self._words)
+        return stale and not self._is_denial
+
+    @property
+    def _is_denial(self) -> bool:
+        """A webhook or an admission policy may deny with any status."""
+        return "denied the request" in self._words or "denied request" in self._words
+
+    @property
+    def lacks_namespace(self) -> bool:
+        return self.status == 404 and self._words.startswith("namespaces ")
+
+    @property
+    def lacks_grant(self) -> bool:
+        return self.status == 403 and bool(_RBAC_DENIAL.search(self._words))
+
+    @property
+    def refuses_owner(self) -> bool:
+        """Under OwnerReferencesPermissionEnforcement, as on OpenShift, changing an owner needs the verb delete."""
+        return self.status == 403 and "cannot set an ownerRef" in self._words
+
+    @property
+    def refuses_content(self) -> bool:
+        """The API server, etcd or an admission plugin looked at what we sent and turned it down."""
+        return self._is_denial or not (self.is_stale or self.lacks_grant or self.status in (0, 401, 429, 502, 503, 504))
+
+    @property
+    def webhook_failure(self) -> str:
+        """Why the API server could not call a webhook, if that is what failed."""
+        return self._words.partition("failed to call webhook: ")[2]
+
+
+def error_from_response(status: int, body: bytes, ref: Ref) -> ApiError:
+    try:
+        message = words = str(msgspec.json.decode(body, type=dict[str, object]).get("message"))
+    except msgspec.DecodeError:
+        message = words = f"HTTP {status}"
+    if status == 401:
+        message = "the API server does not accept our credentials"
+    elif status == 403 and (denied := _RBAC_DENIAL.search(words)) and denied[1] != "impersonate":
+        resource = f"{ref.resource}/{ref.subresource.partition('/')[0]}" if ref.subresource else ref.resource
+        name = f" named {ref.name}" if ref.name else ""
+        where = f" in the namespace {ref.namespace}" if ref.namespace else ""
+        message = f"forbidden: grant the verb {denied[1]} on {resource}{name}{where}"
+    elif ref.plural == "secrets" and status in (400, 422):
+        message = f"the API server refused the write to {ref} as invalid"  # its words could quote a key
+    return ApiError(status, message, words)
