@@ -8,6 +8,8 @@ metadata:
     app.kubernetes.io/name: webhookd
     app.kubernetes.io/instance: "webhookd"
     webhookd/namespace: "webhookd"
+  annotations:
+    argocd.argoproj.io/sync-wave: "2"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -17,6 +19,8 @@ metadata:
     app.kubernetes.io/name: webhookd
     app.kubernetes.io/instance: "webhookd"
     webhookd/namespace: "webhookd"
+  annotations:
+    argocd.argoproj.io/sync-wave: "1"
 ---
 apiVersion: v1
 kind: Namespace
@@ -184,9 +188,7 @@ spec:
       enableServiceLinks: false
       priorityClassName: "webhookd"
       securityContext:
-        runAsGroup: 65532
         runAsNonRoot: true
-        runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
       nodeSelector:

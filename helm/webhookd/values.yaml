@@ -1,3 +1,6 @@
+# For a parent chart's `condition: webhookd.enabled`.
+enabled: true
+
 image:
   repository: webhookd
   tag: "" # the chart's appVersion
@@ -8,6 +11,8 @@ imagePullSecrets: []
 # File name to text, as in --set-file 'policies.team\.py=team.py'. A .yaml file may also be written as a mapping.
 # Up to 200 KiB in all. Policies under /policies in the image are loaded too.
 policies: {}
+# true: a parent chart renders the Deployment, with its own policy files. See docs/installing.md.
+policiesFromParent: false
 # Never judged. The release's own namespace is always among them. Setting this replaces the list, so
 # repeat kube-system: without it, the cluster's own Pods cannot start while webhookd is down.
 excludedNamespaces: [kube-system, kube-node-lease]
@@ -23,6 +28,7 @@ registration:
 # Others' objects whose caBundle is kept, such as crd/widgets.example.com. List each CRD that @convert serves.
 inject: []
 # Make the namespace an owner of the configurations, so that deleting it leaves no entry behind.
+# It is skipped under Argo CD, which would not delete an object that has an owner.
 namespaceOwner: true
 # Make install, upgrade and rollback return only when the policies are in force.
 wait:
@@ -55,6 +61,7 @@ tls:
   certManager:
     enabled: false
     issuerRef: {} # such as {kind: ClusterIssuer, name: internal}; it must fill in ca.crt
+    commonName: "" # for an issuer that insists on one; at most 64 characters
   clientCA: "" # PEM: admit only clients with a certificate from this CA
 
 ports:
@@ -95,10 +102,8 @@ nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
 podAnnotations: {}
 podLabels: {}
-podSecurityContext:
+podSecurityContext: # no user id, since OpenShift assigns one; elsewhere the image's is used
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 securityContext:
   allowPrivilegeEscalation: false

@@ -3,7 +3,7 @@ import os
 import sys
 import traceback
 
-from tests.e2e import diagnoses, faults, lifecycle, released
+from tests.e2e import argo_cd, diagnoses, faults, installers, lifecycle, platforms, released
 from tests.e2e.lab import WORKLOADS, Lab
 from webhookd.tables import table
 
@@ -13,10 +13,21 @@ REPEATED = [
     lifecycle.disruptions,
     lifecycle.topologies,
     lifecycle.manifest,
+    installers.template,
+    installers.post_renderer,
+    argo_cd.argo_cd,
+    platforms.two_api_servers,
     faults.faults,
     faults.control,
 ]
-ONCE = [lifecycle.options, lifecycle.quick_start, diagnoses.doctor]
+ONCE = [
+    lifecycle.options,
+    lifecycle.quick_start,
+    installers.subchart,
+    platforms.cold_start,
+    platforms.openshift,
+    diagnoses.doctor,
+]
 GROUPS = {group.__name__.replace("_", "-"): group for group in REPEATED + ONCE}
 
 

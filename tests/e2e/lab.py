@@ -1,6 +1,7 @@
 """What the scenarios share: the cluster, the commands, and the table of results."""
 
 import os
+import random
 import re
 import shlex
 import subprocess
@@ -48,10 +49,23 @@ class Row:
         return {"zero": not any(self.failed), "measured": True, "failures": any(self.failed)}[self.expect]
 
 
-def run(*command, check=True, text=None):
-    done = subprocess.run([*map(str, command)], capture_output=True, text=True, timeout=600, input=text, check=False)
+def run(*command, check=True, text=None, env=None):
+    done = subprocess.run(
+        [*map(str, command)], capture_output=True, text=True, timeout=600, input=text, env=env, check=False
+    )
     assert not check or done.returncode == 0, f"{shlex.join(map(str, command))}\n{done.stdout}{done.stderr}"
     return done
+
+
+class AnyOf:
+    """Sends each write to one of several API servers."""
+
+    def __init__(self, apis):
+        self._apis = apis
+        self._random = random.Random(0)
+
+    def dry_run(self, *arguments):
+        return self._random.choice(self._apis).dry_run(*arguments)
 
 
 def image_flag(image):
@@ -62,9 +76,15 @@ def image_flag(image):
 class Lab:
     def __init__(self, image):
         self.image = image
-        self.api = Api()
         self.rows = {}
         self.notes = []
+        self._title_prefix = ""
+        self.reconnect()
+
+    def reconnect(self):
+        self.api = Api()
+        second = os.environ.get("E2E_SECOND_CONTEXT")
+        self.apis = [self.api, Api(context=second)] if second else [self.api]
 
     def kubectl(self, *arguments, **options):
         return run(tool("kubectl"), "-n", NAMESPACE, *arguments, **options).stdout
@@ -125,7 +145,7 @@ class Lab:
         self.webhookd("wait")
 
     def refuses(self, obj):
-        return self.api.dry_run(obj, WORKLOADS).status == 403
+        return all(api.dry_run(obj, WORKLOADS).status == 403 for api in self.apis)
 
     def reset(self):
         self.helm("uninstall", "webhookd", "--ignore-not-found", "--no-hooks", check=False)
@@ -147,11 +167,21 @@ class Lab:
         assert not self.kubectl("get", kinds, "-l", "app.kubernetes.io/instance=webhookd", "-o", "name")
 
     @contextmanager
+    def titled(self, prefix):
+        """Tells the rows of a scenario apart from those of the same events in another."""
+        self._title_prefix = prefix
+        try:
+            yield
+        finally:
+            self._title_prefix = ""
+
+    @contextmanager
     def writing(self, title, expect="zero", armed=True, good=GOOD, forbidden=FORBIDDEN):
-        with Writer(self.api, WORKLOADS, good, forbidden, rate=50, bursts=True, armed=armed) as writer:
+        with Writer(AnyOf(self.apis), WORKLOADS, good, forbidden, rate=50, bursts=True, armed=armed) as writer:
             writer.more(100)
             yield writer
             writer.more(150)
+        title = self._title_prefix + title
         row = self.rows.setdefault(title, Row(expect))
         row.writes += writer.writes
         row.seconds += writer.seconds

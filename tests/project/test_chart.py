@@ -10,6 +10,7 @@ import yaml
 from scripts.generate import GENERATED
 from tests.support.api import pod, simple
 from tests.support.installation import render
+from tests.support.parent_chart import write_parent_chart
 from tests.support.tools import ROOT, tool
 from webhookd import __version__
 
@@ -18,7 +19,7 @@ EVERYTHING = {
     "leader": {"separate": True},
     "autoscaling": {"enabled": True},
     "networkPolicy": {"enabled": True, "httpFrom": [{"namespaceSelector": {}}]},
-    "tls": {"certManager": {"enabled": True, "issuerRef": {"name": "internal"}}, "clientCA": "PEM"},
+    "tls": {"certManager": {"enabled": True, "issuerRef": {"name": "internal"}, "commonName": "a"}, "clientCA": "PEM"},
     "monitoring": {name: {"enabled": True} for name in ("serviceMonitor", "alerts", "dashboard")}
     | {"labels": {"a": "b"}},
     "inject": ["crd/widgets.example.com", "ValidatingWebhookConfiguration/mine"],
@@ -51,7 +52,9 @@ def test_the_chart_and_the_package_have_one_version():
 def test_a_bare_lint_and_template_work_and_both_helms_agree(helm):
     subprocess.run([tool(helm), "lint", "--strict", CHART], check=True)
     rendered = objects(helm=helm, namespace="default")
-    assert {each["metadata"]["name"] for each in rendered} == {"webhookd", "webhookd-wait"}
+    assert {each["metadata"]["name"] for each in rendered if each["kind"] != "Job"} == {"webhookd"}
+    assert len({each["kind"] for each in rendered}) == len(rendered), "kustomize and Argo CD cannot take a twin"
+    assert "runAsUser" not in str(rendered), "OpenShift assigns the user id"
     assert not any("webhooks" in each or each["kind"] == "Secret" for each in rendered)
     assert sorted(map(str, objects(*ALL_ON, helm=helm))) == sorted(map(str, objects(*ALL_ON, "--debug=false")))
 
@@ -87,6 +90,7 @@ def test_a_policys_text_arrives_unchanged(tmp_path, helm):
     ("value", "words"),
     [
         ("replicas=3", "replicas"),
+        ("enabled=false", "condition: webhookd.enabled"),
         ("hostNetwork=true,ports.https=10250", "belongs to the kubelet"),
         ("terminationGracePeriodSeconds=10", "must exceed drainSeconds"),
         ("policies.team.py=x", "escape the dot"),
@@ -99,6 +103,50 @@ def test_a_policys_text_arrives_unchanged(tmp_path, helm):
 def test_a_bad_value_is_refused_with_the_fix(value, words):
     with pytest.raises(ValueError, match=words):
         render(f"--set={value}")
+
+
+@pytest.mark.parametrize(("helm", "count"), [("helm3", 2), ("helm4", 0)])
+def test_only_a_real_helm_3_run_has_uninstall_hooks(plane, helm, count):
+    command = [
+        tool(helm),
+        "install",
+        "twins",
+        CHART,
+        "-n",
+        "twins",
+        "--dry-run=server",
+        f"--kubeconfig={plane.kubeconfig}",
+    ]
+    assert subprocess.check_output(command, text=True).count("helm.sh/hook: pre-delete") == count
+
+
+def test_the_chart_renders_from_the_values_of_0_1_0_alone(tmp_path):
+    """That is what `helm upgrade --reuse-values` gives it."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(ROOT / "tests/fixtures/values-0.1.0.yaml", chart / "values.yaml")
+    issuer = "--set=tls.certManager.enabled=true,tls.certManager.issuerRef.name=a"
+    rendered = subprocess.check_output([tool("helm3"), "template", "webhookd", chart, issuer, *ALL_ON[:3]], text=True)
+    assert ("kind: Deployment" in rendered, "<nil>" in rendered, "=\n" in rendered) == (True, False, False)
+
+
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+def test_a_parent_chart_hands_over_its_policy_files(tmp_path, helm):
+    write_parent_chart(tmp_path)
+
+    def rendered(*flags):
+        done = subprocess.run(
+            [tool(helm), "template", "u", tmp_path, *flags], capture_output=True, text=True, check=False
+        )
+        return done.stderr or [
+            found for found in yaml.safe_load_all(done.stdout) if found and found["kind"] == "Deployment"
+        ]
+
+    assert "was given no file" in rendered()
+    (tmp_path / "policies/a.py").write_text("# {{ é }}\n")
+    (deployment,) = rendered("--set=global.imageRegistry=a,webhookd.policies.b\\.py=inline")
+    assert sorted(deployment["spec"]["template"]["metadata"]["annotations"].values()) == ["# {{ é }}\n", "inline"]
+    assert rendered("--set=webhookd.enabled=false") == []
+    assert "policiesFromParent=true" in rendered("--set=webhookd.policiesFromParent=false")
 
 
 def test_a_real_install_into_default_is_refused(plane):

@@ -5,6 +5,10 @@
 {{- end }}
 {{- end }}
 
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail "enabled=false works only through a parent chart; add `condition: webhookd.enabled` to its dependency on webhookd." }}
+{{- end }}
+
 {{- if eq (int .Values.ports.https) (int .Values.ports.http) }}
 {{- fail "ports.https and ports.http are the same; change one." }}
 {{- end }}
@@ -31,18 +35,4 @@
 {{- end }}
 {{- if and .Values.leader.separate (not .Values.webhooks.enabled) }}
 {{- fail "leader.separate needs webhooks.enabled; without webhooks, the one Deployment only leads." }}
-{{- end }}
-
-{{- $size := 0 }}
-{{- range $file, $text := .Values.policies }}
-{{- if not (regexMatch "^[A-Za-z0-9_][A-Za-z0-9_.-]*\\.(py|yaml|yml)$" $file) }}
-{{- fail (printf "policies: %q is not the name of a .py or .yaml file. On the command line, escape the dot: --set-file 'policies.team\\.py=team.py'." $file) }}
-{{- end }}
-{{- if and (hasSuffix ".py" $file) (not (kindIs "string" $text)) }}
-{{- fail (printf "policies: %s must be text; start it with `|`." $file) }}
-{{- end }}
-{{- $size = add $size (len (ternary $text (toYaml $text) (kindIs "string" $text))) }}
-{{- end }}
-{{- if gt (int $size) 204800 }}
-{{- fail "policies: more than 200 KiB do not fit in a Pod's annotations. Put them in the image, under /policies." }}
 {{- end }}

@@ -1,9 +1,10 @@
 {{- if and .Values.wait.enabled (not .Values.offCluster.enabled) }}
-{{- $name := include "webhookd.name" . }}
+{{- $template := include "webhookd.waitPod" . }}
+{{- /* A Job's Pod cannot be changed, so with a fixed name `kubectl apply` would fail while the last Job exists. */}}
 apiVersion: batch/v1
 kind: Job
 metadata:
-  {{- include "webhookd.metadata" (list . "-wait") | nindent 2 }}
+  {{- include "webhookd.metadata" (list . (printf "-wait-%s" (sha256sum $template | trunc 6))) | nindent 2 }}
   annotations:
     helm.sh/hook: post-install,post-upgrade,post-rollback
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
@@ -16,6 +17,10 @@ spec:
       - action: Ignore
         onPodConditions: [{type: DisruptionTarget}]
   template:
+    {{- $template }}
+{{- end }}
+
+{{- define "webhookd.waitPod" }}
     metadata:
       labels:
         {{- include "webhookd.labels" . | nindent 8 }}
@@ -28,11 +33,11 @@ spec:
       {{- end }}
     spec:
       restartPolicy: Never
-      serviceAccountName: {{ $name | quote }}
+      serviceAccountName: {{ include "webhookd.name" . | quote }}
       {{- include "webhookd.podSpec" . | nindent 6 }}
       containers:
         - name: wait
           {{- include "webhookd.container" . | nindent 10 }}
           # A pause must not stand in the way of the rollback that ends the incident.
-          args: [wait, --name={{ $name }}, --timeout={{ .Values.wait.timeout }}, --allow-paused]
+          args: [wait, --name={{ include "webhookd.name" . }}, --timeout={{ .Values.wait.timeout }}, --allow-paused]
 {{- end }}
