@@ -89,6 +89,11 @@ def annotations_of(obj: Mapping[str, Any] | None) -> dict[str, str]:
     return (obj["metadata"].get("annotations") or {}) if obj else {}
 
 
+def belongs_to_argo_cd(obj: Mapping[str, Any]) -> bool:
+    managers = {fields.get("manager") for fields in obj["metadata"].get("managedFields") or ()}
+    return "argocd.argoproj.io/tracking-id" in annotations_of(obj) or "argocd-controller" in managers
+
+
 def configuration_problem(subject: str, configuration: Mapping[str, Any] | None) -> Problem | None:
     """Say why the leader cannot put entries in one of our two configurations, and how to fix that."""
     if configuration is None:

@@ -38,7 +38,9 @@ def test_doctor_names_what_cannot_be_exempt(site):
     agent = deployment(pod(volumes=[{"name": "cni", "hostPath": {"path": "/etc/cni/net.d"}}]), "cni", "DaemonSet")
     site.api.create(agent, site.workloads)
     site.api.create(pod(automountServiceAccountToken=False, serviceAccountName=site.name), site.namespace)
-    source = site.source("from webhookd import validate\nnodes = validate('nodes', name='nodes')(print)")
+    source = site.source(
+        "from webhookd import validate\nnodes = validate('nodes', name='nodes', object_selector={'a': 'b'})(print)"
+    )
     site.start(TEAM, source, "--excluded-namespaces=", count=1)
     done = site.command("doctor")
     site.api.delete("DaemonSet", "cni", site.workloads)
@@ -60,10 +62,14 @@ def test_a_cache_whose_crd_is_missing_fails_only_the_policy_that_reads_it(instal
         widgets = Cache("widgets.{group}")
         counts = validate("secrets", name="counts")(lambda request: f"{{len(widgets.list())}} widgets")
     """)
-    site.start(TEAM, source, count=1)
+    (replica,) = site.start(TEAM, source, count=1)
     assert site.write(FORBIDDEN).status == 403
     refused = site.write(simple("Secret"))
     assert (refused.status, f"the cluster does not serve widgets.{group}" in refused.message) == (500, True)
+    replica.link.hold()
+    eventually(lambda: any("cannot sync: the API server" in problem for problem in replica.status["problems"]))
+    assert replica.ready
+    replica.link.release()
     site.api.create(crd(group))
     eventually(lambda: "counts: 0 widgets" in site.write(simple("Secret")).message)
     site.api.must("DELETE", path_of("CustomResourceDefinition", f"widgets.{group}"))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from tests.support.api import path_of, simple
 from tests.support.control_plane import ControlPlane
@@ -17,6 +18,7 @@ from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import connect
 from webhookd.cluster.credentials import Credentials
 from webhookd.cluster.references import Ref, ref
+from webhookd.errors import WebhookdError
 
 WHO_AM_I = Ref("authentication.k8s.io", "v1", "selfsubjectreviews")
 
@@ -169,3 +171,26 @@ def test_netrc_is_not_read_and_loopback_needs_no_proxy(plane, tmp_path):
     }
     assert kubectl("get", "--raw=/version", **variables).returncode == 0
     assert "there is no installation named absent" in webhookd("status", "--name=absent", **variables).stderr
+
+
+def test_files_that_kubectl_reads_are_read_and_bad_ones_show_no_secret(plane, tmp_path):
+    def user_in(text):
+        async def ask():
+            async with connect(Credentials(str(tmp_path / "a:b"))) as client:
+                return (await client.request("POST", WHO_AM_I, body={}))["status"]["userInfo"]["username"]
+
+        (tmp_path / "a:b").write_text(text)
+        return asyncio.run(ask())
+
+    (tmp_path / "empty").touch()
+    config = kubeconfig_of(plane, "NAME", token=token_of(plane), tokenFile="empty")
+    as_yaml = yaml.safe_dump(config).replace("NAME", "2024-01-01")
+    for text in (json.dumps(config, indent="\t"), f"\ufeff{as_yaml}---\n".replace("\n", "\r\n")):
+        assert user_in(text) == "admin"
+    for text in (
+        as_yaml.replace("https://", "https://ada:hidden@"),
+        json.dumps(kubeconfig_of(plane, token="a\nhidden")),
+    ):
+        with pytest.raises(WebhookdError) as raised:
+            user_in(text)
+        assert "hidden" not in str(raised.value)

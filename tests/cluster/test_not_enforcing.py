@@ -5,6 +5,7 @@ import pytest
 from tests.support.api import path_of, simple
 from tests.support.control_plane import ControlPlane
 from tests.support.installation import FORBIDDEN, KINDS, MUTATING, TEAM, VALIDATING, Installation
+from tests.support.scale import scaled
 from tests.support.waiting import eventually, throughout
 
 MANY_SELECTORS = """
@@ -40,9 +41,10 @@ def test_policies_that_refuse_nothing(site, policies, words):
     assert (site.command("wait").returncode, site.command("doctor").returncode) == (0, 0)
 
 
-def test_a_denial_of_our_write_is_the_state_invalid_in_the_api_servers_words(site):
-    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resourceNames": [site.name]}
-    constraints = {"resourceRules": [{**rule, "resources": ["mutatingwebhookconfigurations"]}]}
+@pytest.mark.parametrize("resource", ["mutatingwebhookconfigurations", "secrets"])
+def test_a_denial_of_our_write_is_the_state_invalid_in_the_api_servers_words(site, resource):
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": [resource]}
+    constraints = {"resourceRules": [{**rule, "resourceNames": [site.name, f"{site.name}-tls"]}]}
     validation = {"expression": "false", "message": "the platform says no", "reason": "Forbidden"}
     guard = simple(
         "ValidatingAdmissionPolicy", site.name, spec={"matchConstraints": constraints, "validations": [validation]}
@@ -50,7 +52,8 @@ def test_a_denial_of_our_write_is_the_state_invalid_in_the_api_servers_words(sit
     binding = {"policyName": site.name, "validationActions": ["Deny"]}
     site.api.create(guard)
     site.api.create(simple("ValidatingAdmissionPolicyBinding", site.name, spec=binding))
-    eventually(lambda: site.api.call("PATCH", path_of(MUTATING, site.name) + "?dryRun=All", {}).status == 403)
+    secret, configuration = simple("Secret", f"{site.name}-tls"), path_of(MUTATING, site.name) + "?dryRun=All"
+    eventually(lambda: 403 in (site.write(secret).status, site.api.call("PATCH", configuration, {}).status))
     replica = site.spawn(TEAM)
     says_everywhere(site, replica, "the platform says no")
     assert "invalid - " in site.command("status").stdout
@@ -58,8 +61,10 @@ def test_a_denial_of_our_write_is_the_state_invalid_in_the_api_servers_words(sit
     site.api.delete("ValidatingAdmissionPolicyBinding", site.name)
     site.until_enforcing()
     eventually(lambda: site.command("wait", "--timeout=0").returncode == 0)
+    eventually(lambda: "ownerReferences" in site.configuration(MUTATING)["metadata"])
 
 
+@pytest.mark.skipif(scaled(True, False), reason="the API server takes a minute over 900 entries; run `make soak`")
 def test_entries_that_fit_only_with_one_ca_are_reported_early_and_a_smaller_version_recovers(site):
     flags = ["--settle-time=0"]
     (crowded,) = site.start(site.source(MANY_SELECTORS.format(900)), *flags, count=1)

@@ -65,7 +65,7 @@ class Application:
         self._lab.kubectl(
             "annotate", "application/webhookd", "-n", self.namespace, "--overwrite", "argocd.argoproj.io/refresh=normal"
         )
-        versions = self._lab.kubectl("get", *CONFIGURATIONS, "-o", "jsonpath={..resourceVersion}")
+        versions = self._lab.kubectl("get", *CONFIGURATIONS, "-o", "jsonpath={.items[*].metadata.resourceVersion}")
         return self._status()["operationState"]["startedAt"], versions
 
     def _status(self):

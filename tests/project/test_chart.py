@@ -90,6 +90,7 @@ def test_a_policys_text_arrives_unchanged(tmp_path, helm):
     ("value", "words"),
     [
         ("replicas=3", "replicas"),
+        ("policiesFromParent=true", "is for a subchart"),
         ("enabled=false", "condition: webhookd.enabled"),
         ("hostNetwork=true,ports.https=10250", "belongs to the kubelet"),
         ("terminationGracePeriodSeconds=10", "must exceed drainSeconds"),

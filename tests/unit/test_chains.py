@@ -42,6 +42,7 @@ def chain(root_options=None, **options):
         ({"starts": 60}, "'CN=upper' in tls.crt is not valid until"),
         ({"ca": False}, "'CN=upper' in tls.crt may not sign certificates"),
         ({"extension": x509.KeyUsage(True, *[False] * 8)}, "may not sign certificates"),
+        ({"extension": x509.UnrecognizedExtension(x509.ObjectIdentifier("1.2.3"), b"")}, "critical extension 1.2.3"),
         ({"path_length": 0}, "allows 0 CAs below it, and there are 1"),
         ({"extension": x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])}, "serverAuth is not among them"),
         ({"root_options": {"ends": -1}}, "the CA 'CN=root' in ca.crt expired at"),
@@ -55,5 +56,5 @@ def test_a_bad_link_is_named(options, words):
 
 def test_a_chain_in_any_order_is_good_until_its_first_link_ends():
     leaf, root = chain(ends=1000)
-    assert (leaf.problem(NOW, "host", [root]), leaf.ends(root)) == (None, NOW + 1000)
+    assert (leaf.problem(NOW, "host", [root]), leaf.ends(NOW, root)) == (None, NOW + 1000)
     assert "holds no valid CA" in Leaf(leaf.chain[:-1], leaf.key).problem(NOW, "host", [root])

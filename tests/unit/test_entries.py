@@ -7,6 +7,7 @@ from tests.support.reviews import ask, engine_of, review
 from webhookd import mutate, validate
 from webhookd.errors import LoadError
 from webhookd.installation import Installation
+from webhookd.leader.size import size_problem
 from webhookd.policy.registration import policy_webhooks
 
 
@@ -96,3 +97,9 @@ def test_a_mutator_may_not_yield_or_take_deletes():
         mutate("pods", name="a")(lambda request: (yield))
     with pytest.raises(LoadError, match="no object to mutate"):
         mutate("pods", operations=["DELETE"])
+
+
+@pytest.mark.parametrize(("count", "fits"), [(680, True), (860, False)])
+def test_entries_that_would_not_fit_in_etcd_with_two_cas_are_a_problem(count, fits):
+    policies = [refusing(f"p{n}", "pods/status", object_selector={"a": f"v{n}"}) for n in range(count)]
+    assert (size_problem(webhooks(*policies)) is None) == fits

@@ -8,6 +8,8 @@ from webhookd.cluster.references import Ref
 from webhookd.errors import WebhookdError
 
 _RBAC_DENIAL = re.compile(r'is forbidden: User ".*" cannot (\w+) resource')
+# An error about a Secret could quote a key: as base64, as PEM, or as Go's list of bytes.
+_ENCODED_DATA = re.compile(r"[A-Za-z0-9+/=]{32,}|(?:0x[0-9a-f]+, |\d+ ){8,}")
 
 
 class ApiError(WebhookdError):
@@ -65,6 +67,6 @@ def error_from_response(status: int, body: bytes, ref: Ref) -> ApiError:
         name = f" named {ref.name}" if ref.name else ""
         where = f" in the namespace {ref.namespace}" if ref.namespace else ""
         message = f"forbidden: grant the verb {denied[1]} on {resource}{name}{where}"
-    elif ref.plural == "secrets" and status in (400, 422):
-        message = f"the API server refused the write to {ref} as invalid"  # its words could quote a key
+    elif ref.plural == "secrets":
+        message = _ENCODED_DATA.sub("...", words)
     return ApiError(status, message, words)

@@ -67,7 +67,8 @@ class CacheFeed:
             return
         resource = self._cache._resource
         # Whatever serves a custom resource may itself be waiting for us, so it must not keep a replica unready.
-        self._unavailable = error.status == 404 or (error.status >= 500 and resource.namespaced is None)
+        # This is never taken back, or one later error would make every replica unready at once.
+        self._unavailable |= error.status == 404 or (error.status >= 500 and resource.namespaced is None)
         self._cache._problem = str(error)
         rule = json.dumps({"apiGroups": [resource.group], "resources": [resource.plural]})
         fix = f"; in the chart, add {rule} to rbac.read" if error.status == 403 else ""

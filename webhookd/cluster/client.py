@@ -121,7 +121,7 @@ class Client:
                 if authorization := await login.authorization():
                     headers["Authorization"] = authorization
             except (WebhookdError, ConfigException) as error:
-                raise ApiError(0, f"our credentials cannot be renewed: {error}") from None
+                raise ApiError(0, f"our credentials cannot be used: {error}") from None
             response = await self._session.request(
                 method,
                 f"{login.configuration.host}{ref.path}",
@@ -169,6 +169,8 @@ def _without_nulls(value: Any) -> Any:
 def _describe(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "did not answer in time"
+    if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
+        return "cannot be reached through the proxy; check proxy-url, HTTPS_PROXY and NO_PROXY"
     if isinstance(error, ssl.SSLError):
         return "has a certificate that the kubeconfig does not trust"
     return "cannot be reached" if isinstance(error, aiohttp.ClientConnectorError) else "broke off its answer"

@@ -38,7 +38,8 @@ class Credentials:
         if self.pod_only:
             return []
         named = self.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        found = [Path(path) for path in map(os.path.expanduser, named.split(os.pathsep)) if os.path.exists(path)]
+        listed = [named] if self.kubeconfig and os.path.exists(named) else named.split(os.pathsep)
+        found = [Path(path) for path in map(os.path.expanduser, listed) if os.path.exists(path)]
         if not found and (self.kubeconfig or self.context or not in_pod()):
             raise WebhookdError(f"the kubeconfig {named} does not exist; name one with --kubeconfig")
         return found
@@ -72,7 +73,10 @@ class Login:
         return self._chosen.namespace if self._chosen else (SERVICE_ACCOUNT_FOLDER / "namespace").read_text().strip()
 
     async def authorization(self) -> str:
-        return (await self.configuration.get_api_key_with_prefix("BearerToken") or "").strip()
+        header = (await self.configuration.get_api_key_with_prefix("BearerToken") or "").strip()
+        if not header.isprintable():
+            raise WebhookdError("the token holds a line break or a control character; correct it")
+        return header
 
     def api_client(self) -> ApiClient:
         """Return the library's own client, for users' leader tasks."""
@@ -113,7 +117,7 @@ class Login:
             user, expires_at = await asyncio.to_thread(run_plugin, plugin, current.cluster)
         elif "tokenFile" in user:
             expires_at = time.time() + _TOKEN_FILE_SECONDS
-            if os.path.exists(user["tokenFile"]):
+            if os.path.exists(user["tokenFile"]) and os.path.getsize(user["tokenFile"]):
                 user.pop("token", None)  # the file wins in kubectl, and the token in the library
         alone = {
             "clusters": [{"name": "chosen", "cluster": current.cluster}],

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from webhookd.documents.text import read_text
 from webhookd.errors import WebhookdError
 
 _CLUSTER_FIELDS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data", "proxy-url")
@@ -84,7 +85,7 @@ def run_plugin(written: object, cluster: dict[str, Any]) -> tuple[dict[str, str]
 def _cluster_info(cluster: dict[str, Any]) -> dict[str, Any]:
     info = {key: cluster[key] for key in _CLUSTER_FIELDS if key in cluster}
     if "certificate-authority" in cluster:
-        authority = Path(cluster["certificate-authority"]).read_bytes()
+        authority = read_text(Path(cluster["certificate-authority"])).encode()
         info.setdefault("certificate-authority-data", base64.b64encode(authority).decode())
     for extension in cluster.get("extensions") or ():
         if extension.get("name") == _CONFIG_EXTENSION:

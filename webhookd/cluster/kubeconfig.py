@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import yaml
 
-from webhookd.errors import WebhookdError, suggest
+from webhookd.documents.parser import parse_documents
+from webhookd.documents.text import read_text
+from webhookd.errors import LoadError, WebhookdError, suggest
 
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _CHECK_IT = "check it with `kubectl config view`"
@@ -57,21 +58,20 @@ def choose_context(paths: Sequence[Path], wanted: str | None) -> ChosenContext:
     cluster = sections["cluster"].get(str(context.get("cluster")), {})
     if not isinstance(cluster.get("server"), str):
         raise WebhookdError(f"{subject} has no server for the context {wanted!r}; {_CHECK_IT}")
+    if "@" in cluster["server"]:
+        raise WebhookdError(f"{subject} has a user name in the server of {wanted!r}; move it under `users`")
     namespace = str(context["namespace"]) if context.get("namespace") else None
     return ChosenContext(wanted, namespace, cluster, sections["user"].get(str(context.get("user")), {}))
 
 
 def _read(path: Path) -> _File:
-    """The errors leave out the parser's own words, which quote the file, tokens included."""
     try:
-        return msgspec.convert(yaml.safe_load(path.read_bytes()) or {}, _File)
-    except OSError as error:
-        problem = f"{error.strerror}; check the path and its permissions"
-    except yaml.MarkedYAMLError as error:
-        problem = f"line {error.problem_mark.line + 1 if error.problem_mark else 1} is not valid YAML"
-    except (yaml.YAMLError, ValueError, RecursionError, msgspec.ValidationError):
-        problem = f"it is not a kubeconfig; {_CHECK_IT}"
-    raise WebhookdError(f"the kubeconfig {path} cannot be used: {problem}")
+        first = next(parse_documents(read_text(path), str(path), like_kubectl=True), None)
+        return msgspec.convert(first.data if first else {}, _File)
+    except LoadError as error:
+        raise WebhookdError(f"the kubeconfig {path} cannot be used: {error}") from None
+    except msgspec.ValidationError:
+        raise WebhookdError(f"the kubeconfig {path} cannot be used: it is not a kubeconfig; {_CHECK_IT}") from None
 
 
 def _relative_to(file: Path, section: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from webhookd.pki.supplied import Supplied
 
 _AT_REST_SECONDS = 30
 _WHILE_WAITING_SECONDS = 1
+_AFTER_REFUSAL_SECONDS = 10
 # Bounds the write rate when another writer undoes ours.
 _BETWEEN_PASSES_SECONDS = 0.02
 # How much of an error from the API server is kept. It may quote every entry.
@@ -79,7 +80,7 @@ class Term:
         self._writes_in_rotation: Counter[Ref] = Counter()
         self._rejection: str | None = None
         self._refusals: dict[Ref, str] = {}
-        self._after_rejection = Backoff(1, _AT_REST_SECONDS)
+        self._after_refusal = Backoff(1, _AFTER_REFUSAL_SECONDS)
         self._namespace_uid: str | None = None
         self._rotating = False
         self._leafless = False  # there is no leaf, and this version has none to offer
@@ -89,13 +90,14 @@ class Term:
 
     @property
     def refusal(self) -> str | None:
-        """The API server's words, while it refuses a write to one of our configurations."""
+        """The API server's words, while it refuses a write to one of our configurations or to the Secret."""
         return next(iter(self._refusals.values()), self._rejection)
 
     @property
     def problem(self) -> str | None:
         """Why a configuration is not as it should be."""
-        topics = (f"{doing} {own}" for own in self._goal.configurations.values() for doing in ("reading", "writing"))
+        ours = [*self._goal.configurations.values(), secret_of(self._goal.installation)]
+        topics = ["reading", *(f"{doing} {own}" for own in ours for doing in ("reading", "writing"))]
         return self.refusal or next(filter(None, map(self.problems.current.get, topics)), None)
 
     async def run(self) -> None:
@@ -156,12 +158,13 @@ class Term:
             if await self._apply(step, steps):
                 return 0
         await self._find_namespace()
+        if self.refusal:
+            return self._after_refusal.delay()  # it will most likely be refused again, but etcd may only have been slow
+        self._after_refusal.reset()
         waiting = self._rotating or self._leafless or failing or observed.unreachable or self._unwritable
         ends_of_pauses = (paused_until(target) - observed.now for target in observed.targets.values())
         return min(
             min(_WHILE_WAITING_SECONDS, max(self._goal.lifetimes.settle / 4, 0.1)) if waiting else _AT_REST_SECONDS,
-            # Refused entries will most likely be refused again, but etcd may only have been slow.
-            self._after_rejection.delay() if self._rejection else math.inf,
             self._goal.lifetimes.leaf / 12,
             min((left for left in ends_of_pauses if left > 0), default=math.inf),
         )
@@ -204,7 +207,6 @@ class Term:
             return self._note_failure(step, error)
         if step.enforces:
             self._rejection = None
-            self._after_rejection.reset()
         if not step.only_reports:
             self._forget_failure(step.ref)
         self._writes_in_rotation[step.ref] += 1
@@ -218,7 +220,7 @@ class Term:
         """Return True if the failure changes what is due, so that the loop should read again at once."""
         if error.is_stale and step.read:
             return True
-        if step.sets_owner and error.refuses_content:
+        if error.refuses_owner:
             self._ownership.note_refusal(step.ref, _WITHOUT_OWNER)
             return True
         if step.enforces and error.refuses_content:
@@ -227,7 +229,7 @@ class Term:
         self._unwritable.add(step.ref)
         if error.status != 409:
             self.problems.report(f"writing {step.ref}", f"cannot write {step.ref}: {error}"[:_MAX_WORDS])
-        if step.keeps_trust and error.refuses_content and step.ref in self._goal.configurations.values():
+        if step.keeps_trust and error.refuses_content and step.ref not in self._goal.inject:
             is_new = step.ref not in self._refusals
             self._refusals.setdefault(step.ref, f"the API server refuses a write to {step.ref}: {error}"[:_MAX_WORDS])
             return is_new

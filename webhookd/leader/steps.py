@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from webhookd.cluster.references import Ref, configurations_of, secret_of
-from webhookd.installation import MESSAGE, PUBLISHED, STATE, Installation, annotations_of
+from webhookd.installation import MESSAGE, PUBLISHED, STATE, Installation, annotations_of, belongs_to_argo_cd
 from webhookd.leader import entries, rotation
 from webhookd.pki.bundles import bundle_patch, bundles_for
 from webhookd.pki.certificates import Certificate, join_bundle
@@ -76,8 +76,7 @@ class Step:
     message: str
     reason: str | None = None  # set if it deserves an Event
     enforces: bool = False
-    sets_owner: bool = False
-    keeps_trust: bool = False  # it writes a caBundle or the canary entry
+    keeps_trust: bool = False  # it writes the Secret, a caBundle or the canary entry
     only_reports: bool = False  # it writes the state and its message, or pauses
 
 
@@ -105,7 +104,12 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
     keyring = rotation.adopt(observed.keyring, _found_authorities(goal, observed), observed.now, goal.lifetimes)
     if change := _secret_change(goal, observed, keyring, knowledge):
         yield Step(
-            secret_of(goal.installation), observed.secret, change.keyring.as_patch(), change.message, change.reason
+            secret_of(goal.installation),
+            observed.secret,
+            change.keyring.as_patch(),
+            change.message,
+            change.reason,
+            keeps_trust=True,
         )
     if not observed.keyring.authorities:
         return
@@ -132,7 +136,7 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
         yield from _registration_steps(goal, verb, ref, target, bundle, observed.now, knowledge)
     for _, ref, target in own:
         if ref not in knowledge.owner_refused and (patch := _owner_patch(goal, target, knowledge.namespace_uid)):
-            yield Step(ref, target, patch, f"set the owner of {ref}", sets_owner=True)
+            yield Step(ref, target, patch, f"set the owner of {ref}")
 
 
 def needs_proof(goal: Goal, observed: Observed) -> bool:
@@ -212,14 +216,9 @@ def _owner_patch(goal: Goal, configuration: Object, namespace_uid: str | None) -
     live = configuration["metadata"].get("ownerReferences") or []
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": goal.installation.namespace}
     owners = [each for each in live if not owner.items() <= each.items()]
-    if goal.namespace_owns and not _belongs_to_argo_cd(configuration):
+    # Argo CD never deletes an object that has an owner, so the entries would outlive the Application.
+    if goal.namespace_owns and not belongs_to_argo_cd(configuration):
         if not namespace_uid or {**owner, "uid": namespace_uid} in live:
             return {}
         owners.append({**owner, "uid": namespace_uid})
     return {"metadata": {"ownerReferences": owners}} if owners != live else {}
-
-
-def _belongs_to_argo_cd(configuration: Object) -> bool:
-    """Argo CD never deletes an object that has an owner, so the entries would outlive the Application."""
-    managers = {fields.get("manager") for fields in configuration["metadata"].get("managedFields") or ()}
-    return "argocd.argoproj.io/tracking-id" in annotations_of(configuration) or "argocd-controller" in managers

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from webhookd.admission.review import labels_of
 from webhookd.cluster.client import Object
+from webhookd.installation import belongs_to_argo_cd
 from webhookd.operations.findings import Finding, risk
 from webhookd.operations.survey import Survey
 from webhookd.policy.selectors import NAMESPACE_NAME_LABEL, matches_label_selector
@@ -41,14 +42,15 @@ def cold_start_risks(survey: Survey, agents: list[NetworkAgent]) -> Iterator[Fin
         for entry in configuration.get("webhooks") or ():
             if survey.installation.is_policy_entry(entry) and entry["failurePolicy"] == "Fail":
                 yield from _entry_risks(entry, agents)
+                yield from _argo_cd_risks(entry) if belongs_to_argo_cd(configuration) else ()
 
 
 def _entry_risks(entry: Object, agents: list[NetworkAgent]) -> Iterator[Finding]:
     for (group, resource), effect in _NODE_RESOURCES.items():
-        if _judges(entry, group, resource, "Cluster") and matches_label_selector(entry["objectSelector"], {}):
+        if _judges(entry, group, resource, "Cluster"):
             yield risk(
                 f"a policy is on {resource}, so {effect} while webhookd is down, as after a cluster restart",
-                "give that policy `failure_policy: Ignore`, or a match condition that skips the cluster's users",
+                "give that policy `failure_policy: Ignore`, unless its selector or conditions leave out the cluster's own",
             )
     if not any(_judges(entry, *resource, "Namespaced") for resource in _POD_START_RESOURCES):
         return
@@ -67,6 +69,16 @@ def _entry_risks(entry: Object, agents: list[NetworkAgent]) -> Iterator[Finding]
                 "so on new nodes it and webhookd would wait for each other",
                 f"add {name} to the value excludedNamespaces",
             )
+
+
+def _argo_cd_risks(entry: Object) -> Iterator[Finding]:
+    if _judges(entry, "argoproj.io", "applications", "Namespaced") and matches_label_selector(
+        entry["namespaceSelector"], {NAMESPACE_NAME_LABEL: "argocd"}
+    ):
+        yield risk(
+            "Argo CD's Applications are judged, so Argo CD cannot repair webhookd while webhookd is down",
+            "add argocd, or the namespace that holds the Applications, to the value excludedNamespaces",
+        )
 
 
 def _judges(entry: Object, group: str, resource: str, scope: str) -> bool:

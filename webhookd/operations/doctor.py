@@ -38,7 +38,9 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         or_default(_network_agents(client), [], unread),
     )
     return [
-        *faults(Evidence(survey, None if installation.url else backend, missing, canary_failure)),
+        *faults(
+            Evidence(survey, None if installation.url or not survey.deployments else backend, missing, canary_failure)
+        ),
         *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
         *hand_written_risks(survey, configurations, backend.namespace if backend else None),
         *idle_risks(survey, configurations),

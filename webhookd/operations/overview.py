@@ -19,7 +19,7 @@ def overview(survey: Survey) -> dict[str, Any]:
     current = max(statuses, key=lambda status: status.fingerprint == fingerprint, default=ReplicaStatus())
     leaf = survey.keyring.leaf if survey.keyring else None
     issuers = leaf.issuers(survey.keyring.authorities) if leaf and survey.keyring else []
-    served = [(leaf.certificate, leaf.ends(*issuers[:1]))] if leaf else []
+    served = [(leaf.certificate, leaf.ends(survey.now, *issuers[:1]))] if leaf else []
     served += ((issuer, issuer.not_after) for issuer in issuers)
     return {
         "name": survey.installation.name,

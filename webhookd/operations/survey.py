@@ -152,7 +152,10 @@ class Survey:
         if self.state == "paused":
             return self.annotation(MESSAGE)
         idle = str(self.report.idle or "") if self.state in ("enforcing", "disabled") else ""
-        return next(map(str, self.configuration_problems), self.report.problem or idle or self.annotation(MESSAGE))
+        written = self.annotation(MESSAGE) or (
+            "no leader has written the entries yet" if self.state == "waiting" else ""
+        )
+        return next(map(str, self.configuration_problems), self.report.problem or idle or written)
 
     def annotation(self, key: str) -> str:
         """From the configuration that is furthest from enforcing."""

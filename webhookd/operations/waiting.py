@@ -81,7 +81,9 @@ async def _pending_now(
     client: Client, survey: Survey, fingerprints: dict[str, str], *, allow_paused: bool
 ) -> Pending | None:
     now = pending(survey, allow_paused=allow_paused)
-    if not (survey.state == "enforcing" if now is None else now.rolled_out and not now.hopeless):
+    looks_done = now is None and survey.state == "enforcing"
+    waits_for_entries = now is not None and now.rolled_out and not now.hopeless
+    if not (looks_done or waits_for_entries):
         return now
     try:
         await _ask_replicas(client, survey, fingerprints)

@@ -73,9 +73,10 @@ class Leaf:
         """Return the authorities that signatures lead to, whether or not each link is valid."""
         return [authority for authority in authorities if any(self._paths_to(authority))]
 
-    def ends(self, authority: Certificate | None = None) -> float:
+    def ends(self, now: float, authority: Certificate | None = None) -> float:
         """Return when the first certificate between the leaf and its authority expires."""
         paths = [path[:-1] or path for path in self._paths_to(authority)] if authority else []
+        paths = [path for path in paths if all(link.not_before <= now for link in path)]
         return max((min(link.not_after for link in path) for path in paths), default=self.certificate.not_after)
 
     def _paths_to(self, authority: Certificate, start: Path = ()) -> Iterator[Path]:
@@ -108,7 +109,11 @@ class Leaf:
 
 
 def _path_problem(path: Path, now: float) -> str | None:
-    """Check each certificate above the leaf as the API server does, but for name constraints."""
+    """Check each link as the API server does, but for name constraints."""
+    for link in path:
+        for extension in link.parsed.extensions:
+            if extension.critical and isinstance(extension.value, x509.UnrecognizedExtension):
+                return f"{link.parsed.subject.rfc4514_string()!r} has the unknown critical extension {extension.oid.dotted_string}"
     for below, link in enumerate(path[1:]):
         file = "ca.crt" if link == path[-1] else "tls.crt"
         subject = f"the CA {link.parsed.subject.rfc4514_string()!r} in {file}"

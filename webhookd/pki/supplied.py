@@ -13,9 +13,9 @@ class Supplied:
     leaf: Leaf
     authorities: tuple[Certificate, ...]
 
-    @property
-    def ends(self) -> float:
-        return max(map(self.leaf.ends, self.leaf.issuers(self.authorities)), default=self.leaf.ends())
+    def ends(self, now: float) -> float:
+        issuers = self.leaf.issuers(self.authorities)
+        return max((self.leaf.ends(now, issuer) for issuer in issuers), default=self.leaf.ends(now))
 
 
 def read_supplied(folder: Path, now: float, host: str | None) -> Supplied:

@@ -53,7 +53,7 @@ class CertificateSource:
 
     def check(self) -> str | None:
         if leaf := self._tls.leaf:
-            ends = leaf.ends(self._tls.issuer)
+            ends = leaf.ends(time.time(), self._tls.issuer)
             return None if time.time() < ends else f"the leaf expired at {format_time(ends)}; waiting for a new one"
         secret = self._installation.secret if self._installation else ""
         stored = self._keyring.leaf and self._keyring.leaf.problem(time.time(), self._host, self._keyring.authorities)
@@ -65,7 +65,7 @@ class CertificateSource:
         if self._folder:
             self._read_folder(self._folder, now)
         leaf = self._keyring.usable_leaf(now, self._host)
-        if self.supplied and now < self.supplied.ends:
+        if self.supplied and now < self.supplied.ends(now):
             trusted = self._installation is None or (leaf and self._keyring.vouches_for(self.supplied.leaf))
             leaf = self.supplied.leaf if trusted else leaf
         if leaf and leaf != self._tls.leaf:
@@ -76,7 +76,7 @@ class CertificateSource:
             supplied = read_supplied(folder, now, self._host)
         except WebhookdError as error:
             self._problems.report("--tls-dir", f"refusing the supplied certificate: {error}")
-            if self.supplied and now >= self.supplied.ends:
+            if self.supplied and now >= self.supplied.ends(now):
                 self.supplied = None
             return
         self._problems.clear("--tls-dir")

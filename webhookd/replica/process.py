@@ -8,6 +8,7 @@ import secrets
 import signal
 import socket
 import sys
+import time
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from math import ceil
@@ -198,7 +199,7 @@ class Replica:
             leaf=LeafStatus(
                 leaf.certificate.fingerprint,
                 issuer.fingerprint if issuer else "",
-                leaf.ends(issuer),
+                leaf.ends(time.time(), issuer),
                 issuer.not_after if issuer else 0,
             )
             if leaf

@@ -9,6 +9,10 @@
 {{- fail "enabled=false works only through a parent chart; add `condition: webhookd.enabled` to its dependency on webhookd." }}
 {{- end }}
 
+{{- if and .Values.policiesFromParent (not (contains "/charts/" .Template.Name)) }}
+{{- fail "policiesFromParent is for a subchart, whose parent then renders the Deployment; remove it." }}
+{{- end }}
+
 {{- if eq (int .Values.ports.https) (int .Values.ports.http) }}
 {{- fail "ports.https and ports.http are the same; change one." }}
 {{- end }}

@@ -4,7 +4,7 @@ Shipped with no `webhooks` key at all: the leader owns the entries, and a render
 The entries must be deleted before the Service. Helm 4 does that by itself, and Argo CD does it for a later sync wave.
 Helm 3 deletes the Service first, so there each configuration has a twin that is a pre-delete hook: to create the twin,
 Helm deletes the live one. Other tools would take the twin for the real object, so only a real Helm 3 run renders it.
-`lookup` finds nothing under `helm template`.
+`lookup` finds nothing under `helm template`, unless that is given --dry-run=server.
 */}}
 {{- if .Values.webhooks.enabled }}
 {{- $needsTwins := and (hasPrefix "v3." .Capabilities.HelmVersion.Version) (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "cluster-admin") }}
