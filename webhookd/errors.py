@@ -35,15 +35,21 @@ class Problem(NamedTuple):
         return f"{self.cause}; {self.fix}"
 
 
-def suggest(word: object, known: Iterable[str]) -> str:
-    """The end of an "unknown ..." message: the closest known word, or all of them if they are few."""
+def closest(word: object, known: Iterable[str]) -> str | None:
+    """Return the known word that `word` is most likely a misspelling of."""
     import difflib
 
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(str(word).lower(), by_lowercase, n=1)
-    if close:
-        return f"; did you mean {by_lowercase[close[0]]!r}?"
-    return f"; use one of: {', '.join(by_lowercase.values())}" if 0 < len(by_lowercase) <= 20 else ""
+    return by_lowercase[close[0]] if close else None
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """Return the end of an "unknown ..." message: the closest known word, or all of them if they are few."""
+    choices = list(dict.fromkeys(known))
+    if meant := closest(word, choices):
+        return f"; did you mean {meant!r}?"
+    return f"; use one of: {', '.join(choices)}" if 0 < len(choices) <= 20 else ""
 
 
 def describe_exception(error: BaseException) -> str:

@@ -10,13 +10,15 @@ from webhookd.errors import WebhookdError
 from webhookd.installation import CANARY, CanaryReply, Installation
 from webhookd.policy.registration import CANARY_TIMEOUT_SECONDS
 
+_SIGNS_OF_DROPPED_PACKETS = ("deadline exceeded", "timeout", "no route to host")
 _CALLERS_PORT = re.compile(r"\S+:\d+->")
 
 
 class ProbeFailed(WebhookdError):
-    def __init__(self, message: str, *, not_allowed: bool = False) -> None:
+    def __init__(self, message: str, *, not_allowed: bool = False, dropped: bool = False) -> None:
         super().__init__(message)
         self.not_allowed = not_allowed  # we may not send the probe, which says nothing about the replicas
+        self.dropped = dropped  # the API server's packets got no answer
 
 
 async def probe(client: Client, installation: Installation) -> list[CanaryReply]:
@@ -30,7 +32,8 @@ async def probe(client: Client, installation: Installation) -> list[CanaryReply]
             raise ProbeFailed(f"the canary could not be sent: {error}", not_allowed=error.lacks_grant) from None
         # Without the port, one fault reads the same each time, and is written and logged only once.
         cause = _CALLERS_PORT.sub("", error.webhook_failure)
-        raise ProbeFailed(f"the API server cannot reach webhookd: {cause}") from None
+        dropped = any(sign in cause.lower() for sign in _SIGNS_OF_DROPPED_PACKETS)
+        raise ProbeFailed(f"the API server cannot reach webhookd: {cause}", dropped=dropped) from None
     replies = [reply for reply in map(CanaryReply.parse, warnings) if reply and reply.nonce == nonce]
     if not replies:
         raise ProbeFailed("the API server has not called the canary entry yet")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from webhookd.documents.text import files_under, read_text
-from webhookd.errors import LoadError, suggest
+from webhookd.errors import LoadError, closest, suggest
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.cache import Cache
 from webhookd.policy.catalog import Catalog
@@ -72,8 +72,8 @@ def _files_of(source: str) -> Iterator[tuple[Path, Path]]:
         yield from ((file, path) for file in files if not _is_test(file))
     elif not path.exists():
         siblings = [str(each) for each in path.parent.glob("*") if each.suffix in _SUFFIXES or each.is_dir()]
-        hint = suggest(source, siblings)
-        raise LoadError(f"{source}: no such file, folder or importable module{hint if hint.endswith('?') else ''}")
+        hint = f"; did you mean {meant!r}?" if (meant := closest(source, siblings)) else ""
+        raise LoadError(f"{source}: no such file, folder or importable module{hint}")
     elif path.suffix.lower() in _SUFFIXES:
         yield path, path.parent
     else:

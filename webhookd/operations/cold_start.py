@@ -50,7 +50,7 @@ def _entry_risks(entry: Object, agents: list[NetworkAgent]) -> Iterator[Finding]
         if _judges(entry, group, resource, "Cluster"):
             yield risk(
                 f"a policy is on {resource}, so {effect} while webhookd is down, as after a cluster restart",
-                "give that policy `failure_policy: Ignore`, unless its selector or conditions leave out the cluster's own",
+                "give that policy `failure_policy: Ignore`, unless it leaves out the cluster's own writes",
             )
     if not any(_judges(entry, *resource, "Namespaced") for resource in _POD_START_RESOURCES):
         return

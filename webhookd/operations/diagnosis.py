@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from webhookd.cluster.client import Object
+from webhookd.cluster.probe import ProbeFailed
 from webhookd.errors import Problem
 from webhookd.installation import SERVICE_PORT
 from webhookd.leader.size import OWN_AUTHORITY_BYTES, size_problem
@@ -23,7 +24,7 @@ class Evidence:
     survey: Survey
     backend: Backend | None  # None for replicas outside the cluster
     missing_permissions: list[str]
-    canary_failure: str | None
+    canary_failure: ProbeFailed | None
 
 
 def faults(evidence: Evidence) -> Iterator[Finding]:
@@ -44,10 +45,9 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("no replica leads, so nothing renews certificates or restores entries", _logs(survey))
     elif survey.state == "waiting" and not survey.configuration_problems:
         yield Finding(f"no policy is enforced yet: {survey.message}", "`webhookd wait` follows it")
-    for problem in (each for replica in survey.replicas if replica.status for each in replica.status.problems):
-        if problem not in map(str, survey.configuration_problems) and not any(
-            problem in why for each in survey.replicas if each.status for why in each.status.failing_checks.values()
-        ):
+    # A failing check has been reported above, with its cause. So has a configuration that cannot be used.
+    for replica in survey.replicas if not survey.configuration_problems else ():
+        for problem in replica.status.problems if replica.status and replica.status.ready else ():
             yield Finding(f"a replica reports: {problem}", _logs(survey))
 
 
@@ -165,8 +165,8 @@ def _trust(survey: Survey) -> Iterator[Finding]:
             yield Finding(f"{cause}, and no leader is there to restore it", "get a replica that may lead running again")
 
 
-def _canary(survey: Survey, failure: str) -> Iterator[Finding]:
-    if any(sign in failure.lower() for sign in ("deadline exceeded", "timeout", "no route to host")):
+def _canary(survey: Survey, failure: ProbeFailed) -> Iterator[Finding]:
+    if failure.dropped:
         yield Finding(
             f"traffic from the control plane to the Pods is dropped: {failure}",
             f"allow TCP {_port(survey)} from the API servers in the firewall and any NetworkPolicy; "
@@ -174,4 +174,4 @@ def _canary(survey: Survey, failure: str) -> Iterator[Finding]:
             "(its rollouts need a spare node)",
         )
     else:
-        yield Finding(failure, "mend any fault above; docs/operations.md is ordered by this error text")
+        yield Finding(str(failure), "mend any fault above; docs/operations.md is ordered by this error text")

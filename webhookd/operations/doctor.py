@@ -96,11 +96,11 @@ async def _backend(client: Client, namespace: str, name: str) -> Backend:
     return Backend(service, len(ready), found_namespace)
 
 
-async def _canary_failure(client: Client, installation: Installation) -> str | None:
+async def _canary_failure(client: Client, installation: Installation) -> ProbeFailed | None:
     try:
         await probe(client, installation)
     except ProbeFailed as failure:
-        return str(failure)
+        return failure
     return None
 
 

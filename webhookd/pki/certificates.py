@@ -113,7 +113,8 @@ def _path_problem(path: Path, now: float) -> str | None:
     for link in path:
         for extension in link.parsed.extensions:
             if extension.critical and isinstance(extension.value, x509.UnrecognizedExtension):
-                return f"{link.parsed.subject.rfc4514_string()!r} has the unknown critical extension {extension.oid.dotted_string}"
+                name = link.parsed.subject.rfc4514_string()
+                return f"{name!r} has the unknown critical extension {extension.oid.dotted_string}"
     for below, link in enumerate(path[1:]):
         file = "ca.crt" if link == path[-1] else "tls.crt"
         subject = f"the CA {link.parsed.subject.rfc4514_string()!r} in {file}"

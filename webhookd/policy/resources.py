@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from webhookd.admission.review import GroupVersionResource
-from webhookd.errors import LoadError, suggest
+from webhookd.errors import LoadError, closest, suggest
 from webhookd.policy.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, BuiltIn
 
 ANY = "*"
@@ -108,6 +108,6 @@ def _check_could_be_custom(text: str, plural: str, group: str, version: str) -> 
             raise LoadError(f"unknown resource {text!r}; did you mean {built_in.plural!r}?")
     siblings = [built_in.plural for built_in in BUILT_INS if built_in.group == group or not group]
     if siblings and not (group and version):
-        hint = suggest(plural, siblings).removesuffix("?")
+        hint = suggest(plural, siblings) + ("" if closest(plural, siblings) else ".")
         other = f"If it is new, write {plural}.v1.{group}" if group else "A custom one is written widgets.example.com"
-        raise LoadError(f"unknown resource {text!r}{hint}{'?' if 'mean' in hint else '.'} {other}")
+        raise LoadError(f"unknown resource {text!r}{hint} {other}")
