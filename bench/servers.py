@@ -15,7 +15,7 @@ from tests.support.process import environment, unverified
 from tests.support.tools import tool
 from tests.support.waiting import eventually, free_port
 from webhookd.loading.sources import load
-from webhookd.policy.engine import Engine
+from webhookd.engine.engine import Engine
 
 CONTENDERS = Path(__file__).parent / "contenders"
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))

@@ -15,7 +15,7 @@ from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import object_problem, read_inputs
 from webhookd.offline.requests import review_of, user_named
 from webhookd.offline.result import PolicyViolation
-from webhookd.offline.world import World
+from webhookd.offline.offline_cluster import World
 from webhookd.policy.definition import Policy
 
 __all__ = ["Result", "admit"]

@@ -17,7 +17,7 @@ from tests.support.tools import ROOT
 from webhookd.cluster.references import Ref
 from webhookd.library import parse_quantity, pod_security
 from webhookd.library.pod_security_standards import RESTRICTED
-from webhookd.policy.builtin_resources import BUILT_INS, BY_KIND
+from webhookd.kube.builtin_resources import BUILT_INS, BY_KIND
 
 # How the API server words each control.
 REASONS = {

@@ -12,15 +12,15 @@ from tests.support.tools import ROOT
 from webhookd import library, testing
 from webhookd.cli.main import app
 from webhookd.cluster.references import configurations_of
-from webhookd.installation import CanaryReply, Installation
+from webhookd.installation.names import CanaryReply, Installation
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal, Knowledge, Observed, next_steps
 from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS
 from webhookd.pki.keyring import read_keyring
 from webhookd.policy.options import MutateOptions, ValidateOptions
-from webhookd.policy.registration import policy_webhooks
+from webhookd.leader.registration import policy_webhooks
 from webhookd.server.metrics import Metrics, Tally
-from webhookd.status import LeafStatus, ReplicaStatus
+from webhookd.installation.status import LeafStatus, ReplicaStatus
 
 FIXTURES = ROOT / "tests/fixtures"
 

@@ -5,9 +5,9 @@ import base64
 import json
 
 from webhookd.admission.review import decode_review
-from webhookd.policy.catalog import Catalog
-from webhookd.policy.engine import Engine
-from webhookd.policy.resources import parse_resource
+from webhookd.policy.policy_set import Catalog
+from webhookd.engine.engine import Engine
+from webhookd.kube.resources import parse_resource
 
 
 def review(obj, old=None, resource="pods", operation=None, api_version="v1", **request):

@@ -10,13 +10,13 @@ import random
 from tests.support.reviews import engine_of
 from webhookd import mutate, validate
 from webhookd.cluster.references import ref, secret_of
-from webhookd.installation import Installation
-from webhookd.leader.loop import Stopwatch
+from webhookd.installation.names import Installation
+from webhookd.leader.term import Stopwatch
 from webhookd.leader.rotation import URGENT_SETTLE_SECONDS, Lifetimes
 from webhookd.leader.steps import Goal, Knowledge, Observed, next_steps, publishing
 from webhookd.pki.bundles import authorities_in, client_configs
 from webhookd.pki.keyring import encode_base64, read_keyring
-from webhookd.policy.registration import policy_webhooks
+from webhookd.leader.registration import policy_webhooks
 
 INSTALLATION = Installation()
 SECRET, CRD = secret_of(INSTALLATION), ref("CustomResourceDefinition", "widgets.example.com")

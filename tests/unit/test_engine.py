@@ -10,8 +10,8 @@ from tests.support.api import pod, simple
 from tests.support.reviews import ask, deployment, engine_of, patch_in, review
 from webhookd import Violation, mutate, validate
 from webhookd.admission.review import decode_review
-from webhookd.policy.runner import MAX_STUCK_CALLS
-from webhookd.policy.threads import LANE_THREADS
+from webhookd.engine.runner import MAX_STUCK_CALLS
+from webhookd.engine.threads import LANE_THREADS
 
 POD = review(pod())
 

@@ -6,9 +6,9 @@ from tests.support.api import pod
 from tests.support.reviews import ask, engine_of, review
 from webhookd import mutate, validate
 from webhookd.errors import LoadError
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.leader.size import size_problem
-from webhookd.policy.registration import policy_webhooks
+from webhookd.leader.registration import policy_webhooks
 
 
 def refusing(name, *resources, **options):

@@ -12,7 +12,7 @@ from webhookd import validate
 from webhookd.cluster.lease import Observation, Timing, claim
 from webhookd.leader import rotation
 from webhookd.pki.keyring import Keyring
-from webhookd.policy.registration import policy_webhooks
+from webhookd.leader.registration import policy_webhooks
 
 HISTORIES = scaled(400, 10_000)
 

@@ -1,6 +1,6 @@
 """What `wait` makes of Pods. tests/e2e has it wait for real ones."""
 
-from webhookd.operations.survey import ReplicaView
+from webhookd.admin.survey import ReplicaView
 
 
 def test_our_container_is_found_behind_a_meshs():

@@ -71,7 +71,7 @@ def check(
         catalog = load(policies)
         report.skipped += (each.summary for each in catalog.exemptions if each.has_expired(time.time()))
         if cluster:
-            from webhookd.operations.scan import scan
+            from webhookd.audit.scan import scan
 
             with_client(
                 kubeconfig, context, lambda client: scan(client, catalog, scenario, report, only_namespace=namespace)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.logs import printable
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def with_installation(
     announce: bool = False,
 ) -> T:
     """A command that changes the cluster sets `announce`, to name the context before it acts."""
-    from webhookd.operations.locating import find_installation
+    from webhookd.admin.locating import find_installation
 
     async def run(client: "Client") -> T:
         if announce:

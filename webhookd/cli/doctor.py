@@ -18,8 +18,8 @@ def doctor(
     context: options.Context = None,
 ) -> None:
     """Find why writes fail, and say how to mend it. Exits 1 on a fault."""
-    from webhookd.operations.doctor import examine, examine_every_webhook
-    from webhookd.operations.findings import render_findings
+    from webhookd.admin.doctor.evidence import examine, examine_every_webhook
+    from webhookd.admin.doctor.findings import render_findings
 
     if every_webhook:
         findings = with_client(kubeconfig, context, examine_every_webhook)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from webhookd.errors import WebhookdError
-from webhookd.installation import DEFAULT_EXCLUDED_NAMESPACES
+from webhookd.installation.names import DEFAULT_EXCLUDED_NAMESPACES
 from webhookd.timestamps import parse_duration
 
 

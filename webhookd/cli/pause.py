@@ -19,7 +19,7 @@ def pause(
     context: options.Context = None,
 ) -> None:
     """Stop enforcing, at once, even with every replica dead."""
-    from webhookd.operations import pausing
+    from webhookd.admin import pausing
 
     seconds = None if period is None else duration("--for", period)
     if seconds is not None and not 1 <= seconds <= 365 * 86400:
@@ -35,6 +35,6 @@ def resume(
     context: options.Context = None,
 ) -> None:
     """End a pause."""
-    from webhookd.operations import pausing
+    from webhookd.admin import pausing
 
     say(with_installation(kubeconfig, context, name, namespace, pausing.resume, announce=True))

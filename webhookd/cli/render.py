@@ -19,8 +19,8 @@ def render(
 
     from webhookd.leader.size import size_problem
     from webhookd.loading.sources import load
-    from webhookd.policy.engine import Engine
-    from webhookd.policy.registration import CONFIGURATION_KINDS, policy_webhooks
+    from webhookd.engine.engine import Engine
+    from webhookd.leader.registration import CONFIGURATION_KINDS, policy_webhooks
     from webhookd.replica.settings import check_names, checked_installation
 
     if not sources:

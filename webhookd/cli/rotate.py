@@ -23,7 +23,7 @@ def rotate(
     context: options.Context = None,
 ) -> None:
     """Replace the CA now, in stages, without failing a write."""
-    from webhookd.operations.rotating import Rotation
+    from webhookd.admin.rotating import Rotation
 
     if force and not revoke:
         raise WebhookdError("--force goes with --revoke")

@@ -8,7 +8,7 @@ from webhookd.cli import options
 from webhookd.cli.options import comma_list, duration, flag
 from webhookd.errors import WebhookdError
 from webhookd.logs import configure_logging
-from webhookd.pod import in_pod, pod_namespace
+from webhookd.installation.pod import in_pod, pod_namespace
 
 
 def serve(

@@ -19,9 +19,9 @@ def status(
     context: options.Context = None,
 ) -> None:
     """Show the state, the replicas, the certificates and the policies."""
-    from webhookd.operations.overview import overview, render_overview
-    from webhookd.operations.pausing import not_installed
-    from webhookd.operations.survey import survey_all
+    from webhookd.admin.overview import overview, render_overview
+    from webhookd.admin.pausing import not_installed
+    from webhookd.admin.survey import survey_all
 
     survey = with_installation(kubeconfig, context, name, namespace, partial(survey_all, replica_urls=replica or ()))
     if not survey.installed:

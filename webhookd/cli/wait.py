@@ -19,7 +19,7 @@ def wait(
     context: options.Context = None,
 ) -> None:
     """Wait until the rollout is over and its policies are enforced."""
-    from webhookd.operations.waiting import wait_until_enforcing
+    from webhookd.admin.waiting import wait_until_enforcing
 
     work = partial(wait_until_enforcing, timeout=duration("--timeout", timeout), say=say, allow_paused=allow_paused)
     if not with_installation(kubeconfig, context, name, namespace, work):

@@ -13,7 +13,7 @@ from webhookd.cluster.references import Ref
 from webhookd.cluster.watch import list_and_watch
 from webhookd.logs import Problems
 from webhookd.policy.cache import Cache, Store
-from webhookd.status import CacheStatus
+from webhookd.installation.status import CacheStatus
 
 
 async def collection_of(client: Client, cache: Cache) -> tuple[Ref, dict[str, str]]:

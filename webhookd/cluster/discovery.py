@@ -5,7 +5,7 @@ from typing import NamedTuple
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import GROUPS, Ref
-from webhookd.policy.resources import ANY, Resource
+from webhookd.kube.resources import ANY, Resource
 
 
 class Served(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client, Object
 from webhookd.cluster.references import ref
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.logs import log
 from webhookd.timestamps import format_time
 

@@ -8,7 +8,7 @@ from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client, Object
 from webhookd.cluster.references import Ref
 from webhookd.errors import Problem
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.logs import log
 
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from webhookd.errors import WebhookdError, suggest
-from webhookd.installation import Installation
-from webhookd.policy.builtin_resources import BUILT_INS
-from webhookd.policy.registration import CONFIGURATION_KINDS
+from webhookd.installation.names import Installation
+from webhookd.kube.builtin_resources import BUILT_INS
+from webhookd.leader.registration import CONFIGURATION_KINDS
 
 _INJECTABLE = {
     "mutatingwebhookconfiguration": "MutatingWebhookConfiguration",

@@ -9,13 +9,13 @@ from functools import cached_property
 from typing import Any
 
 from webhookd.cluster.references import Ref, configurations_of, secret_of
-from webhookd.installation import MESSAGE, PUBLISHED, STATE, Installation, annotations_of, belongs_to_argo_cd
-from webhookd.leader import entries, rotation
+from webhookd.installation.names import MESSAGE, PUBLISHED, STATE, Installation, annotations_of, belongs_to_argo_cd
+from webhookd.leader import patches, rotation
 from webhookd.pki.bundles import bundle_patch, bundles_for
 from webhookd.pki.certificates import Certificate, join_bundle
 from webhookd.pki.keyring import Keyring, encode_base64, fingerprints, read_keyring, split_list
 from webhookd.pki.supplied import Supplied
-from webhookd.policy.registration import canary_webhook
+from webhookd.leader.registration import canary_webhook
 
 Object = dict[str, Any]
 
@@ -119,7 +119,7 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
         patch = bundle_patch(target, goal.installation, bundle)
         if ref in goal.configurations.values():
             # Also on a configuration with no entry: the write makes a stale leader's next one conflict.
-            patch |= entries.annotate(target, {PUBLISHED: fingerprints(keyring.authorities)})
+            patch |= patches.annotate(target, {PUBLISHED: fingerprints(keyring.authorities)})
         if patch:
             # A configuration that is too large for the bundle must still take fewer entries, or a pause.
             behind |= {ref} - knowledge.refusals.keys()
@@ -130,7 +130,7 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
         if ref in observed.targets and ref not in behind
     ]
     for verb, ref, target in own:
-        if patch := entries.canary_patch(target, goal.canaries[verb], bundle):
+        if patch := patches.canary_patch(target, goal.canaries[verb], bundle):
             yield Step(ref, target, patch, f"wrote the canary entry of {ref}", keeps_trust=True)
     for verb, ref, target in own:
         yield from _registration_steps(goal, verb, ref, target, bundle, observed.now, knowledge)
@@ -142,8 +142,8 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
 def needs_proof(goal: Goal, observed: Observed) -> bool:
     bundle = encode_base64(join_bundle(observed.keyring.authorities))
     return any(
-        not entries.is_paused(target, observed.now)
-        and entries.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
+        not patches.is_paused(target, observed.now)
+        and patches.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
         for verb, ref in goal.configurations.items()
         if (target := observed.targets.get(ref))
     )
@@ -191,24 +191,24 @@ def _registration_steps(
             reason = state.title() if enforces or state != was else None
             yield Step(ref, target, patch, f"{ref} is {state}: {message}", reason, enforces, only_reports=not enforces)
 
-    if entries.is_paused(target, now):
-        yield from step(entries.pause_patch(target, goal.installation), "paused", "no policy is enforced")
+    if patches.is_paused(target, now):
+        yield from step(patches.pause_patch(target, goal.installation), "paused", "no policy is enforced")
         return
-    enforce = entries.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
+    enforce = patches.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
     if ref in knowledge.refusals:
         state, message = "invalid", knowledge.refusals[ref]
         enforce = enforce if "webhooks" in enforce else {}  # or it would only set the state back
     elif not enforce:
-        state, message = "enforcing", entries.ENFORCING_MESSAGE
+        state, message = "enforcing", patches.ENFORCING_MESSAGE
     elif knowledge.rejection:
         state, message = "invalid", knowledge.rejection
     else:
-        intact = was == "enforcing" and (entries.policy_entries(target, goal.installation) or not goal.webhooks[verb])
+        intact = was == "enforcing" and (patches.policy_entries(target, goal.installation) or not goal.webhooks[verb])
         state, message = "enforcing" if intact else "waiting", knowledge.obstacle or ""
     if not knowledge.obstacle:
         yield from step(enforce, "enforcing", f"policies {goal.fingerprint}", enforces=True)
     if message:
-        yield from step(entries.annotate(target, {STATE: state, MESSAGE: message}), state, message)
+        yield from step(patches.annotate(target, {STATE: state, MESSAGE: message}), state, message)
 
 
 def _owner_patch(goal: Goal, configuration: Object, namespace_uid: str | None) -> Object:

@@ -7,10 +7,10 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import labels_of
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import child_path
-from webhookd.library._common import as_list, checking, validator
+from webhookd.library.building import as_list, checking, validator
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
-from webhookd.policy.selectors import check_label_key
+from webhookd.kube.selectors import check_label_key
 
 
 def protect_deletion(

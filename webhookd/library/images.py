@@ -6,7 +6,7 @@ from typing import Any, Literal, Unpack
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
-from webhookd.library._common import as_list, checking, containers_of, mutator, validator
+from webhookd.library.building import as_list, checking, containers_of, mutator, validator
 from webhookd.library.image_reference import Image, parse_image, parse_prefix
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import OptionError
 from webhookd.kinds.checking import shape_problem
-from webhookd.library._common import checking, containers_of, mutator, section
+from webhookd.library.building import checking, containers_of, mutator, section
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, check_dns_label
 

@@ -8,7 +8,7 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
-from webhookd.library._common import as_list, containers_of, validator
+from webhookd.library.building import as_list, containers_of, validator
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
 

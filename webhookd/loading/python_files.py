@@ -14,7 +14,7 @@ from webhookd.errors import LoadError, exception_text
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
 from webhookd.policy.extensions import Extension
-from webhookd.policy.functions import DEFINITIONS
+from webhookd.policy.introspection import DEFINITIONS
 
 _DEFINITIONS = (Policy, Cache, Extension)
 _LOADED_TEXT = "__webhookd_text__"

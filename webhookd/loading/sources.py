@@ -12,7 +12,7 @@ from webhookd.documents.text import files_under, read_text
 from webhookd.errors import LoadError, closest, suggest
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.cache import Cache
-from webhookd.policy.catalog import Catalog
+from webhookd.policy.policy_set import Catalog
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask

@@ -9,8 +9,8 @@ from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import Inputs, Manifest
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
-from webhookd.offline.world import Object, World
-from webhookd.policy.catalog import Catalog
+from webhookd.offline.offline_cluster import Object, World
+from webhookd.policy.policy_set import Catalog
 
 _DEFAULTS_NOTE = "only the common defaults were filled in; in a cluster, policies see all of the API server's"
 

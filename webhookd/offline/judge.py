@@ -11,14 +11,14 @@ from webhookd.admission.review import Review, labels_of
 from webhookd.admission.violation import Violation
 from webhookd.offline.manifests import object_problem
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
-from webhookd.offline.world import World
+from webhookd.offline.offline_cluster import World
 from webhookd.policy.cache import caches_reading_from
-from webhookd.policy.catalog import Catalog
-from webhookd.policy.engine import Engine, after_mutation, selects_object
+from webhookd.policy.policy_set import Catalog
+from webhookd.engine.engine import Engine, after_mutation, selects_object
 from webhookd.policy.entries import Entry
-from webhookd.policy.outcome import Outcome, Verdict
-from webhookd.policy.resources import ANY
-from webhookd.policy.workloads import pod_review, workload_of
+from webhookd.engine.outcome import Outcome, Verdict
+from webhookd.kube.resources import ANY
+from webhookd.kube.workloads import pod_review, workload_of
 
 
 class _Run(NamedTuple):

@@ -7,11 +7,11 @@ import msgspec
 
 from webhookd.admission.review import Attributes, Operation, Review, User, decode_review, encode_raw
 from webhookd.errors import LoadError
-from webhookd.offline.world import Object, World
-from webhookd.policy.builtin_resources import BY_KIND
-from webhookd.policy.pod_defaults import apply_pod_defaults
-from webhookd.policy.selectors import NAMESPACE_NAME_LABEL
-from webhookd.policy.workloads import PODS
+from webhookd.offline.offline_cluster import Object, World
+from webhookd.kube.builtin_resources import BY_KIND
+from webhookd.kube.pod_defaults import apply_pod_defaults
+from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
+from webhookd.kube.workloads import PODS
 
 _REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet")
 

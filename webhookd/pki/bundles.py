@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.pki.certificates import Certificate, parse_bundle
 from webhookd.pki.keyring import decode_base64
 

@@ -1,1 +1,1 @@
-"""Defining, matching, grouping and running policies. No web server, no Kubernetes client."""
+"""What an author declares: decorators, options, exceptions, caches, and the set of them all."""

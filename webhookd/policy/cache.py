@@ -10,8 +10,8 @@ import msgspec
 from webhookd.admission.review import labels_of
 from webhookd.errors import LoadError
 from webhookd.policy.options import check_dns_label
-from webhookd.policy.resources import ANY, parse_resource
-from webhookd.policy.selectors import Selector, parse_selector
+from webhookd.kube.resources import ANY, parse_resource
+from webhookd.kube.selectors import Selector, parse_selector
 
 Object = dict[str, Any]
 _decode = msgspec.json.Decoder(Object).decode

@@ -13,9 +13,9 @@ from functools import cached_property
 from webhookd.admission.review import GroupVersionResource
 from webhookd.errors import LoadError
 from webhookd.policy.definition import Policy, Rule
-from webhookd.policy.resources import ANY, Resource
-from webhookd.policy.selectors import Selector
-from webhookd.policy.workloads import WORKLOAD_RULES
+from webhookd.kube.resources import ANY, Resource
+from webhookd.kube.selectors import Selector
+from webhookd.kube.workloads import WORKLOAD_RULES
 
 # Half of what the server accepts as request line and headers.
 MAX_PATH_LENGTH = 32 * 1024

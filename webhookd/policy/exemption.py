@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from webhookd.admission.review import Review, labels_of
-from webhookd.policy.selectors import Selector
+from webhookd.kube.selectors import Selector
 from webhookd.timestamps import format_time
 
 

@@ -1,6 +1,6 @@
 """What was loaded, as a table for people."""
 
-from webhookd.policy.catalog import Catalog
+from webhookd.policy.policy_set import Catalog
 from webhookd.tables import table
 
 

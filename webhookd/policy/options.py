@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from webhookd.errors import LoadError, OptionError, suggest
-from webhookd.policy.selectors import Selector, check_label_key, parse_selector
+from webhookd.kube.selectors import Selector, check_label_key, parse_selector
 
 # The API server takes 64 match conditions on an entry, and we may add one.
 MAX_MATCH_CONDITIONS = 63

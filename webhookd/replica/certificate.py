@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from webhookd.errors import WebhookdError
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.logs import Problems, log
 from webhookd.pki.certificates import Certificate, Leaf, issue_leaf, make_authority
 from webhookd.pki.keyring import Keyring, read_keyring

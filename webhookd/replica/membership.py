@@ -18,16 +18,16 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.errors import Problem, WebhookdError
-from webhookd.installation import FINGERPRINT, REPORT
-from webhookd.leader.loop import OwnReplica, Term
+from webhookd.installation.names import FINGERPRINT, REPORT
+from webhookd.leader.term import OwnReplica, Term
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal
 from webhookd.leader.tasks import leader_tasks
 from webhookd.logs import Problems
-from webhookd.policy.catalog import Catalog
+from webhookd.policy.policy_set import Catalog
 from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.settings import Settings
-from webhookd.status import LeaderReport
+from webhookd.installation.status import LeaderReport
 
 
 def goal_of(settings: Settings, webhooks: Mapping[str, Sequence[Object]], fingerprint: str, catalog: Catalog) -> Goal:

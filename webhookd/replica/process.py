@@ -18,12 +18,12 @@ import uvloop
 
 from webhookd.admission.review import MAX_BODY_BYTES
 from webhookd.background import running
-from webhookd.installation import CanaryReply
+from webhookd.installation.names import CanaryReply
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import read_certificates
-from webhookd.policy.catalog import Catalog
-from webhookd.policy.engine import Engine
-from webhookd.policy.registration import policy_webhooks
+from webhookd.policy.policy_set import Catalog
+from webhookd.engine.engine import Engine
+from webhookd.leader.registration import policy_webhooks
 from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.settings import Settings
 from webhookd.replica.standalone import introduce
@@ -36,7 +36,7 @@ from webhookd.server.reviews import ReviewApp
 from webhookd.server.self_review import SelfReview
 from webhookd.server.tls import ServingTls
 from webhookd.server.watchdog import watch_loop
-from webhookd.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus
+from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus
 from webhookd.version import __version__
 
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ class Replica:
         # Imported here, since the Kubernetes client costs half a second that a laptop run need not pay.
         from webhookd.cluster.client import connect
         from webhookd.cluster.credentials import Credentials
-        from webhookd.leader.loop import OwnReplica
+        from webhookd.leader.term import OwnReplica
         from webhookd.leader.size import size_problem
         from webhookd.replica.membership import Membership, goal_of, idle_reason
 

@@ -7,7 +7,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from webhookd.errors import WebhookdError
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.policy.options import check_dns_label
 
 Role = Literal["all", "webhook", "leader"]

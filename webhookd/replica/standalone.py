@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from webhookd.policy.catalog import Catalog
+from webhookd.policy.policy_set import Catalog
 from webhookd.policy.listing import policy_table
 from webhookd.replica.certificate import CertificateSource
 from webhookd.server.listener import local_address

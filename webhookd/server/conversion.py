@@ -9,9 +9,9 @@ import msgspec
 
 from webhookd.admission.conversion import decode_conversion
 from webhookd.logs import RateLimit, log
-from webhookd.policy.builtin_resources import guess_plural, split_api_version
+from webhookd.kube.builtin_resources import guess_plural, split_api_version
 from webhookd.policy.extensions import Conversion
-from webhookd.policy.invoke import CallFailed, Invoker
+from webhookd.engine.invoke import CallFailed, Invoker
 
 _SHARE_OF_TIMEOUT = 0.9
 

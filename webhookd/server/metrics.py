@@ -13,9 +13,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from webhookd.policy.outcome import RESULTS, Verdict
-from webhookd.policy.routing import Route
-from webhookd.status import ReplicaStatus
+from webhookd.engine.outcome import RESULTS, Verdict
+from webhookd.engine.routing import Route
+from webhookd.installation.status import ReplicaStatus
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 _STATES = ("waiting", "enforcing", "paused", "invalid")

@@ -11,7 +11,7 @@ from webhookd.server.asgi import from_asgi
 from webhookd.server.health import Checks
 from webhookd.server.http import App
 from webhookd.server.metrics import Metrics
-from webhookd.status import ReplicaStatus
+from webhookd.installation.status import ReplicaStatus
 
 
 def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Callable[[], ReplicaStatus]) -> App:

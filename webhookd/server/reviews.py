@@ -7,15 +7,15 @@ from urllib.parse import parse_qs
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import MalformedReview, decode_review
-from webhookd.installation import CANARY, CANARY_PATH, CONVERT_PATH, CanaryReply
-from webhookd.policy.catalog import Catalog
+from webhookd.installation.names import CANARY, CANARY_PATH, CONVERT_PATH, CanaryReply
+from webhookd.policy.policy_set import Catalog
 from webhookd.policy.definition import validate
-from webhookd.policy.engine import Engine
-from webhookd.policy.routing import Route
+from webhookd.engine.engine import Engine
+from webhookd.engine.routing import Route
 from webhookd.server.conversion import Converter
 from webhookd.server.http import Refused, Reply, Request, overloaded, split_url
 from webhookd.server.metrics import Tally
-from webhookd.server.records import Records
+from webhookd.server.verdict_log import Records
 from webhookd.timestamps import parse_duration
 
 # The API server runs at most 200 writes at once by default, each calling a few entries.

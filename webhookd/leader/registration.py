@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from webhookd.errors import LoadError
-from webhookd.installation import CANARY, CANARY_PATH, Installation
+from webhookd.installation.names import CANARY, CANARY_PATH, Installation
 from webhookd.policy.entries import Entry, SharedOptions
-from webhookd.policy.essential_writes import own_conditions
-from webhookd.policy.resources import Resource, parse_resource
-from webhookd.policy.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
+from webhookd.leader.essential_writes import own_conditions
+from webhookd.kube.resources import Resource, parse_resource
+from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
 
 Webhook = dict[str, Any]
 CONFIGURATION_KINDS = {"mutate": "MutatingWebhookConfiguration", "validate": "ValidatingWebhookConfiguration"}

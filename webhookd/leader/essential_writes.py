@@ -7,9 +7,9 @@ cold start step by step.
 import json
 from collections.abc import Collection, Iterator
 
-from webhookd.installation import Installation
+from webhookd.installation.names import Installation
 from webhookd.policy.options import OWN_CONDITION_PREFIX
-from webhookd.policy.resources import ANY, WILDCARD_SKIPS, Resource
+from webhookd.kube.resources import ANY, WILDCARD_SKIPS, Resource
 
 API_SERVER_USER = "system:apiserver"
 _SYSTEM_NAMESPACES = ["kube-node-lease", "kube-system"]

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from webhookd.cluster.client import Object
-from webhookd.operations.findings import Finding, risk
-from webhookd.operations.survey import Survey
-from webhookd.operations.webhook_audit import covers_namespace
-from webhookd.policy.selectors import matches_label_selector
+from webhookd.admin.doctor.findings import Finding, risk
+from webhookd.admin.survey import Survey
+from webhookd.admin.doctor.webhook_audit import covers_namespace
+from webhookd.kube.selectors import matches_label_selector
 from webhookd.timestamps import format_time
 
 _EXPIRY_NOTICE_SECONDS = 14 * 86400

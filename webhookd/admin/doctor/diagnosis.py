@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from webhookd.cluster.client import Object
 from webhookd.cluster.probe import ProbeFailed
 from webhookd.errors import Problem
-from webhookd.installation import SERVICE_PORT
+from webhookd.installation.names import SERVICE_PORT
 from webhookd.leader.size import OWN_AUTHORITY_BYTES, size_problem
-from webhookd.operations.findings import Finding
-from webhookd.operations.rotating import live_bundles
-from webhookd.operations.survey import REVIEW_PORT, Survey, port_named
-from webhookd.operations.webhook_audit import Backend
+from webhookd.admin.doctor.findings import Finding
+from webhookd.admin.rotating import live_bundles
+from webhookd.admin.survey import REVIEW_PORT, Survey, port_named
+from webhookd.admin.doctor.webhook_audit import Backend
 
 NO_DEPLOYMENT = Problem(
     "there is no Deployment",

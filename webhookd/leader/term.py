@@ -15,7 +15,7 @@ from webhookd.cluster.events import EventQueue
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
-from webhookd.installation import configuration_problem, paused_until, state_of
+from webhookd.installation.names import configuration_problem, paused_until, state_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
 from webhookd.leader.steps import Goal, Knowledge, Observed, Step, needs_proof, next_steps, publishing

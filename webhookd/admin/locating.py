@@ -4,8 +4,8 @@ from webhookd.admission.review import labels_of
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import configurations_of, ref
 from webhookd.errors import WebhookdError
-from webhookd.installation import CANARY_PATH, INSTALLATION_LABEL, NAMESPACE_LABEL, Installation
-from webhookd.operations.survey import or_default
+from webhookd.installation.names import CANARY_PATH, INSTALLATION_LABEL, NAMESPACE_LABEL, Installation
+from webhookd.admin.survey import or_default
 
 _DEFAULT = Installation()
 

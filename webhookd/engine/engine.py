@@ -8,15 +8,15 @@ import msgspec
 
 from webhookd.admission.cleanup import is_cleanup
 from webhookd.admission.review import Review, labels_of
-from webhookd.policy.catalog import Catalog
+from webhookd.policy.policy_set import Catalog
 from webhookd.policy.entries import Binding, Entry, bindings_of, group
 from webhookd.policy.exemption import Exemption
-from webhookd.policy.existing import new_violations
-from webhookd.policy.outcome import Outcome, Verdict
-from webhookd.policy.pod_defaults import apply_pod_defaults
-from webhookd.policy.routing import Plan, Route, find_route, make_plan
-from webhookd.policy.runner import Deadline, Runner
-from webhookd.policy.workloads import PODS, Workload, pod_review, workload_of
+from webhookd.engine.existing import new_violations
+from webhookd.engine.outcome import Outcome, Verdict
+from webhookd.kube.pod_defaults import apply_pod_defaults
+from webhookd.engine.routing import Plan, Route, find_route, make_plan
+from webhookd.engine.runner import Deadline, Runner
+from webhookd.kube.workloads import PODS, Workload, pod_review, workload_of
 
 Applies = Callable[[Entry, Review], bool]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from webhookd.admission.review import GroupVersionResource
 from webhookd.errors import LoadError, closest, suggest
-from webhookd.policy.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, BuiltIn
+from webhookd.kube.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, BuiltIn
 
 ANY = "*"
 # A wildcard leaves these out: the cluster's own heartbeat and access checks must not wait for us.

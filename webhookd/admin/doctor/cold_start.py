@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from webhookd.admission.review import labels_of
 from webhookd.cluster.client import Object
-from webhookd.installation import belongs_to_argo_cd
-from webhookd.operations.findings import Finding, risk
-from webhookd.operations.survey import Survey
-from webhookd.policy.selectors import NAMESPACE_NAME_LABEL, matches_label_selector
+from webhookd.installation.names import belongs_to_argo_cd
+from webhookd.admin.doctor.findings import Finding, risk
+from webhookd.admin.survey import Survey
+from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, matches_label_selector
 
 # For each resource: what cannot happen while no replica answers.
 _NODE_RESOURCES = {

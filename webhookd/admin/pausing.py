@@ -7,8 +7,8 @@ from webhookd.cluster.client import Client, Object
 from webhookd.cluster.events import post_event
 from webhookd.cluster.references import Ref, configurations_of
 from webhookd.errors import WebhookdError
-from webhookd.installation import MESSAGE, PAUSED, STATE, Installation, annotations_of
-from webhookd.operations.survey import or_default
+from webhookd.installation.names import MESSAGE, PAUSED, STATE, Installation, annotations_of
+from webhookd.admin.survey import or_default
 from webhookd.timestamps import format_time
 
 _ATTEMPTS = 20

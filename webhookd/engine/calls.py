@@ -15,8 +15,8 @@ from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
 from webhookd.errors import describe_exception, exception_text
 from webhookd.policy.entries import Binding
-from webhookd.policy.outcome import Outcome
-from webhookd.policy.threads import Interrupted
+from webhookd.engine.outcome import Outcome
+from webhookd.engine.threads import Interrupted
 
 # A generator that never ends would otherwise fill the memory before its deadline.
 MAX_VIOLATIONS = 10_000

@@ -14,8 +14,8 @@ from webhookd.admission.review import (
 )
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import follow
-from webhookd.policy.pod_defaults import apply_pod_defaults
-from webhookd.policy.resources import parse_resource
+from webhookd.kube.pod_defaults import apply_pod_defaults
+from webhookd.kube.resources import parse_resource
 
 PODS = GroupVersionResource("", "v1", "pods")
 

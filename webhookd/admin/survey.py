@@ -14,19 +14,9 @@ from webhookd.cluster.client import Client, Object
 from webhookd.cluster.lease import holder_of
 from webhookd.cluster.references import configurations_of, lease_of, ref, secret_of
 from webhookd.errors import Problem
-from webhookd.installation import (
-    CONTAINER_NAME,
-    INSTALLATION_LABEL,
-    MESSAGE,
-    REPORT,
-    STATE,
-    Installation,
-    annotations_of,
-    configuration_problem,
-    state_of,
-)
+from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, MESSAGE, REPORT, STATE, Installation, annotations_of, configuration_problem, state_of
 from webhookd.pki.keyring import Keyring, read_keyring
-from webhookd.status import LeaderReport, ReplicaStatus
+from webhookd.installation.status import LeaderReport, ReplicaStatus
 from webhookd.timestamps import parse_time
 
 T = TypeVar("T")

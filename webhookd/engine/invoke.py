@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from webhookd.errors import describe_exception, exception_text
-from webhookd.policy.calls import is_cancellation
-from webhookd.policy.runner import MAX_STUCK_CALLS
-from webhookd.policy.threads import Interrupted, Lane
+from webhookd.engine.calls import is_cancellation
+from webhookd.engine.runner import MAX_STUCK_CALLS
+from webhookd.engine.threads import Interrupted, Lane
 
 
 class CallFailed(Exception):

@@ -7,16 +7,7 @@ from typing import Any
 
 import msgspec
 
-from webhookd.installation import (
-    EXPRESSIONS,
-    FINGERPRINT,
-    MESSAGE,
-    PAUSED,
-    STATE,
-    Installation,
-    annotations_of,
-    paused_until,
-)
+from webhookd.installation.names import EXPRESSIONS, FINGERPRINT, MESSAGE, PAUSED, STATE, Installation, annotations_of, paused_until
 from webhookd.pki.bundles import with_bundle
 
 Object = dict[str, Any]

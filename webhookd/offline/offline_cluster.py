@@ -7,7 +7,7 @@ from typing import Any
 from webhookd.admission.review import GroupVersionKind, GroupVersionResource, labels_of, metadata_of
 from webhookd.errors import suggest
 from webhookd.field_paths import follow
-from webhookd.policy.builtin_resources import BY_KIND, guess_plural, split_api_version
+from webhookd.kube.builtin_resources import BY_KIND, guess_plural, split_api_version
 from webhookd.policy.cache import Cache, Store
 
 Object = dict[str, Any]

@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from webhookd.installation import FINGERPRINT
+from webhookd.installation.names import FINGERPRINT
 from webhookd.logs import printable
-from webhookd.operations.rotating import rotation_stage
-from webhookd.operations.survey import ReplicaView, Survey
-from webhookd.status import ReplicaStatus
+from webhookd.admin.rotating import rotation_stage
+from webhookd.admin.survey import ReplicaView, Survey
+from webhookd.installation.status import ReplicaStatus
 from webhookd.tables import table
 from webhookd.timestamps import format_duration, format_time, parse_time
 

@@ -12,11 +12,11 @@ from webhookd.offline.checking import Scenario
 from webhookd.offline.judge import Judge
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
-from webhookd.offline.world import World
+from webhookd.offline.offline_cluster import World
 from webhookd.policy.cache import Store
-from webhookd.policy.catalog import Catalog
-from webhookd.policy.resources import ANY, Resource
-from webhookd.policy.workloads import WORKLOAD_RULES
+from webhookd.policy.policy_set import Catalog
+from webhookd.kube.resources import ANY, Resource
+from webhookd.kube.workloads import WORKLOAD_RULES
 
 _BAR_WIDTH = 30
 

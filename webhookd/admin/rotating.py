@@ -7,9 +7,9 @@ from time import monotonic
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import secret_of
 from webhookd.errors import WebhookdError
-from webhookd.installation import REVOKE, ROTATE, Installation
-from webhookd.operations.pausing import update
-from webhookd.operations.survey import Survey, survey_all
+from webhookd.installation.names import REVOKE, ROTATE, Installation
+from webhookd.admin.pausing import update
+from webhookd.admin.survey import Survey, survey_all
 from webhookd.pki.bundles import bundles_for
 from webhookd.pki.keyring import Keyring, fingerprints, read_keyring, split_list
 

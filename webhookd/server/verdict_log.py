@@ -3,7 +3,7 @@
 import logging
 
 from webhookd.logs import RateLimit, log
-from webhookd.policy.outcome import Verdict
+from webhookd.engine.outcome import Verdict
 
 
 class Records:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from webhookd.admission.review import GroupVersionResource
 from webhookd.policy.entries import Binding
-from webhookd.policy.functions import Runs
+from webhookd.policy.introspection import Runs
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""What a person does to a running installation: wait, status, pause, resume and rotate."""

@@ -1,0 +1,1 @@
+"""`webhookd doctor`: gathering evidence, and turning it into faults and risks."""

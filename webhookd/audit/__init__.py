@@ -1,0 +1,1 @@
+"""Judging the objects that are stored in a cluster."""

@@ -1,0 +1,1 @@
+"""From a review to a verdict. It needs no web server and no Kubernetes client."""

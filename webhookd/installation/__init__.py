@@ -1,0 +1,1 @@
+"""What names an installation, what it stores, and what a replica says about itself."""

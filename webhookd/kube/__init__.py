@@ -1,0 +1,1 @@
+"""Kubernetes' vocabulary: objects, resources, selectors, workloads and Pod defaults."""
