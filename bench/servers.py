@@ -14,8 +14,8 @@ from bench.bodies import BAD, GOOD, HARDENED, encode
 from tests.support.process import environment, unverified
 from tests.support.tools import tool
 from tests.support.waiting import eventually, free_port
-from webhookd.loading.sources import load
 from webhookd.engine.engine import Engine
+from webhookd.loading.sources import load
 
 CONTENDERS = Path(__file__).parent / "contenders"
 SERVER_CORE, LOAD_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))

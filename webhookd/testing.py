@@ -13,9 +13,9 @@ from webhookd.errors import LoadError
 from webhookd.loading.sources import load
 from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import object_problem, read_inputs
+from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.requests import review_of, user_named
 from webhookd.offline.result import PolicyViolation
-from webhookd.offline.offline_cluster import World
 from webhookd.policy.definition import Policy
 
 __all__ = ["Result", "admit"]
@@ -60,19 +60,19 @@ def admit(
     `policies` are policies, or sources as `serve` takes them. The operation is CREATE, or UPDATE with `old`.
     Caches hold the objects of `cached`. Match conditions are taken to hold, and no namespace is excluded.
     """
-    catalog = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies)
+    policy_set = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies)
     operation = (operation or ("CREATE" if old is None else "UPDATE")).upper()
     if operation not in ("CREATE", "UPDATE", "DELETE") or (operation == "UPDATE") != (old is not None):
         raise LoadError(
             "operation is CREATE, DELETE, or UPDATE together with old=; for CONNECT, give an AdmissionReview"
         )
-    world = World(each for manifest in cached for each in _objects(manifest))
+    cluster = OfflineCluster(each for manifest in cached for each in _objects(manifest))
     subject = _only(obj)
     writer = user_named(user, tuple(groups))
-    review = review_of(world, subject, None if old is None else _only(old), cast(Operation, operation), writer)
-    if namespace_labels is not None or review.attributes.namespace not in world.namespace_labels:
-        world.namespace_labels[review.attributes.namespace] = dict(namespace_labels or {})
-    judging = Judge(catalog, world, (), assume_conditions=True).judge(review)
+    review = review_of(cluster, subject, None if old is None else _only(old), cast(Operation, operation), writer)
+    if namespace_labels is not None or review.attributes.namespace not in cluster.namespace_labels:
+        cluster.namespace_labels[review.attributes.namespace] = dict(namespace_labels or {})
+    judging = Judge(policy_set, cluster, (), assume_conditions=True).judge(review)
     # In a thread of its own, so that it also works inside a running event loop.
     with ThreadPoolExecutor(1) as thread:
         judged = thread.submit(asyncio.run, judging).result()

@@ -15,9 +15,9 @@ from tests.support.reviews import ask, deployment, engine_of, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from webhookd.cluster.references import Ref
+from webhookd.kube.builtin_resources import BUILT_INS, BY_KIND
 from webhookd.library import parse_quantity, pod_security
 from webhookd.library.pod_security_standards import RESTRICTED
-from webhookd.kube.builtin_resources import BUILT_INS, BY_KIND
 
 # How the API server words each control.
 REASONS = {

@@ -12,15 +12,16 @@ from tests.support.tools import ROOT
 from webhookd import library, testing
 from webhookd.cli.main import app
 from webhookd.cluster.references import configurations_of
-from webhookd.installation.names import CanaryReply, Installation
+from webhookd.installation.canary import CanaryReply
+from webhookd.installation.names import Installation
+from webhookd.installation.status import LeafStatus, ReplicaStatus
+from webhookd.leader.registration import policy_webhooks
 from webhookd.leader.rotation import Lifetimes
-from webhookd.leader.steps import Goal, Knowledge, Observed, next_steps
+from webhookd.leader.steps import Goal, Observed, TermState, next_steps
 from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS
 from webhookd.pki.keyring import read_keyring
 from webhookd.policy.options import MutateOptions, ValidateOptions
-from webhookd.leader.registration import policy_webhooks
 from webhookd.server.metrics import Metrics, Tally
-from webhookd.installation.status import LeafStatus, ReplicaStatus
 
 FIXTURES = ROOT / "tests/fixtures"
 
@@ -84,7 +85,7 @@ def test_format_1_opens_whole_and_only_our_own_match_conditions_are_rewritten():
     assert keyring.as_patch()["metadata"]["annotations"].items() < stored["secret"]["metadata"]["annotations"].items()
     targets = {ref: stored[verb] for verb, ref in configurations_of(Installation()).items()}
     observed = Observed(stored["now"], targets, stored["secret"])
-    steps = list(next_steps(stored_goal(), observed, Knowledge(obstacle=None)))
+    steps = list(next_steps(stored_goal(), observed, TermState(obstacle=None)))
     assert [step.ref for step in steps] == list(targets)
     for step in steps:
         assert step.patch.keys() == {"webhooks"}

@@ -5,9 +5,9 @@ import base64
 import json
 
 from webhookd.admission.review import decode_review
-from webhookd.policy.policy_set import Catalog
 from webhookd.engine.engine import Engine
 from webhookd.kube.resources import parse_resource
+from webhookd.policy.policy_set import PolicySet
 
 
 def review(obj, old=None, resource="pods", operation=None, api_version="v1", **request):
@@ -27,7 +27,7 @@ def review(obj, old=None, resource="pods", operation=None, api_version="v1", **r
 
 
 def engine_of(*policies):
-    return Engine(Catalog(policies=policies))
+    return Engine(PolicySet(policies=policies))
 
 
 def ask(engine, sent, path="/validate", timeout=30):

@@ -1,11 +1,11 @@
 """Finding the installation that a command is meant for."""
 
-from webhookd.admission.review import labels_of
+from webhookd.admin.survey import or_default
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import configurations_of, ref
 from webhookd.errors import WebhookdError
 from webhookd.installation.names import CANARY_PATH, INSTALLATION_LABEL, NAMESPACE_LABEL, Installation
-from webhookd.admin.survey import or_default
+from webhookd.kube.objects import labels_of
 
 _DEFAULT = Installation()
 

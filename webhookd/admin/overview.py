@@ -4,11 +4,11 @@ from typing import Any
 
 import msgspec
 
-from webhookd.installation.names import FINGERPRINT
-from webhookd.logs import printable
 from webhookd.admin.rotating import rotation_stage
 from webhookd.admin.survey import ReplicaView, Survey
+from webhookd.installation.annotations import FINGERPRINT
 from webhookd.installation.status import ReplicaStatus
+from webhookd.logs import printable
 from webhookd.tables import table
 from webhookd.timestamps import format_duration, format_time, parse_time
 

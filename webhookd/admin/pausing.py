@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
+from webhookd.admin.survey import or_default
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
+from webhookd.cluster.client import Client
 from webhookd.cluster.events import post_event
 from webhookd.cluster.references import Ref, configurations_of
 from webhookd.errors import WebhookdError
-from webhookd.installation.names import MESSAGE, PAUSED, STATE, Installation, annotations_of
-from webhookd.admin.survey import or_default
+from webhookd.installation.annotations import MESSAGE, PAUSED, STATE
+from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object, annotations_of
 from webhookd.timestamps import format_time
 
 _ATTEMPTS = 20

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable, Sequence
 from time import monotonic
 
+from webhookd.admin.pausing import update
+from webhookd.admin.survey import Survey, survey_all
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import secret_of
 from webhookd.errors import WebhookdError
-from webhookd.installation.names import REVOKE, ROTATE, Installation
-from webhookd.admin.pausing import update
-from webhookd.admin.survey import Survey, survey_all
+from webhookd.installation.annotations import REVOKE, ROTATE
+from webhookd.installation.names import Installation
 from webhookd.pki.bundles import bundles_for
 from webhookd.pki.keyring import Keyring, fingerprints, read_keyring, split_list
 

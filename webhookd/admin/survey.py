@@ -10,13 +10,15 @@ import aiohttp
 import msgspec
 
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
+from webhookd.cluster.client import Client
 from webhookd.cluster.lease import holder_of
 from webhookd.cluster.references import configurations_of, lease_of, ref, secret_of
 from webhookd.errors import Problem
-from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, MESSAGE, REPORT, STATE, Installation, annotations_of, configuration_problem, state_of
-from webhookd.pki.keyring import Keyring, read_keyring
+from webhookd.installation.annotations import MESSAGE, REPORT, STATE, configuration_problem, state_of
+from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, Installation
 from webhookd.installation.status import LeaderReport, ReplicaStatus
+from webhookd.kube.objects import Object, annotations_of
+from webhookd.pki.keyring import Keyring, read_keyring
 from webhookd.timestamps import parse_time
 
 T = TypeVar("T")

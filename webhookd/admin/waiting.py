@@ -5,12 +5,14 @@ from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
-from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
-from webhookd.cluster.probe import ProbeFailed, probe
-from webhookd.installation.names import FINGERPRINT, Installation, annotations_of
 from webhookd.admin.doctor.diagnosis import NO_DEPLOYMENT, disagreement
 from webhookd.admin.survey import Survey, survey_objects
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client
+from webhookd.cluster.probe import ProbeFailed, probe
+from webhookd.installation.annotations import FINGERPRINT
+from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object, annotations_of
 
 # A failure left by the version before needs a moment to be cleared. One that outlasts this is the new version's.
 _HOPELESS_AFTER_SECONDS = 10

@@ -5,6 +5,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from webhookd.kube.objects import GroupVersionKind, GroupVersionResource, metadata_of
+
 # The API server takes bodies of 3 MiB, and a review holds two objects. Go writes `<` as six bytes,
 # so a legal update of a 1 MB ConfigMap is 12 MB, and a 3 MB create is 18 MB.
 MAX_BODY_BYTES = 32 * 1024 * 1024
@@ -20,18 +22,6 @@ T = TypeVar("T")
 
 class MalformedReview(Exception):
     """The caller did not send a review. Answered with a 400, never with a verdict."""
-
-
-class GroupVersionResource(msgspec.Struct, frozen=True, gc=False):
-    group: str = ""
-    version: str = ""
-    resource: str = ""
-
-
-class GroupVersionKind(msgspec.Struct, frozen=True, gc=False):
-    group: str = ""
-    version: str = ""
-    kind: str = ""
 
 
 class User(msgspec.Struct, frozen=True, gc=False):
@@ -111,16 +101,6 @@ class Review:
     def name(self) -> str:
         # A collection delete sends no name with its items.
         return self.attributes.name or str(self.metadata.get("name") or "")
-
-
-def metadata_of(obj: Any) -> dict[str, Any]:
-    metadata = obj.get("metadata") if obj else None
-    return metadata if isinstance(metadata, dict) else {}
-
-
-def labels_of(obj: Any) -> dict[str, str]:
-    labels = metadata_of(obj).get("labels")
-    return labels if isinstance(labels, dict) else {}
 
 
 def encode_raw(obj: object) -> msgspec.Raw:

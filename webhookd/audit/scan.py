@@ -2,40 +2,40 @@
 
 import sys
 
-from webhookd.admission.review import GroupVersionResource, labels_of
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import collection_of
 from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, group_names, locate, served_in
 from webhookd.cluster.references import ref
-from webhookd.offline.checking import Scenario
-from webhookd.offline.judge import Judge
-from webhookd.offline.reports import Report
-from webhookd.offline.requests import review_of
-from webhookd.offline.offline_cluster import World
-from webhookd.policy.cache import Store
-from webhookd.policy.policy_set import Catalog
+from webhookd.kube.objects import GroupVersionResource, labels_of
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.workloads import WORKLOAD_RULES
+from webhookd.offline.checking import Scenario
+from webhookd.offline.judge import Judge
+from webhookd.offline.offline_cluster import OfflineCluster
+from webhookd.offline.reports import Report
+from webhookd.offline.requests import review_of
+from webhookd.policy.cache import Store
+from webhookd.policy.policy_set import PolicySet
 
 _BAR_WIDTH = 30
 
 
 async def scan(
-    client: Client, catalog: Catalog, scenario: Scenario, report: Report, *, only_namespace: str | None
+    client: Client, policy_set: PolicySet, scenario: Scenario, report: Report, *, only_namespace: str | None
 ) -> None:
-    world = World()
-    judge = Judge(catalog, world, scenario.excluded)
-    await _learn(client, catalog, world, report)
+    cluster = OfflineCluster()
+    judge = Judge(policy_set, cluster, scenario.excluded)
+    await _learn(client, policy_set, cluster, report)
     listed = 0
-    targets = await _targets(client, catalog, report)
+    targets = await _targets(client, policy_set, report)
     for served in (each for each in targets if each.namespaced or not only_namespace):
-        world.define(served.ref.group, served.kind, served.ref.plural, namespaced=served.namespaced)
+        cluster.define(served.ref.group, served.kind, served.ref.plural, namespaced=served.namespaced)
         done = 0
         try:
             async for page in client.pages(served.ref._replace(namespace=only_namespace or "")):
                 for obj in page["items"]:
-                    report.add(await judge.judge(review_of(world, obj, None, "CREATE", scenario.user)), None)
+                    report.add(await judge.judge(review_of(cluster, obj, None, "CREATE", scenario.user)), None)
                 done += len(page["items"])
                 _show_progress(served.ref.resource, done, done + page["metadata"].get("remainingItemCount", 0))
             listed += 1
@@ -47,29 +47,29 @@ async def scan(
         report.errors.append("nothing that the policies judge could be listed")
 
 
-async def _learn(client: Client, catalog: Catalog, world: World, report: Report) -> None:
+async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster, report: Report) -> None:
     """What selectors and caches need. What may not be read stays unknown, and the judge says so where it matters."""
     try:
         async for page in client.pages(ref("Namespace")):
-            world.namespace_labels.update({each["metadata"]["name"]: labels_of(each) for each in page["items"]})
+            cluster.namespace_labels.update({each["metadata"]["name"]: labels_of(each) for each in page["items"]})
     except ApiError as error:
         if error.status != 403:
             raise
         report.skipped.append(f"skipped the labels of namespaces: {error}")
-    for cache in catalog.caches:
+    for cache in policy_set.caches:
         try:
             store = Store()
             async for page in client.pages(*await collection_of(client, cache)):
                 for obj in page["items"]:
                     store.put(obj)
-            world.complete_stores[cache] = store
+            cluster.complete_stores[cache] = store
         except ApiError as error:
             report.errors.append(f"the cache of {cache._resource} is empty: {error}")
 
 
-async def _targets(client: Client, catalog: Catalog, report: Report) -> list[Served]:
-    rules = [rule for policy in catalog.policies for rule in policy.rules]
-    rules += WORKLOAD_RULES if any(policy.sees_new_pods for policy in catalog.policies) else ()
+async def _targets(client: Client, policy_set: PolicySet, report: Report) -> list[Served]:
+    rules = [rule for policy in policy_set.policies for rule in policy.rules]
+    rules += WORKLOAD_RULES if any(policy.sees_new_pods for policy in policy_set.policies) else ()
     targets: list[Served] = []
     for resource in dict.fromkeys(
         each for each, operations in rules if "CREATE" in operations and not each.subresource

@@ -68,16 +68,16 @@ def check(
     scenario = Scenario(writer, namespace or "default", options.comma_list(excluded_namespaces), operation)
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
     with redirect_stdout(sys.stderr):  # a print() in a policy must not break the report
-        catalog = load(policies)
-        report.skipped += (each.summary for each in catalog.exemptions if each.has_expired(time.time()))
+        policy_set = load(policies)
+        report.skipped += (each.summary for each in policy_set.exemptions if each.has_expired(time.time()))
         if cluster:
             from webhookd.audit.scan import scan
 
             with_client(
-                kubeconfig, context, lambda client: scan(client, catalog, scenario, report, only_namespace=namespace)
+                kubeconfig, context, lambda client: scan(client, policy_set, scenario, report, only_namespace=namespace)
             )
         else:
             inputs = read_inputs(manifests or (), skip_others=skip_others)
-            asyncio.run(check_files(catalog, inputs, read_inputs(old or ()), scenario, report))
+            asyncio.run(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
     report.finish()
     raise typer.Exit(report.exit_code)

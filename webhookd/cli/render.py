@@ -17,10 +17,11 @@ def render(
     """Print the policies' webhook configurations, to apply yourself."""
     import yaml
 
+    from webhookd.engine.engine import Engine
+    from webhookd.installation.names import CONFIGURATION_KINDS
+    from webhookd.leader.registration import policy_webhooks
     from webhookd.leader.size import size_problem
     from webhookd.loading.sources import load
-    from webhookd.engine.engine import Engine
-    from webhookd.leader.registration import CONFIGURATION_KINDS, policy_webhooks
     from webhookd.replica.settings import check_names, checked_installation
 
     if not sources:

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from webhookd.cli import options
 from webhookd.cli.options import comma_list, duration, flag
 from webhookd.errors import WebhookdError
-from webhookd.logs import configure_logging
 from webhookd.installation.pod import in_pod, pod_namespace
+from webhookd.logs import configure_logging
 
 
 def serve(
@@ -94,7 +94,7 @@ def serve(
             raise WebhookdError("--reload is for a laptop; in a cluster, roll out a new version")
         if not is_supervised():
             return supervise(sources)
-    catalog = load(sources)
+    policy_set = load(sources)
     from webhookd.replica.process import serve
 
-    serve(settings, catalog)
+    serve(settings, policy_set)

@@ -7,13 +7,14 @@ from time import monotonic
 
 from webhookd.background import Backoff
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
+from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import locate
 from webhookd.cluster.references import Ref
 from webhookd.cluster.watch import list_and_watch
+from webhookd.installation.status import CacheStatus
+from webhookd.kube.objects import Object
 from webhookd.logs import Problems
 from webhookd.policy.cache import Cache, Store
-from webhookd.installation.status import CacheStatus
 
 
 async def collection_of(client: Client, cache: Cache) -> tuple[Ref, dict[str, str]]:

@@ -18,9 +18,9 @@ from webhookd.cluster.api_errors import ApiError, error_from_response
 from webhookd.cluster.credentials import Credentials, Login
 from webhookd.cluster.references import Ref
 from webhookd.errors import WebhookdError
+from webhookd.kube.objects import Object
 from webhookd.version import __version__
 
-Object = dict[str, Any]
 TIMEOUT_SECONDS = 5
 # 250 Pods are about 2 MB, which decode in a few milliseconds: reviews do not notice a page.
 PAGE_SIZE = 250

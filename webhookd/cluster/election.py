@@ -9,10 +9,11 @@ from time import monotonic
 
 from webhookd.background import Backoff, running, wait_for_event
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
+from webhookd.cluster.client import Client
 from webhookd.cluster.lease import Observation, Timing, claim, holder_of, release
 from webhookd.cluster.references import Ref
 from webhookd.cluster.watch import watch_object
+from webhookd.kube.objects import Object
 from webhookd.logs import Problems, log
 
 _TOPIC = "the Lease"
@@ -48,14 +49,14 @@ class Election:
         self._observation = Observation()
         self._changed = asyncio.Event()
         self._stopping = asyncio.Event()
-        self._giving_way = False
+        self._stepping_down = False
 
     def stop(self) -> None:
         self._stopping.set()
         self._changed.set()
 
-    def give_way(self) -> None:
-        self._giving_way = True
+    def step_down(self) -> None:
+        self._stepping_down = True
         self._changed.set()
 
     async def run(self, lead: Callable[[], Awaitable[None]], reluctant: Callable[[], bool]) -> None:
@@ -64,12 +65,12 @@ class Election:
         async with running(lambda: watch_object(self._client, self._ref, self._on_event, self._problems)):
             while not self._stopping.is_set():
                 try:
-                    await self._stand_once(lead, reluctant())
+                    await self._run_once(lead, reluctant())
                 except Exception as error:  # a bug here must not end the serving
                     log.error("the election failed and starts again", exc_info=error)
                     await wait_for_event(self._stopping, backoff.delay())
 
-    async def _stand_once(self, lead: Callable[[], Awaitable[None]], reluctant: bool) -> None:
+    async def _run_once(self, lead: Callable[[], Awaitable[None]], reluctant: bool) -> None:
         self._changed.clear()
         if (free_in := self._observation.free_at(self._identity, self._timing) - monotonic()) > 0:
             await wait_for_event(self._changed, free_in)
@@ -111,12 +112,12 @@ class Election:
 
     async def _serve_term(self, lead: Callable[[], Awaitable[None]], acquired_at: float) -> None:
         log.info("leading", extra={"fields": {"identity": self._identity}})
-        self.leading, self._giving_way = True, False
+        self.leading, self._stepping_down = True, False
         work = asyncio.ensure_future(lead())
-        work.add_done_callback(lambda done: None if done.cancelled() else self.give_way())
+        work.add_done_callback(lambda done: None if done.cancelled() else self.step_down())
         try:
             reason = await self._keep_renewing(acquired_at)
-            gave_way = self._giving_way
+            stepped_down = self._stepping_down
         finally:
             self.leading = False
             work.cancel()
@@ -131,19 +132,19 @@ class Election:
         if not work.cancelled() and (error := work.exception()):
             log.error("the leader's work failed", exc_info=error)
         await self._release()
-        if gave_way:
+        if stepped_down:
             await wait_for_event(self._stopping, 2 * _HEAD_START_SECONDS)
 
     async def _keep_renewing(self, renewed_at: float) -> str:
         """Gives the reason why the term is over."""
-        while not self._stopping.is_set() and not self._giving_way:
+        while not self._stopping.is_set() and not self._stepping_down:
             left = renewed_at + self._timing.renew_deadline - monotonic()
             await wait_for_event(self._changed, min(self._timing.renew_every, left))
             self._changed.clear()
             started = monotonic()
             if (left := renewed_at + self._timing.renew_deadline - started) <= 0:
                 return "the Lease could not be renewed in time"
-            if not self._stopping.is_set() and not self._giving_way:
+            if not self._stopping.is_set() and not self._stepping_down:
                 attempt = await self._attempt(min(left, self._timing.renew_deadline / 2))
                 if attempt is Attempt.HELD_BY_ANOTHER:
                     return "another replica holds the Lease"

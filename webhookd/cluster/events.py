@@ -5,9 +5,10 @@ import time
 from contextlib import suppress
 
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
+from webhookd.cluster.client import Client
 from webhookd.cluster.references import ref
 from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object
 from webhookd.logs import log
 from webhookd.timestamps import format_time
 

@@ -6,11 +6,9 @@ Not guaranteed: fencing. A frozen holder may act once more when it wakes, so its
 """
 
 from dataclasses import dataclass
-from typing import Any
 
+from webhookd.kube.objects import Object
 from webhookd.timestamps import format_micro_time
-
-Object = dict[str, Any]
 
 
 @dataclass(frozen=True)

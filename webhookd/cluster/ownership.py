@@ -5,10 +5,11 @@ import json
 from contextlib import suppress
 
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
+from webhookd.cluster.client import Client
 from webhookd.cluster.references import Ref
 from webhookd.errors import Problem
 from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object
 from webhookd.logs import log
 
 

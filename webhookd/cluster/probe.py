@@ -7,8 +7,8 @@ from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import lease_of
 from webhookd.errors import WebhookdError
-from webhookd.installation.names import CANARY, CanaryReply, Installation
-from webhookd.leader.registration import CANARY_TIMEOUT_SECONDS
+from webhookd.installation.canary import CANARY, CANARY_TIMEOUT_SECONDS, CanaryReply
+from webhookd.installation.names import Installation
 
 _SIGNS_OF_DROPPED_PACKETS = ("deadline exceeded", "timeout", "no route to host")
 _CALLERS_PORT = re.compile(r"\S+:\d+->")

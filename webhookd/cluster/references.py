@@ -4,9 +4,8 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from webhookd.errors import WebhookdError, suggest
-from webhookd.installation.names import Installation
+from webhookd.installation.names import CONFIGURATION_KINDS, Installation
 from webhookd.kube.builtin_resources import BUILT_INS
-from webhookd.leader.registration import CONFIGURATION_KINDS
 
 _INJECTABLE = {
     "mutatingwebhookconfiguration": "MutatingWebhookConfiguration",

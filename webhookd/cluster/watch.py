@@ -13,8 +13,9 @@ import msgspec
 
 from webhookd.background import Backoff
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import TIMEOUT_SECONDS, Client, Object
+from webhookd.cluster.client import TIMEOUT_SECONDS, Client
 from webhookd.cluster.references import Ref
+from webhookd.kube.objects import Object
 from webhookd.logs import Problems
 
 # With the request timeout, the longest that a silent watch can hide a change. A new CA settles for longer.

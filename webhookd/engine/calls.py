@@ -13,10 +13,10 @@ from webhookd.admission.patch import diff
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
-from webhookd.errors import describe_exception, exception_text
-from webhookd.policy.entries import Binding
 from webhookd.engine.outcome import Outcome
 from webhookd.engine.threads import Interrupted
+from webhookd.errors import describe_exception, exception_text
+from webhookd.policy.entries import Binding
 
 # A generator that never ends would otherwise fill the memory before its deadline.
 MAX_VIOLATIONS = 10_000
@@ -29,7 +29,7 @@ _SLIPS = {
 _encode = msgspec.json.Encoder().encode
 
 
-class _Nonsense(Exception):
+class InvalidPolicyResult(Exception):
     """The function returned something that is neither a yes nor a no."""
 
 
@@ -75,7 +75,7 @@ def is_cancellation(error: BaseException) -> bool:
 
 def _record_error(outcome: Outcome, error: BaseException) -> None:
     outcome.result = "error"
-    if isinstance(error, _Nonsense):
+    if isinstance(error, InvalidPolicyResult):
         outcome.reason = str(error)
     else:
         outcome.reason, outcome.private_detail = f"raised {describe_exception(error)}", exception_text(error)
@@ -87,7 +87,9 @@ def _record_error(outcome: Outcome, error: BaseException) -> None:
 def _interpret(result: Any, outcome: Outcome, before: Review, given: Review) -> None:
     if outcome.binding.policy.mutates:
         if result is not None:
-            raise _Nonsense(f"returned {_type_of(result)}; a mutator edits request.object and returns nothing")
+            raise InvalidPolicyResult(
+                f"returned {_type_of(result)}; a mutator edits request.object and returns nothing"
+            )
         _keep_edit(outcome, before, given)
     elif result is not None and result != [] and (violations := _violations(result)):
         outcome.set_violations(violations)
@@ -97,10 +99,12 @@ def _violations(result: Any) -> list[Violation]:
     violations = []
     for item in _items(result):
         if not (isinstance(item, Violation) or (isinstance(item, str) and item)):
-            raise _Nonsense(f"gave {_type_of(item)}; a validator gives messages or Violations, or nothing to allow")
+            raise InvalidPolicyResult(
+                f"gave {_type_of(item)}; a validator gives messages or Violations, or nothing to allow"
+            )
         violations.append(Violation(item) if isinstance(item, str) else item)
         if len(violations) > MAX_VIOLATIONS:
-            raise _Nonsense(f"gave more than {MAX_VIOLATIONS:,} violations")
+            raise InvalidPolicyResult(f"gave more than {MAX_VIOLATIONS:,} violations")
     return violations
 
 
@@ -123,7 +127,7 @@ def _keep_edit(outcome: Outcome, before: Review, given: Review) -> None:
     try:
         encoded = _encode(given.object)
     except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
-        raise _Nonsense(f"left an object that is not JSON ({type(error).__name__})") from None
+        raise InvalidPolicyResult(f"left an object that is not JSON ({type(error).__name__})") from None
     if msgspec.Raw(encoded) == msgspec.Raw(before.encoded) or not (
         changes := diff(msgspec.Raw(before.encoded), given.object)
     ):

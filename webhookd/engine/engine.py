@@ -7,27 +7,30 @@ from functools import lru_cache
 import msgspec
 
 from webhookd.admission.cleanup import is_cleanup
-from webhookd.admission.review import Review, labels_of
-from webhookd.policy.policy_set import Catalog
-from webhookd.policy.entries import Binding, Entry, bindings_of, group
-from webhookd.policy.exemption import Exemption
+from webhookd.admission.review import Review
 from webhookd.engine.existing import new_violations
+from webhookd.engine.grouping import bindings_of, group
 from webhookd.engine.outcome import Outcome, Verdict
-from webhookd.kube.pod_defaults import apply_pod_defaults
+from webhookd.engine.preview import locate, pod_review, workload_of
 from webhookd.engine.routing import Plan, Route, find_route, make_plan
 from webhookd.engine.runner import Deadline, Runner
-from webhookd.kube.workloads import PODS, Workload, pod_review, workload_of
+from webhookd.kube.objects import labels_of
+from webhookd.kube.pod_defaults import apply_pod_defaults
+from webhookd.kube.workloads import PODS, Workload
+from webhookd.policy.entries import Binding, Entry
+from webhookd.policy.exemption import Exemption
+from webhookd.policy.policy_set import PolicySet
 
 Applies = Callable[[Entry, Review], bool]
 
 
 class Engine:
-    def __init__(self, catalog: Catalog) -> None:
-        bindings = [binding for policy in catalog.policies for binding in bindings_of(policy)]
+    def __init__(self, policy_set: PolicySet) -> None:
+        bindings = [binding for policy in policy_set.policies for binding in bindings_of(policy)]
         self.entries = group(bindings)
         self._runner = Runner()
         self._exemptions: dict[str, list[Exemption]] = {}
-        for exemption in catalog.exemptions:
+        for exemption in policy_set.exemptions:
             self._exemptions.setdefault(exemption.policy, []).append(exemption)
         self._run = self._run_unless_excepted if self._exemptions else self._runner.run
         # Callers choose the paths and resources, so both lookups are bounded. No verdict is kept.
@@ -145,7 +148,7 @@ class Engine:
             old = await self.mutate_as_api_server(pod_review(workload, old_template, review), surely_applies, deadline)
             await self._forgive_existing(enforced, mutated, after_mutation(old), deadline, warn=True)
         for outcome in outcomes:
-            outcome.violations = [workload.locate(violation) for violation in outcome.violations]
+            outcome.violations = [locate(workload, violation) for violation in outcome.violations]
         return outcomes
 
 

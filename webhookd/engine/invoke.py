@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from webhookd.errors import describe_exception, exception_text
 from webhookd.engine.calls import is_cancellation
 from webhookd.engine.runner import MAX_STUCK_CALLS
 from webhookd.engine.threads import Interrupted, Lane
+from webhookd.errors import describe_exception, exception_text
 
 
 class CallFailed(Exception):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from webhookd.admission.review import GroupVersionResource
+from webhookd.kube.objects import GroupVersionResource
 from webhookd.policy.entries import Binding
 from webhookd.policy.introspection import Runs
 

@@ -8,11 +8,11 @@ from time import monotonic
 
 from webhookd.admission.review import Review
 from webhookd.engine.calls import call_async, call_plain
+from webhookd.engine.outcome import Outcome
+from webhookd.engine.threads import Lane
 from webhookd.policy.definition import Policy
 from webhookd.policy.entries import Binding
 from webhookd.policy.introspection import Runs
-from webhookd.engine.outcome import Outcome
-from webhookd.engine.threads import Lane
 
 # With this many calls that ignored their interruption, a policy fails at once until one returns.
 # After this many late calls in a row, a `def` gets one at a time until one is in time: each may be spinning.

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from webhookd.admission.review import GroupVersionResource
 from webhookd.errors import LoadError, closest, suggest
 from webhookd.kube.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, BuiltIn
+from webhookd.kube.objects import GroupVersionResource
 
 ANY = "*"
 # A wildcard leaves these out: the cluster's own heartbeat and access checks must not wait for us.

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from webhookd.background import Backoff, wait_for_event
 from webhookd.cluster.client import Client
 from webhookd.cluster.probe import ProbeFailed, probe
-from webhookd.installation.names import CanaryReply
+from webhookd.installation.canary import CanaryReply
 from webhookd.leader.steps import Goal
 
 # Each is two new connections, so with three replicas one is missed in under 2% of proofs.

@@ -8,8 +8,8 @@ import json
 from collections.abc import Collection, Iterator
 
 from webhookd.installation.names import Installation
-from webhookd.policy.options import OWN_CONDITION_PREFIX
 from webhookd.kube.resources import ANY, WILDCARD_SKIPS, Resource
+from webhookd.policy.options import OWN_CONDITION_PREFIX
 
 API_SERVER_USER = "system:apiserver"
 _SYSTEM_NAMESPACES = ["kube-node-lease", "kube-system"]

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
-from webhookd.installation.names import EXPRESSIONS, FINGERPRINT, MESSAGE, PAUSED, STATE, Installation, annotations_of, paused_until
+from webhookd.installation.annotations import EXPRESSIONS, FINGERPRINT, MESSAGE, PAUSED, STATE, paused_until
+from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.bundles import with_bundle
 
-Object = dict[str, Any]
 ENFORCING_MESSAGE = "the entries are current"
 
 

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from webhookd.errors import LoadError
-from webhookd.installation.names import CANARY, CANARY_PATH, Installation
-from webhookd.policy.entries import Entry, SharedOptions
-from webhookd.leader.essential_writes import own_conditions
+from webhookd.installation.canary import CANARY, CANARY_TIMEOUT_SECONDS
+from webhookd.installation.names import CANARY_PATH, CONFIGURATION_KINDS, Installation
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
+from webhookd.leader.essential_writes import own_conditions
+from webhookd.policy.entries import Entry, SharedOptions
 
 Webhook = dict[str, Any]
-CONFIGURATION_KINDS = {"mutate": "MutatingWebhookConfiguration", "validate": "ValidatingWebhookConfiguration"}
-# Short, so that a blocked path is reported while someone is still watching the install.
-CANARY_TIMEOUT_SECONDS = 3
 
 
 def policy_webhooks(
@@ -43,7 +41,7 @@ def canary_webhook(verb: str, installation: Installation) -> Webhook:
     """Matches only a label that the leader adds to our Lease inside a dry run."""
     shared = SharedOptions(
         verb=verb,
-        lane="v1",
+        version_key="v1",
         namespace_selector=Selector((Requirement(NAMESPACE_NAME_LABEL, "In", (installation.namespace,)),)),
         object_selector=Selector((Requirement(CANARY, "In", (installation.name,)),)),
         match_conditions=(),

@@ -6,18 +6,17 @@ The loop makes the first write that works, and reads again. So a write that is r
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from webhookd.cluster.references import Ref, configurations_of, secret_of
-from webhookd.installation.names import MESSAGE, PUBLISHED, STATE, Installation, annotations_of, belongs_to_argo_cd
+from webhookd.installation.annotations import MESSAGE, PUBLISHED, STATE, belongs_to_argo_cd
+from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object, annotations_of
 from webhookd.leader import patches, rotation
+from webhookd.leader.registration import canary_webhook
 from webhookd.pki.bundles import bundle_patch, bundles_for
 from webhookd.pki.certificates import Certificate, join_bundle
 from webhookd.pki.keyring import Keyring, encode_base64, fingerprints, read_keyring, split_list
 from webhookd.pki.supplied import Supplied
-from webhookd.leader.registration import canary_webhook
-
-Object = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class TermState:
     """What the leader has learnt in this term. A new leader starts with none, and so waits again."""
 
     published_for: float | None = None  # how long `publishing` has held
@@ -100,9 +99,9 @@ def publishing(goal: Goal, observed: Observed) -> str | None:
     return ",".join(sorted(each.fingerprint for each in coming))
 
 
-def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator[Step]:
+def next_steps(goal: Goal, observed: Observed, term: TermState) -> Iterator[Step]:
     keyring = rotation.adopt(observed.keyring, _found_authorities(goal, observed), observed.now, goal.lifetimes)
-    if change := _secret_change(goal, observed, keyring, knowledge):
+    if change := _secret_change(goal, observed, keyring, term):
         yield Step(
             secret_of(goal.installation),
             observed.secret,
@@ -122,7 +121,7 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
             patch |= patches.annotate(target, {PUBLISHED: fingerprints(keyring.authorities)})
         if patch:
             # A configuration that is too large for the bundle must still take fewer entries, or a pause.
-            behind |= {ref} - knowledge.refusals.keys()
+            behind |= {ref} - term.refusals.keys()
             yield Step(ref, target, patch, f"wrote the caBundle of {ref}", keeps_trust=True)
     own = [
         (verb, ref, observed.targets[ref])
@@ -133,9 +132,9 @@ def next_steps(goal: Goal, observed: Observed, knowledge: Knowledge) -> Iterator
         if patch := patches.canary_patch(target, goal.canaries[verb], bundle):
             yield Step(ref, target, patch, f"wrote the canary entry of {ref}", keeps_trust=True)
     for verb, ref, target in own:
-        yield from _registration_steps(goal, verb, ref, target, bundle, observed.now, knowledge)
+        yield from _registration_steps(goal, verb, ref, target, bundle, observed.now, term)
     for _, ref, target in own:
-        if ref not in knowledge.owner_refused and (patch := _owner_patch(goal, target, knowledge.namespace_uid)):
+        if ref not in term.owner_refused and (patch := _owner_patch(goal, target, term.namespace_uid)):
             yield Step(ref, target, patch, f"set the owner of {ref}")
 
 
@@ -162,13 +161,13 @@ def _found_authorities(goal: Goal, observed: Observed) -> Iterator[Certificate]:
             yield from (each for each in bundle if not observed.keyring.authorities or each.fingerprint in published)
 
 
-def _secret_change(goal: Goal, observed: Observed, keyring: Keyring, knowledge: Knowledge) -> rotation.Change | None:
+def _secret_change(goal: Goal, observed: Observed, keyring: Keyring, term: TermState) -> rotation.Change | None:
     now, host = observed.now, goal.installation.host
     if not observed.keyring.authorities and observed.unreachable & {*goal.configurations.values()}:
         return None  # the CA in use could not be looked for
     coming = rotation.awaited(keyring, observed.supplied)
     wait = rotation.settle_seconds(keyring, coming, now, host, goal.lifetimes)
-    settled = knowledge.published_for is not None and knowledge.published_for >= wait
+    settled = term.published_for is not None and term.published_for >= wait
     change = None
     if goal.own_authority:
         change = rotation.next_own(keyring, now, host, goal.lifetimes, settled=settled)
@@ -182,7 +181,7 @@ def _secret_change(goal: Goal, observed: Observed, keyring: Keyring, knowledge: 
 
 
 def _registration_steps(
-    goal: Goal, verb: str, ref: Ref, target: Object, bundle: str, now: float, knowledge: Knowledge
+    goal: Goal, verb: str, ref: Ref, target: Object, bundle: str, now: float, term: TermState
 ) -> Iterator[Step]:
     was = annotations_of(target).get(STATE)
 
@@ -195,17 +194,17 @@ def _registration_steps(
         yield from step(patches.pause_patch(target, goal.installation), "paused", "no policy is enforced")
         return
     enforce = patches.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
-    if ref in knowledge.refusals:
-        state, message = "invalid", knowledge.refusals[ref]
+    if ref in term.refusals:
+        state, message = "invalid", term.refusals[ref]
         enforce = enforce if "webhooks" in enforce else {}  # or it would only set the state back
     elif not enforce:
         state, message = "enforcing", patches.ENFORCING_MESSAGE
-    elif knowledge.rejection:
-        state, message = "invalid", knowledge.rejection
+    elif term.rejection:
+        state, message = "invalid", term.rejection
     else:
         intact = was == "enforcing" and (patches.policy_entries(target, goal.installation) or not goal.webhooks[verb])
-        state, message = "enforcing" if intact else "waiting", knowledge.obstacle or ""
-    if not knowledge.obstacle:
+        state, message = "enforcing" if intact else "waiting", term.obstacle or ""
+    if not term.obstacle:
         yield from step(enforce, "enforcing", f"policies {goal.fingerprint}", enforces=True)
     if message:
         yield from step(patches.annotate(target, {STATE: state, MESSAGE: message}), state, message)

@@ -7,9 +7,9 @@ from time import monotonic
 
 from webhookd.background import Backoff
 from webhookd.cluster.client import Client
+from webhookd.engine.invoke import CallFailed, without_exit
 from webhookd.logs import log
 from webhookd.policy.extensions import LeaderTask
-from webhookd.engine.invoke import CallFailed, without_exit
 
 _LONGEST_BACKOFF_SECONDS = 60
 

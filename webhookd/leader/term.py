@@ -15,10 +15,10 @@ from webhookd.cluster.events import EventQueue
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
-from webhookd.installation.names import configuration_problem, paused_until, state_of
+from webhookd.installation.annotations import configuration_problem, paused_until, state_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
-from webhookd.leader.steps import Goal, Knowledge, Observed, Step, needs_proof, next_steps, publishing
+from webhookd.leader.steps import Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import Supplied
 
@@ -105,7 +105,7 @@ class Term:
         watched = [*self._goal.configurations.values(), *self._goal.inject, secret_of(self._goal.installation)]
         watches = (partial(watch_object, self._client, each, self.wake, self.problems) for each in watched)
         async with running(self.canary.run, *watches):
-            while not self._should_give_way():
+            while not self._should_step_down():
                 self._wake.clear()
                 try:
                     pause = await self._pass()
@@ -116,7 +116,7 @@ class Term:
                 await wait_for_event(self._wake, pause)
                 await asyncio.sleep(_BETWEEN_PASSES_SECONDS)
 
-    def _should_give_way(self) -> bool:
+    def _should_step_down(self) -> bool:
         replica = self._replica
         unready_for = self._unready.held_for(replica.unready_beyond_certificate or self._leafless, monotonic()) or 0
         if unready_for <= replica.patience_seconds:
@@ -139,7 +139,7 @@ class Term:
         self._rejection = self._rejection if unproven else None
         self.canary.set_needed(unproven or bool(failing))
         unready = "; ".join(f"{name}: {why}" for name, why in failing.items())
-        knowledge = Knowledge(
+        term = TermState(
             published_for=self._published.held_for(publishing(self._goal, observed), monotonic()),
             obstacle=f"the leader is not ready ({unready})" if failing else self.canary.obstacle,
             rejection=self._rejection,
@@ -148,7 +148,7 @@ class Term:
             owner_refused=self._ownership.refusals.keys(),
         )
         # A write that has been failing may hang again, so the others go first.
-        steps = sorted(next_steps(self._goal, observed, knowledge), key=lambda step: step.ref in self._unwritable)
+        steps = sorted(next_steps(self._goal, observed, term), key=lambda step: step.ref in self._unwritable)
         for target in self._unwritable - {step.ref for step in steps}:
             self._forget_failure(target)
         for target in self._refusals.keys() - {step.ref for step in steps if step.keeps_trust}:

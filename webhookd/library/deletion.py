@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from webhookd.admission.request import AdmissionRequest
-from webhookd.admission.review import labels_of
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import child_path
+from webhookd.kube.objects import labels_of
+from webhookd.kube.selectors import check_label_key
 from webhookd.library.building import as_list, checking, validator
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
-from webhookd.kube.selectors import check_label_key
 
 
 def protect_deletion(

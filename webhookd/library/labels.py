@@ -8,10 +8,10 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path
+from webhookd.kube.selectors import check_label_key, check_label_value
 from webhookd.library.building import as_list, checking, mutator, section, validator
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
-from webhookd.kube.selectors import check_label_key, check_label_value
 
 
 def required_labels(

@@ -1,4 +1,4 @@
-"""From the sources that a person names to one Catalog."""
+"""From the sources that a person names to one PolicySet."""
 
 import hashlib
 import os
@@ -12,10 +12,10 @@ from webhookd.documents.text import files_under, read_text
 from webhookd.errors import LoadError, closest, suggest
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.cache import Cache
-from webhookd.policy.policy_set import Catalog
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
+from webhookd.policy.policy_set import PolicySet
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _SUFFIXES = (".py", *_YAML_SUFFIXES)
@@ -23,7 +23,7 @@ _TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
 Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
 
 
-def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> Catalog:
+def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> PolicySet:
     """Raises LoadError. Nothing is half loaded: one bad file stops all."""
     digest = hashlib.sha256()
     found: dict[Any, None] = {}
@@ -45,7 +45,7 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> Catalog:
                 "or list built-ins under `policies:` in a .yaml file"
             )
         found.update(dict.fromkeys(items))
-    return _catalog(list(found), digest.hexdigest())
+    return _policy_set(list(found), digest.hexdigest())
 
 
 def source_files(sources: Iterable[str]) -> list[Path]:
@@ -86,8 +86,8 @@ def _is_test(path: Path) -> bool:
     return named and bool(re.search(r"def test|pytest|unittest|webhookd\.testing", read_text(path)))
 
 
-def _catalog(items: Sequence[Any], digest: str) -> Catalog:
-    catalog = Catalog(
+def _policy_set(items: Sequence[Any], digest: str) -> PolicySet:
+    policy_set = PolicySet(
         policies=_uniquely_named(items, Policy, "policies"),
         exemptions=tuple(item for item in items if isinstance(item, Exemption)),
         caches=tuple(item for item in items if isinstance(item, Cache)),
@@ -96,12 +96,12 @@ def _catalog(items: Sequence[Any], digest: str) -> Catalog:
         conversions=_uniquely_named(items, Conversion, "conversions"),
         source_digest=digest,
     )
-    names = [policy.name for policy in catalog.policies]
-    for exemption in catalog.exemptions:
+    names = [policy.name for policy in policy_set.policies]
+    for exemption in policy_set.exemptions:
         if exemption.policy not in names:
             hint = suggest(exemption.policy, names)
             raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
-    return catalog
+    return policy_set
 
 
 def _uniquely_named(items: Sequence[Any], kind: type[Named], plural: str) -> tuple[Named, ...]:

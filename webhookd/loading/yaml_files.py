@@ -7,11 +7,11 @@ from typing import Any
 
 from webhookd.documents.parser import Document, parse_documents
 from webhookd.errors import LoadError, OptionError, suggest
+from webhookd.kube.selectors import parse_selector
 from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS, yaml_key
 from webhookd.loading.shapes import read_value
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
-from webhookd.kube.selectors import parse_selector
 from webhookd.timestamps import parse_time
 
 _DAY = 86400

@@ -1,24 +1,26 @@
 """What the API server does around the engine: exclusions, selectors, mutators, then validators."""
 
 from collections.abc import Callable, Collection
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import msgspec
 
 from webhookd.admission.patch import diff
-from webhookd.admission.review import Review, labels_of
+from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
-from webhookd.offline.manifests import object_problem
-from webhookd.offline.result import Edit, Judgement, PolicyViolation
-from webhookd.offline.offline_cluster import World
-from webhookd.policy.cache import caches_reading_from
-from webhookd.policy.policy_set import Catalog
 from webhookd.engine.engine import Engine, after_mutation, selects_object
-from webhookd.policy.entries import Entry
 from webhookd.engine.outcome import Outcome, Verdict
+from webhookd.engine.preview import locate, pod_review, workload_of
+from webhookd.kube.objects import labels_of
 from webhookd.kube.resources import ANY
-from webhookd.kube.workloads import pod_review, workload_of
+from webhookd.offline.manifests import object_problem
+from webhookd.offline.offline_cluster import OfflineCluster
+from webhookd.offline.result import Edit, Judgement, PolicyViolation
+from webhookd.policy.cache import caches_reading_from
+from webhookd.policy.entries import Entry
+from webhookd.policy.policy_set import PolicySet
 
 
 class _Run(NamedTuple):
@@ -29,16 +31,21 @@ class _Run(NamedTuple):
 
 class Judge:
     def __init__(
-        self, catalog: Catalog, world: World, excluded: Collection[str], *, assume_conditions: bool = False
+        self,
+        policy_set: PolicySet,
+        cluster: OfflineCluster,
+        excluded: Collection[str],
+        *,
+        assume_conditions: bool = False,
     ) -> None:
-        self._engine = Engine(catalog)
-        self._world = world
+        self._engine = Engine(policy_set)
+        self._cluster = cluster
         self._excluded = excluded
         self._assume_conditions = assume_conditions
         # A workload's Pod is judged here in full, so the entries that only preview it are left out.
         entries = [entry for entry in self._engine.entries if not entry.bindings[0].on_workloads]
         self._validating = [entry for entry in entries if entry.shared.verb == "validate"]
-        self._resources = {resource for policy in catalog.policies for resource in policy.resources}
+        self._resources = {resource for policy in policy_set.policies for resource in policy.resources}
 
     async def judge(self, review: Review, *, plural_is_guessed: bool = False) -> Judgement:
         request = review.attributes
@@ -48,18 +55,22 @@ class Judge:
         if request.namespace in self._excluded:
             result.notes.append(f"not judged: the namespace {request.namespace} is excluded")
             return result
-        self._world.partial_reads.clear()
-        with caches_reading_from(self._world.store_for):
+        self._cluster.partial_reads.clear()
+        with caches_reading_from(self._cluster.store_for):
             mutation = await self._decide(review, result, result.title, lambda violation: violation)
             result.object = msgspec.json.decode(mutation.final.encoded)
             result.patch = diff(review.object, result.object)
             workload = workload_of(review)
             if workload and (template := workload.template(result.object)):
                 await self._decide(
-                    pod_review(workload, template, review), result, f"the Pods of {result.title}", workload.locate
+                    pod_review(workload, template, review),
+                    result,
+                    f"the Pods of {result.title}",
+                    partial(locate, workload),
                 )
         result.notes += (
-            f"the cache of {name} holds only the objects that were given" for name in sorted(self._world.partial_reads)
+            f"the cache of {name} holds only the objects that were given"
+            for name in sorted(self._cluster.partial_reads)
         )
         self._doubt_type(review, result, plural_is_guessed)
         for edit in result.edits:
@@ -86,7 +97,7 @@ class Judge:
         result.allowed = result.allowed and None
 
     async def _decide(
-        self, review: Review, result: Judgement, subject: str, locate: Callable[[Violation], Violation]
+        self, review: Review, result: Judgement, subject: str, relocate: Callable[[Violation], Violation]
     ) -> Verdict:
         """Where it is not known whether an entry applies, try both. Only an answer that holds either way counts."""
         unknown: dict[Entry, str] = {}
@@ -99,7 +110,7 @@ class Judge:
         result.allowed = False if False in (allowed, result.allowed) else allowed and result.allowed
         result.matched = result.matched or any(run.whole.outcomes for run in runs)
         for outcome in shown.whole.outcomes:
-            outcome.violations = list(map(locate, outcome.violations))
+            outcome.violations = list(map(relocate, outcome.violations))
             found = [PolicyViolation(outcome.name, each.message, each.field) for each in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
             kept += [each for each in found if each not in kept]
@@ -153,7 +164,9 @@ class Judge:
         selector, namespace = entry.shared.namespace_selector, review.attributes.namespace
         if review.attributes.resource.resource == "namespaces":
             return selector.matches(labels_of(review.object or review.old_object))
-        return selector.matches_namespace(namespace, self._world.namespace_labels.get(namespace)) if namespace else True
+        return (
+            selector.matches_namespace(namespace, self._cluster.namespace_labels.get(namespace)) if namespace else True
+        )
 
     async def _edits_again(self, outcome: Outcome) -> bool:
         return bool(outcome.edited and (await self._alone(outcome, outcome.edited)).patch)

@@ -10,8 +10,8 @@ from webhookd.documents.parser import Document, parse_documents
 from webhookd.documents.text import decode_text, files_under, read_text
 from webhookd.errors import LoadError
 from webhookd.field_paths import follow
+from webhookd.kube.objects import Object
 
-Object = dict[str, Any]
 _SUFFIXES = (".yaml", ".yml", ".json")
 _TOOL_GROUPS = ("kustomize.config.k8s.io/",)
 _TOOL_FILES = ("chart", "kustomization")

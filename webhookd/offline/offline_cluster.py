@@ -4,13 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from webhookd.admission.review import GroupVersionKind, GroupVersionResource, labels_of, metadata_of
 from webhookd.errors import suggest
 from webhookd.field_paths import follow
 from webhookd.kube.builtin_resources import BY_KIND, guess_plural, split_api_version
+from webhookd.kube.objects import GroupVersionKind, GroupVersionResource, Object, labels_of, metadata_of
 from webhookd.policy.cache import Cache, Store
-
-Object = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class ObjectType:
     guessed: bool = False  # a custom resource whose CRD was not given
 
 
-class World:
+class OfflineCluster:
     def __init__(self, objects: Iterable[Object] = (), default_namespace: str = "default") -> None:
         self.default_namespace = default_namespace
         self.namespace_labels: dict[str, dict[str, str]] = {}

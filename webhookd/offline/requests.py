@@ -7,11 +7,12 @@ import msgspec
 
 from webhookd.admission.review import Attributes, Operation, Review, User, decode_review, encode_raw
 from webhookd.errors import LoadError
-from webhookd.offline.offline_cluster import Object, World
 from webhookd.kube.builtin_resources import BY_KIND
+from webhookd.kube.objects import Object
 from webhookd.kube.pod_defaults import apply_pod_defaults
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
 from webhookd.kube.workloads import PODS
+from webhookd.offline.offline_cluster import OfflineCluster
 
 _REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet")
 
@@ -23,17 +24,19 @@ def user_named(username: str, groups: tuple[str, ...] = ()) -> User:
     return User(username, groups=tuple(dict.fromkeys([*groups, *implied, "system:authenticated"])))
 
 
-def review_of(world: World, obj: Object, old: Object | None, operation: Operation | None, user: User) -> Review:
+def review_of(
+    cluster: OfflineCluster, obj: Object, old: Object | None, operation: Operation | None, user: User
+) -> Review:
     """On DELETE, `obj` is what is being deleted. A captured review is taken as it stands."""
     if obj["kind"] == "AdmissionReview":
         return decode_review(msgspec.json.encode(obj))
     operation = operation or ("UPDATE" if old else "CREATE")
     if operation == "UPDATE" and old is None:
         raise LoadError("an UPDATE needs the stored object; give one of the same kind and name with --old")
-    if problem := world.misspelling(obj):
+    if problem := cluster.misspelling(obj):
         raise LoadError(problem)
-    found, sent = world.type_of(obj), _as_received(world, obj)
-    before = sent if operation == "DELETE" else old and _as_received(world, old)
+    found, sent = cluster.type_of(obj), _as_received(cluster, obj)
+    before = sent if operation == "DELETE" else old and _as_received(cluster, old)
     name = sent["metadata"].get("name", "")
     attributes = Attributes(
         uid="offline",
@@ -41,7 +44,7 @@ def review_of(world: World, obj: Object, old: Object | None, operation: Operatio
         resource=found.resource,
         kind=found.kind,
         name=name,
-        namespace=name if found.resource.resource == "namespaces" else world.namespace_of(obj),
+        namespace=name if found.resource.resource == "namespaces" else cluster.namespace_of(obj),
         user_info=user,
         object=encode_raw(None if operation == "DELETE" else sent),
         old_object=encode_raw(None if operation == "CREATE" else before),
@@ -50,15 +53,15 @@ def review_of(world: World, obj: Object, old: Object | None, operation: Operatio
     return Review(attributes)
 
 
-def _as_received(world: World, obj: Object) -> Object:
-    found = world.type_of(obj)
+def _as_received(cluster: OfflineCluster, obj: Object) -> Object:
+    found = cluster.type_of(obj)
     # The API server decodes a built-in kind into a struct, which forgets nulls and empty lists.
     received: Object = _without_empties(obj) if (found.kind.group, found.kind.kind) in BY_KIND else dict(obj)
     metadata = {key: value for key, value in _without_empties(received.get("metadata") or {}).items() if value != {}}
     received["metadata"] = metadata
     metadata.pop("namespace", None)
     if found.namespaced:
-        metadata["namespace"] = world.namespace_of(obj)
+        metadata["namespace"] = cluster.namespace_of(obj)
     if found.resource == PODS:
         apply_pod_defaults(received)
     elif found.resource.group == "apps" and obj["kind"] in _REPLICATED and isinstance(received.get("spec"), dict):

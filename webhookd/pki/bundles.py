@@ -1,12 +1,9 @@
 """The caBundle fields of webhook configurations and CRDs: reading them, and patching nothing but them."""
 
-from typing import Any
-
 from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object
 from webhookd.pki.certificates import Certificate, parse_bundle
 from webhookd.pki.keyring import decode_base64
-
-Object = dict[str, Any]
 
 
 def client_configs(obj: Object) -> list[Object]:

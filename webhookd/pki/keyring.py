@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from webhookd.installation.names import DROPPED, LEAF_EXPIRY, REVOKE, ROTATE, annotations_of
+from webhookd.installation.annotations import DROPPED, LEAF_EXPIRY, REVOKE, ROTATE
+from webhookd.kube.objects import annotations_of
 from webhookd.pki.certificates import Certificate, Key, Leaf, can_sign, join_bundle, parse_bundle, parse_key, parse_leaf
 from webhookd.timestamps import format_time, parse_time
 

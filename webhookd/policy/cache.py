@@ -7,13 +7,12 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from webhookd.admission.review import labels_of
 from webhookd.errors import LoadError
-from webhookd.policy.options import check_dns_label
+from webhookd.kube.objects import Object, labels_of
 from webhookd.kube.resources import ANY, parse_resource
 from webhookd.kube.selectors import Selector, parse_selector
+from webhookd.policy.options import check_dns_label
 
-Object = dict[str, Any]
 _decode = msgspec.json.Decoder(Object).decode
 
 

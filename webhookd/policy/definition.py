@@ -8,9 +8,9 @@ from typing import Any, Unpack
 from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import LoadError, OptionError
 from webhookd.kube.builtin_resources import EXEMPT_GROUP
+from webhookd.kube.resources import Resource, parse_resource
 from webhookd.policy.introspection import Runs, check_signature, how_it_runs, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
-from webhookd.kube.resources import Resource, parse_resource
 
 PolicyFunction = Callable[[AdmissionRequest], Any]
 Rule = tuple[Resource, tuple[str, ...]]  # a resource and the operations judged on it

@@ -6,19 +6,13 @@ another during a rollout, so the path and the hash are a stored format.
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
-from webhookd.admission.review import GroupVersionResource
-from webhookd.errors import LoadError
-from webhookd.policy.definition import Policy, Rule
-from webhookd.kube.resources import ANY, Resource
+from webhookd.kube.objects import GroupVersionResource
+from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
-from webhookd.kube.workloads import WORKLOAD_RULES
-
-# Half of what the server accepts as request line and headers.
-MAX_PATH_LENGTH = 32 * 1024
+from webhookd.policy.definition import Policy, Rule
 
 
 @dataclass(frozen=True)
@@ -28,7 +22,7 @@ class SharedOptions:
     verb: str
     # A version, `wildcard` or `workloads`. Listing two versions in one entry, or a wildcard beside a
     # version, would switch off the API server's conversion.
-    lane: str
+    version_key: str
     namespace_selector: Selector
     object_selector: Selector
     match_conditions: tuple[tuple[str, str], ...]
@@ -41,7 +35,7 @@ class SharedOptions:
     def hash(self) -> str:
         stored = [
             self.verb,
-            self.lane,
+            self.version_key,
             self.namespace_selector.requirements,
             self.object_selector.requirements,
             self.match_conditions,
@@ -91,47 +85,3 @@ class Entry:
             for resource, operations in binding.rules:
                 merged.setdefault(resource, set()).update(operations)
         return merged
-
-
-def bindings_of(policy: Policy) -> Iterator[Binding]:
-    options = policy.options
-    by_lane: dict[str, list[Rule]] = {}
-    for rule in policy.rules:
-        by_lane.setdefault("wildcard" if rule[0].plural == ANY else rule[0].version, []).append(rule)
-    for lane, rules in by_lane.items():
-        yield Binding(policy, _shared(policy, lane, options.mode), tuple(rules), options.mode)
-    if policy.sees_new_pods and not policy.mutates and options.workloads != "off" and not options.match_conditions:
-        mode = options.workloads if options.mode == "enforce" else options.mode
-        # The selector is meant for the template's labels, which only we can look at.
-        shared = replace(_shared(policy, "workloads", mode), object_selector=Selector())
-        yield Binding(policy, shared, WORKLOAD_RULES, mode, on_workloads=True)
-
-
-def _shared(policy: Policy, lane: str, mode: str) -> SharedOptions:
-    options = policy.options
-    return SharedOptions(
-        verb=policy.verb,
-        lane=lane,
-        namespace_selector=options.namespace_selector,
-        object_selector=options.object_selector,
-        match_conditions=options.match_conditions,
-        failure_policy=options.failure_policy if mode == "enforce" else "Ignore",
-        timeout_seconds=options.timeout_seconds,
-        side_effects=options.side_effects,
-        reinvoke=options.reinvoke,
-    )
-
-
-def group(bindings: Iterable[Binding]) -> list[Entry]:
-    """Entries in the order of their first policy, which is the order in which mutating ones are called."""
-    groups: dict[SharedOptions, list[Binding]] = {}
-    for binding in bindings:
-        groups.setdefault(binding.shared, []).append(binding)
-    entries = [Entry(shared, tuple(members)) for shared, members in groups.items()]
-    for entry in entries:
-        if len(entry.path) > MAX_PATH_LENGTH:
-            raise LoadError(
-                f"{len(entry.bindings)} policies share one entry, and their names exceed {MAX_PATH_LENGTH} "
-                "characters; shorten the names, or give some of them another timeout_seconds"
-            )
-    return entries

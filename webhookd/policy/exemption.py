@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from webhookd.admission.review import Review, labels_of
+from webhookd.admission.review import Review
+from webhookd.kube.objects import labels_of
 from webhookd.kube.selectors import Selector
 from webhookd.timestamps import format_time
 

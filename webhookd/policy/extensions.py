@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from webhookd.errors import LoadError
+from webhookd.kube.resources import ANY, parse_resource
 from webhookd.policy.introspection import check_signature, note_definition, origin_of, yields
 from webhookd.policy.options import name_of
-from webhookd.kube.resources import ANY, parse_resource
 
 CheckFunction = Callable[[], Any]
 TaskFunction = Callable[[Any], Awaitable[object]]

@@ -12,7 +12,7 @@ from webhookd.policy.extensions import Conversion, Extension, HealthCheck, Leade
 
 
 @dataclass(frozen=True)
-class Catalog:
+class PolicySet:
     policies: tuple[Policy, ...] = ()
     exemptions: tuple[Exemption, ...] = ()
     caches: tuple[Cache, ...] = ()

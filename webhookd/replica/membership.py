@@ -10,7 +10,7 @@ import msgspec
 from webhookd.background import Backoff, running
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import CacheFeed
-from webhookd.cluster.client import Client, Object
+from webhookd.cluster.client import Client
 from webhookd.cluster.election import Election
 from webhookd.cluster.events import EventQueue
 from webhookd.cluster.lease import Timing
@@ -18,20 +18,23 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.errors import Problem, WebhookdError
-from webhookd.installation.names import FINGERPRINT, REPORT
-from webhookd.leader.term import OwnReplica, Term
+from webhookd.installation.annotations import FINGERPRINT, REPORT
+from webhookd.installation.status import LeaderReport
+from webhookd.kube.objects import Object
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal
 from webhookd.leader.tasks import leader_tasks
+from webhookd.leader.term import OwnReplica, Term
 from webhookd.logs import Problems
-from webhookd.policy.policy_set import Catalog
+from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.settings import Settings
-from webhookd.installation.status import LeaderReport
 
 
-def goal_of(settings: Settings, webhooks: Mapping[str, Sequence[Object]], fingerprint: str, catalog: Catalog) -> Goal:
-    converted = [f"crd/{conversion.name}" for conversion in catalog.conversions]
+def goal_of(
+    settings: Settings, webhooks: Mapping[str, Sequence[Object]], fingerprint: str, policy_set: PolicySet
+) -> Goal:
+    converted = [f"crd/{conversion.name}" for conversion in policy_set.conversions]
     targets = dict.fromkeys(map(parse_inject_target, [*settings.inject, *converted]))
     own = configurations_of(settings.installation).values()
     return Goal(
@@ -45,11 +48,11 @@ def goal_of(settings: Settings, webhooks: Mapping[str, Sequence[Object]], finger
     )
 
 
-def idle_reason(settings: Settings, catalog: Catalog) -> Problem | None:
+def idle_reason(settings: Settings, policy_set: PolicySet) -> Problem | None:
     """Say why a healthy installation would refuse and change nothing."""
     if not settings.webhooks:
         return Problem("nothing is enforced, since webhooks are off", "set webhooks.enabled=true")
-    if not catalog.policies:
+    if not policy_set.policies:
         return Problem(
             "nothing is enforced, since no policy is loaded", "set the value `policies`, or add them to the image"
         )
@@ -58,7 +61,7 @@ def idle_reason(settings: Settings, catalog: Catalog) -> Problem | None:
             "nothing is enforced but through entries of your own, since registration is off",
             "apply the output of `webhookd render`, or set registration.enabled=true",
         )
-    if all(policy.options.mode != "enforce" for policy in catalog.policies):
+    if all(policy.options.mode != "enforce" for policy in policy_set.policies):
         return Problem("nothing is enforced, since every policy only warns or audits", "set `mode: enforce` on one")
     return None
 
@@ -68,15 +71,15 @@ class Membership:
         self,
         client: Client,
         settings: Settings,
-        catalog: Catalog,
+        policy_set: PolicySet,
         goal: Goal,
         replica: OwnReplica,
         certificate: CertificateSource,
         problems: Problems,
     ) -> None:
         self.term: Term | None = None
-        reads_caches = settings.answers_reviews or (settings.may_lead and catalog.leader_tasks)
-        self.feeds = [CacheFeed(client, cache, problems) for cache in catalog.caches if reads_caches]
+        reads_caches = settings.answers_reviews or (settings.may_lead and policy_set.leader_tasks)
+        self.feeds = [CacheFeed(client, cache, problems) for cache in policy_set.caches if reads_caches]
         timing = Timing(round(settings.lease_duration))
         self.election = Election(
             client, lease_of(goal.installation), replica.identity, timing, self._write_lease, problems
@@ -84,7 +87,7 @@ class Membership:
         self.ownership = Ownership(client, goal.installation)
         self._client = client
         self._settings = settings
-        self._catalog = catalog
+        self._policy_set = policy_set
         self._goal = goal
         self._replica = replica
         self._certificate = certificate
@@ -129,7 +132,7 @@ class Membership:
                 )
         self._problems.clear("starting")
 
-    async def stand(self) -> None:
+    async def run_for_election(self) -> None:
         """Until `election.stop()`."""
         await self.refuse_service_installation()
         await self.election.run(self._lead, self._would_lead_badly)
@@ -139,7 +142,7 @@ class Membership:
         return not (self._settings.webhooks and has_leaf_to_offer) or self._replica.unready_beyond_certificate
 
     async def _write_lease(self, read: Object | None, spec: Object) -> Object:
-        report = LeaderReport(self._replica.identity, idle=idle_reason(self._settings, self._catalog))
+        report = LeaderReport(self._replica.identity, idle=idle_reason(self._settings, self._policy_set))
         if term := self.term:
             report.invalid, report.problem = bool(term.refusal), term.problem or ""
         annotations = {FINGERPRINT: self._goal.fingerprint, REPORT: msgspec.json.encode(report).decode()}
@@ -148,7 +151,7 @@ class Membership:
 
     async def _lead(self) -> None:
         self._events.add("LeaderChanged", f"{self._replica.identity} leads")
-        async with leader_tasks(self._catalog.leader_tasks, self._client):
+        async with leader_tasks(self._policy_set.leader_tasks, self._client):
             try:
                 if self._settings.webhooks:
                     self.term = Term(self._client, self._goal, self._replica, self._events, self.ownership)
@@ -158,7 +161,7 @@ class Membership:
             finally:
                 # Now, since leaving this block waits for tasks that may be slow to end.
                 self.term = None
-                self.election.give_way()
+                self.election.step_down()
 
     async def _until_webhooks_are_wanted(self) -> None:
         """An upgrade that turns them on brings the configurations, and its Pods need a leader that makes a leaf."""

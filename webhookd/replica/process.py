@@ -18,12 +18,13 @@ import uvloop
 
 from webhookd.admission.review import MAX_BODY_BYTES
 from webhookd.background import running
-from webhookd.installation.names import CanaryReply
+from webhookd.engine.engine import Engine
+from webhookd.installation.canary import CanaryReply
+from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus
+from webhookd.leader.registration import policy_webhooks
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import read_certificates
-from webhookd.policy.policy_set import Catalog
-from webhookd.engine.engine import Engine
-from webhookd.leader.registration import policy_webhooks
+from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.settings import Settings
 from webhookd.replica.standalone import introduce
@@ -36,7 +37,6 @@ from webhookd.server.reviews import ReviewApp
 from webhookd.server.self_review import SelfReview
 from webhookd.server.tls import ServingTls
 from webhookd.server.watchdog import watch_loop
-from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus
 from webhookd.version import __version__
 
 if TYPE_CHECKING:
@@ -49,20 +49,20 @@ FINISH_ALONE_SECONDS = 1
 
 
 class Replica:
-    def __init__(self, settings: Settings, catalog: Catalog) -> None:
+    def __init__(self, settings: Settings, policy_set: PolicySet) -> None:
         """Everything that can be wrong with the flags or the policies is raised here, before any election."""
         self._settings = settings
-        self._catalog = catalog
-        self._engine = Engine(catalog)
+        self._policy_set = policy_set
+        self._engine = Engine(policy_set)
         registered = self._engine.entries if settings.registration and settings.clustered else []
         self._webhooks = policy_webhooks(registered, settings.installation, settings.excluded_namespaces)
-        self._fingerprint = catalog.fingerprint([*self._webhooks.values()])
+        self._fingerprint = policy_set.fingerprint([*self._webhooks.values()])
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         self._problems = Problems()
         self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
         installation = settings.installation if settings.clustered else None
         self._certificate = CertificateSource(self._tls, installation, settings.tls_dir, self._problems)
-        self._tally = Tally(policy.name for policy in catalog.policies)
+        self._tally = Tally(policy.name for policy in policy_set.policies)
         self._readiness = Checks()
         self._liveness = Checks(loop=lambda: None)  # a reply shows that the event loop turns
         self._membership: Membership | None = None
@@ -85,17 +85,17 @@ class Replica:
                 await stack.enter_async_context(self._membership.following())
             if review_socket:
                 await stack.enter_async_context(self._review_listener().serving(review_socket))
-            watchdog = partial(watch_loop, self._catalog.functions)
+            watchdog = partial(watch_loop, self._policy_set.functions)
             await stack.enter_async_context(running(watchdog, self._certificate.run, *(each.run for each in checks)))
             if settings.clustered:
                 fields = {
                     "identity": self._identity,
                     "fingerprint": self._fingerprint,
-                    "policies": len(self._catalog.policies),
+                    "policies": len(self._policy_set.policies),
                 }
                 log.info("webhookd %s started", __version__, extra={"fields": fields})
             elif review_socket:
-                stack.enter_context(introduce(self._catalog, self._certificate, review_socket, probe_socket))
+                stack.enter_context(introduce(self._policy_set, self._certificate, review_socket, probe_socket))
             gc.freeze()  # what start-up made lives for ever, so collections need not walk it
             await self._until_stopped()
         log.info("stopped")
@@ -104,13 +104,13 @@ class Replica:
         # Imported here, since the Kubernetes client costs half a second that a laptop run need not pay.
         from webhookd.cluster.client import connect
         from webhookd.cluster.credentials import Credentials
-        from webhookd.leader.term import OwnReplica
         from webhookd.leader.size import size_problem
+        from webhookd.leader.term import OwnReplica
         from webhookd.replica.membership import Membership, goal_of, idle_reason
 
         settings = self._settings
-        goal = goal_of(settings, self._webhooks, self._fingerprint, self._catalog)
-        if reason := idle_reason(settings, self._catalog):
+        goal = goal_of(settings, self._webhooks, self._fingerprint, self._policy_set)
+        if reason := idle_reason(settings, self._policy_set):
             log.warning(str(reason))
         for problem in filter(None, map(size_problem, self._webhooks.values())):
             log.warning(str(problem))
@@ -124,7 +124,7 @@ class Replica:
             settings.lease_duration,
             settings.answers_reviews,
         )
-        self._membership = Membership(client, settings, self._catalog, goal, this, self._certificate, self._problems)
+        self._membership = Membership(client, settings, self._policy_set, goal, this, self._certificate, self._problems)
 
     def _add_checks(self, review_socket: socket.socket | None) -> list[SelfReview | BackgroundCheck]:
         background: list[SelfReview | BackgroundCheck] = []
@@ -135,7 +135,7 @@ class Replica:
             background.append(self_review)
         if self._membership and self._membership.feeds:
             self._readiness["caches"] = self._membership.caches_check
-        for check in self._catalog.checks:
+        for check in self._policy_set.checks:
             background.append(BackgroundCheck(check))
             (self._readiness if check.probe == "readyz" else self._liveness)[check.name] = background[-1]
         self._readiness["drain"] = lambda: "stopping" if self._stopping.is_set() else None
@@ -146,7 +146,7 @@ class Replica:
             can_lead = self._settings.may_lead and not self._readiness.failing()
             return CanaryReply(nonce, self._fingerprint, self._identity, can_lead)
 
-        app = ReviewApp(self._engine, Converter(self._catalog.conversions), self._tally, canary_reply)
+        app = ReviewApp(self._engine, Converter(self._policy_set.conversions), self._tally, canary_reply)
         clustered = self._settings.clustered
         self._reviews = Listener(
             app.answer,
@@ -173,12 +173,12 @@ class Replica:
         if not (self._membership and self._settings.may_lead):
             await stopping
             return
-        standing = asyncio.create_task(self._membership.stand())
-        await asyncio.wait([stopping, standing], return_when=asyncio.FIRST_COMPLETED)
+        candidacy = asyncio.create_task(self._membership.run_for_election())
+        await asyncio.wait([stopping, candidacy], return_when=asyncio.FIRST_COMPLETED)
         if not self._stopping.is_set() and self._reviews:
             self._reviews.force_exit = True  # refused at the start, so there is nothing to drain
         with suppress(TimeoutError):  # the Lease then expires
-            await asyncio.wait_for(standing, self._settings.lease_duration / 2)
+            await asyncio.wait_for(candidacy, self._settings.lease_duration / 2)
 
     def status(self) -> ReplicaStatus:
         failing, membership = self._readiness.failing(), self._membership
@@ -208,20 +208,22 @@ class Replica:
             canary=term.canary.reachable if term else None,
             policies=[
                 PolicyStatus(each.name, each.verb, each.options.mode, list(map(str, each.resources)))
-                for each in self._catalog.policies
+                for each in self._policy_set.policies
             ],
-            exceptions=[ExceptionStatus(each.policy, each.reason, each.expires) for each in self._catalog.exemptions],
+            exceptions=[
+                ExceptionStatus(each.policy, each.reason, each.expires) for each in self._policy_set.exemptions
+            ],
             caches=[feed.status() for feed in membership.feeds] if membership else [],
         )
 
 
-def serve(settings: Settings, catalog: Catalog) -> None:
+def serve(settings: Settings, policy_set: PolicySet) -> None:
     with suppress(ValueError, OSError):  # some systems refuse an unlimited hard limit as the soft one
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A spinning `def` holds the GIL for this long each time that the event loop wants it back, some 30 times a review.
     sys.setswitchinterval(0.0001)
     # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
     gc.set_threshold(5000)
-    replica = Replica(settings, catalog)
+    replica = Replica(settings, policy_set)
     # Not asyncio.run, which at exit would wait for ever on a task that ignores its cancellation.
     uvloop.new_event_loop().run_until_complete(replica.run())

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from webhookd.policy.policy_set import Catalog
 from webhookd.policy.listing import policy_table
+from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.certificate import CertificateSource
 from webhookd.server.listener import local_address
 
@@ -29,7 +29,7 @@ _SAMPLE_REVIEW = {
 
 @contextmanager
 def introduce(
-    catalog: Catalog, certificate: CertificateSource, reviews: socket.socket, probes: socket.socket
+    policy_set: PolicySet, certificate: CertificateSource, reviews: socket.socket, probes: socket.socket
 ) -> Iterator[None]:
     host, port = local_address(reviews)
     shown = f"[{host}]" if ":" in host else host
@@ -50,8 +50,8 @@ def introduce(
             "-d",
             body,
         ]
-        print(policy_table(catalog), end="\n\n")
-        if catalog.caches:
+        print(policy_table(policy_set), end="\n\n")
+        if policy_set.caches:
             print("With no cluster, a policy that reads a cache fails. `webhookd check` fills caches from files.\n")
         print(
             f"No cluster. Reviews on https://{shown}:{port}, probes on http://{shown}:{local_address(probes)[1]}. Try:"

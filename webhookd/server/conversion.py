@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from webhookd.admission.conversion import decode_conversion
-from webhookd.logs import RateLimit, log
-from webhookd.kube.builtin_resources import guess_plural, split_api_version
-from webhookd.policy.extensions import Conversion
 from webhookd.engine.invoke import CallFailed, Invoker
+from webhookd.kube.builtin_resources import guess_plural, split_api_version
+from webhookd.logs import RateLimit, log
+from webhookd.policy.extensions import Conversion
 
 _SHARE_OF_TIMEOUT = 0.9
 

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Callable
 
+from webhookd.engine.invoke import CallFailed, Invoker
 from webhookd.logs import log
 from webhookd.policy.extensions import HealthCheck
-from webhookd.engine.invoke import CallFailed, Invoker
 
 CHECK_EVERY_SECONDS = 2
 Check = Callable[[], str | None]  # gives what it is waiting for, or None when it passes

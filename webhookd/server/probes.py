@@ -6,12 +6,12 @@ import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from webhookd.installation.status import ReplicaStatus
 from webhookd.logs import printable
 from webhookd.server.asgi import from_asgi
 from webhookd.server.health import Checks
 from webhookd.server.http import App
 from webhookd.server.metrics import Metrics
-from webhookd.installation.status import ReplicaStatus
 
 
 def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Callable[[], ReplicaStatus]) -> App:

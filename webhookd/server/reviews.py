@@ -7,15 +7,16 @@ from urllib.parse import parse_qs
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import MalformedReview, decode_review
-from webhookd.installation.names import CANARY, CANARY_PATH, CONVERT_PATH, CanaryReply
-from webhookd.policy.policy_set import Catalog
-from webhookd.policy.definition import validate
 from webhookd.engine.engine import Engine
 from webhookd.engine.routing import Route
+from webhookd.installation.canary import CANARY, CanaryReply
+from webhookd.installation.names import CANARY_PATH, CONVERT_PATH
+from webhookd.policy.definition import validate
+from webhookd.policy.policy_set import PolicySet
 from webhookd.server.conversion import Converter
 from webhookd.server.http import Refused, Reply, Request, overloaded, split_url
 from webhookd.server.metrics import Tally
-from webhookd.server.verdict_log import Records
+from webhookd.server.verdict_log import VerdictLog
 from webhookd.timestamps import parse_duration
 
 # The API server runs at most 200 writes at once by default, each calling a few entries.
@@ -31,7 +32,7 @@ class ReviewApp:
         self._engine = engine
         self._converter = converter
         self._tally = tally
-        self._records = Records()
+        self._verdict_log = VerdictLog()
         # An entry's URL names all its policies, so it is read once.
         self._target_of = lru_cache(256)(self._find_target)
 
@@ -39,7 +40,7 @@ class ReviewApp:
         async def canary(request: AdmissionRequest) -> None:
             request.warn(str(canary_reply(request.annotations.get(CANARY, "-"))))
 
-        self._canary = Engine(Catalog(policies=(canary,)))
+        self._canary = Engine(PolicySet(policies=(canary,)))
 
     async def answer(self, request: Request) -> Reply:
         path, route, timeout = self._target_of(request.url)
@@ -66,7 +67,7 @@ class ReviewApp:
         finally:
             tally.in_flight -= 1
         if not tally.count_verdict(route, verdict, monotonic() - started):
-            self._records.write(verdict)
+            self._verdict_log.write(verdict)
         return reply
 
     def _find_target(self, url: bytes) -> tuple[str, Route | None, float]:

@@ -5,7 +5,8 @@ import json
 import secrets
 
 from webhookd.background import wait_for_event
-from webhookd.installation.names import CANARY, CANARY_PATH
+from webhookd.installation.canary import CANARY
+from webhookd.installation.names import CANARY_PATH
 from webhookd.server.tls import ServingTls
 
 _EVERY_SECONDS = 5

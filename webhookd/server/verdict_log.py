@@ -2,11 +2,11 @@
 
 import logging
 
-from webhookd.logs import RateLimit, log
 from webhookd.engine.outcome import Verdict
+from webhookd.logs import RateLimit, log
 
 
-class Records:
+class VerdictLog:
     def __init__(self) -> None:
         # One limit a policy, so that a hot loop against one does not hide the others.
         self._limits: dict[str, RateLimit] = {}

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from webhookd.admission.review import labels_of
-from webhookd.cluster.client import Object
-from webhookd.installation.names import belongs_to_argo_cd
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.survey import Survey
+from webhookd.installation.annotations import belongs_to_argo_cd
+from webhookd.kube.objects import Object, labels_of
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, matches_label_selector
 
 # For each resource: what cannot happen while no replica answers.

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from webhookd.cluster.client import Object
+from webhookd.admin.doctor.findings import Finding
+from webhookd.admin.doctor.webhook_audit import Backend
+from webhookd.admin.rotating import live_bundles
+from webhookd.admin.survey import REVIEW_PORT, Survey, port_named
 from webhookd.cluster.probe import ProbeFailed
 from webhookd.errors import Problem
 from webhookd.installation.names import SERVICE_PORT
+from webhookd.kube.objects import Object
 from webhookd.leader.size import OWN_AUTHORITY_BYTES, size_problem
-from webhookd.admin.doctor.findings import Finding
-from webhookd.admin.rotating import live_bundles
-from webhookd.admin.survey import REVIEW_PORT, Survey, port_named
-from webhookd.admin.doctor.webhook_audit import Backend
 
 NO_DEPLOYMENT = Problem(
     "there is no Deployment",

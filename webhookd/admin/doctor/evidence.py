@@ -3,18 +3,19 @@
 import asyncio
 from collections.abc import Sequence
 
-from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client, Object
-from webhookd.cluster.discovery import locate
-from webhookd.cluster.probe import ProbeFailed, probe
-from webhookd.cluster.references import Ref, configurations_of, lease_of, ref, secret_of
-from webhookd.installation.names import Installation
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.admin.doctor.diagnosis import Evidence, faults
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.risks import expiry_risks, hand_written_risks, idle_risks, neighbour_risks, placement_risks
-from webhookd.admin.survey import Survey, or_default, survey_all
 from webhookd.admin.doctor.webhook_audit import Backend, audit_entry
+from webhookd.admin.survey import Survey, or_default, survey_all
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client
+from webhookd.cluster.discovery import locate
+from webhookd.cluster.probe import ProbeFailed, probe
+from webhookd.cluster.references import Ref, configurations_of, lease_of, ref, secret_of
+from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object
 from webhookd.kube.resources import ANY, Resource
 
 _ACCESS_REVIEWS = Ref("authorization.k8s.io", "v1", "subjectaccessreviews")

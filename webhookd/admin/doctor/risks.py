@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator
 
-from webhookd.cluster.client import Object
 from webhookd.admin.doctor.findings import Finding, risk
-from webhookd.admin.survey import Survey
 from webhookd.admin.doctor.webhook_audit import covers_namespace
+from webhookd.admin.survey import Survey
+from webhookd.kube.objects import Object
 from webhookd.kube.selectors import matches_label_selector
 from webhookd.timestamps import format_time
 

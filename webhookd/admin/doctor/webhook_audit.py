@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from webhookd.cluster.client import Object
 from webhookd.admin.doctor.findings import Finding, risk
-from webhookd.pki.bundles import authorities_in
+from webhookd.kube.objects import Object
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, matches_label_selector
+from webhookd.pki.bundles import authorities_in
 from webhookd.timestamps import format_time
 
 # What a webhook's own Pods need before they can answer.

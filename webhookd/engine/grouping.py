@@ -1,0 +1,58 @@
+"""Grouping policies into webhook entries, so that those with equal options cost the API server one call."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from webhookd.errors import LoadError
+from webhookd.kube.resources import ANY
+from webhookd.kube.selectors import Selector
+from webhookd.kube.workloads import WORKLOAD_RULES
+from webhookd.policy.definition import Policy, Rule
+from webhookd.policy.entries import Binding, Entry, SharedOptions
+
+# Half of what the server accepts as request line and headers.
+MAX_PATH_LENGTH = 32 * 1024
+
+
+def bindings_of(policy: Policy) -> Iterator[Binding]:
+    options = policy.options
+    by_version_key: dict[str, list[Rule]] = {}
+    for rule in policy.rules:
+        by_version_key.setdefault("wildcard" if rule[0].plural == ANY else rule[0].version, []).append(rule)
+    for version_key, rules in by_version_key.items():
+        yield Binding(policy, _shared(policy, version_key, options.mode), tuple(rules), options.mode)
+    if policy.sees_new_pods and not policy.mutates and options.workloads != "off" and not options.match_conditions:
+        mode = options.workloads if options.mode == "enforce" else options.mode
+        # The selector is meant for the template's labels, which only we can look at.
+        shared = replace(_shared(policy, "workloads", mode), object_selector=Selector())
+        yield Binding(policy, shared, WORKLOAD_RULES, mode, on_workloads=True)
+
+
+def _shared(policy: Policy, version_key: str, mode: str) -> SharedOptions:
+    options = policy.options
+    return SharedOptions(
+        verb=policy.verb,
+        version_key=version_key,
+        namespace_selector=options.namespace_selector,
+        object_selector=options.object_selector,
+        match_conditions=options.match_conditions,
+        failure_policy=options.failure_policy if mode == "enforce" else "Ignore",
+        timeout_seconds=options.timeout_seconds,
+        side_effects=options.side_effects,
+        reinvoke=options.reinvoke,
+    )
+
+
+def group(bindings: Iterable[Binding]) -> list[Entry]:
+    """Entries in the order of their first policy, which is the order in which mutating ones are called."""
+    groups: dict[SharedOptions, list[Binding]] = {}
+    for binding in bindings:
+        groups.setdefault(binding.shared, []).append(binding)
+    entries = [Entry(shared, tuple(members)) for shared, members in groups.items()]
+    for entry in entries:
+        if len(entry.path) > MAX_PATH_LENGTH:
+            raise LoadError(
+                f"{len(entry.bindings)} policies share one entry, and their names exceed {MAX_PATH_LENGTH} "
+                "characters; shorten the names, or give some of them another timeout_seconds"
+            )
+    return entries

@@ -1,0 +1,59 @@
+"""The annotations on an installation's objects, and what they mean. Their keys and values are a stored format."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from webhookd.errors import Problem
+from webhookd.kube.objects import annotations_of
+from webhookd.timestamps import parse_time
+
+# On both configurations.
+STATE = "webhookd/state"
+MESSAGE = "webhookd/message"
+FINGERPRINT = "webhookd/fingerprint"  # on the Lease too, where it is the holder's
+PAUSED = "webhookd/paused"
+PUBLISHED = "webhookd/published"
+EXPRESSIONS = "webhookd/expressions"
+# On the Lease: the holder's LeaderReport, as JSON.
+REPORT = "webhookd/report"
+# On the Secret.
+LEAF_EXPIRY = "webhookd/leaf-expiry"
+DROPPED = "webhookd/dropped"
+ROTATE = "webhookd/rotate"
+REVOKE = "webhookd/revoke"
+
+
+def belongs_to_argo_cd(obj: Mapping[str, Any]) -> bool:
+    managers = {fields.get("manager") for fields in obj["metadata"].get("managedFields") or ()}
+    return "argocd.argoproj.io/tracking-id" in annotations_of(obj) or "argocd-controller" in managers
+
+
+def configuration_problem(subject: str, configuration: Mapping[str, Any] | None) -> Problem | None:
+    """Say why the leader cannot put entries in one of our two configurations, and how to fix that."""
+    if configuration is None:
+        return Problem(f"{subject} does not exist", "`helm upgrade`, `kubectl apply` or a sync creates it")
+    # Under Helm 3, a pre-delete hook swaps each configuration for an empty twin, which must stay empty.
+    if "helm.sh/hook" in annotations_of(configuration):
+        return Problem(
+            f"{subject} is marked as Helm's uninstall hook, so it is left empty",
+            f"unless an uninstall is under way, run `kubectl annotate {subject} helm.sh/hook-`",
+        )
+    return None
+
+
+def paused_until(configuration: Mapping[str, Any] | None) -> float:
+    """0 if it is not paused. The annotation holds a time; any other word but `false` means until resumed."""
+    written = annotations_of(configuration).get(PAUSED, "false")
+    try:
+        return 0 if written.lower() == "false" else parse_time(written)
+    except ValueError:
+        return math.inf
+
+
+def state_of(configurations: Collection[Mapping[str, Any] | None], now: float) -> str:
+    """That of the one that is furthest from enforcing."""
+    if any(now < paused_until(each) for each in configurations):
+        return "paused"
+    states = {annotations_of(each).get(STATE) for each in configurations}
+    return "enforcing" if states == {"enforcing"} else "invalid" if "invalid" in states else "waiting"
