@@ -14,7 +14,7 @@ def child_path(path: str, key: str | int) -> str:
 
 
 def follow(obj: Any, field: str) -> tuple[list[tuple[Any, str | int]], Any]:
-    """Walk a path as far as it exists. Gives each (container, key) passed, and the value or None."""
+    """Walk a path as far as it exists. Return each (container, key) passed, and the value or None."""
     passed: list[tuple[Any, str | int]] = []
     for bracketed, plain in _STEP.findall(field):
         key = bracketed.strip("'\"") or plain

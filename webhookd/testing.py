@@ -66,7 +66,7 @@ def admit(
         raise LoadError(
             "operation is CREATE, DELETE, or UPDATE together with old=; for CONNECT, give an AdmissionReview"
         )
-    cluster = OfflineCluster(each for manifest in cached for each in _objects(manifest))
+    cluster = OfflineCluster(obj for manifest in cached for obj in _objects(manifest))
     subject = _only(obj)
     writer = user_named(user, tuple(groups))
     review = review_of(cluster, subject, None if old is None else _only(old), cast(Operation, operation), writer)
@@ -92,7 +92,7 @@ def _objects(manifest: _Manifest) -> list[dict[str, Any]]:
     inputs = read_inputs([os.fspath(manifest)])
     if inputs.errors:
         raise LoadError(inputs.errors[0])
-    return [each.obj for each in inputs.manifests]
+    return [found.obj for found in inputs.manifests]
 
 
 def _only(manifest: _Manifest) -> dict[str, Any]:

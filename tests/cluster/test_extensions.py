@@ -34,7 +34,7 @@ def test_no_two_ingresses_claim_one_host(install):
     eventually(lambda: site.write(ingress("second", host)).ok)
 
 
-def test_a_cache_that_cannot_sync_keeps_only_its_replica_out_and_that_leader_gives_way(install):
+def test_a_cache_that_cannot_sync_keeps_only_its_replica_out_and_that_leader_steps_down(install):
     site = install(reading("", "namespaces"))
     cached = "from webhookd import Cache\ncache = Cache('{}')"
     flags = ("--lease-duration=3s", TEAM)
@@ -47,7 +47,7 @@ def test_a_cache_that_cannot_sync_keeps_only_its_replica_out_and_that_leader_giv
     site.leader([follower])
     site.until_enforcing(follower.status["fingerprint"])
     other = site.spawn(*flags, site.source(cached.format("namespaces"))).until_ready()
-    eventually(lambda: "giving way" in held_back.log)
+    eventually(lambda: "stepping down" in held_back.log)
     assert not other.status["leader"]
     with site.writing():
         follower.link.hold()
@@ -247,7 +247,7 @@ def test_split_roles(site):
     assert site.api.call("GET", path_of("Lease", site.name, site.namespace)).body["spec"]["holderIdentity"] == ""
 
 
-def test_an_unready_leader_gives_way_though_its_task_will_not_end(site):
+def test_an_unready_leader_steps_down_though_its_task_will_not_end(site):
     source = site.source("""
         import asyncio, contextlib, os
         from webhookd import leader_task, readiness_check

@@ -125,7 +125,7 @@ def test_a_second_writers_expressions_and_entries_are_kept(site):
     }
 
     def add_theirs():
-        """Gives whether it had to write."""
+        """Return whether it had to write."""
         live = site.configuration()
         lacking = [
             each

@@ -182,7 +182,7 @@ def test_a_new_version_gets_ready_whichever_way_it_has_its_certificate(site, tmp
 
 
 @pytest.mark.parametrize("old_flag", ["--no-webhooks", "--tls-dir=absent"])
-def test_a_leader_with_no_leaf_to_offer_gives_way_to_a_new_version(site, old_flag):
+def test_a_leader_with_no_leaf_to_offer_steps_down_to_a_new_version(site, old_flag):
     site.spawn(*QUICK, old_flag)
     site.leader()
     site.start(*QUICK, count=1)

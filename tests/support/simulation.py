@@ -172,7 +172,7 @@ class History:
         self.come_to_rest()
 
     def come_to_rest(self):
-        """Invariant 6: left alone, one leader mends everything and then stops writing."""
+        """Invariant 6: left alone, one leader fixes everything and then stops writing."""
         leader, quiet = self.leader(GOALS[1]), 0
         for _ in range(100):
             before = self.writes

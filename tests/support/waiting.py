@@ -3,7 +3,7 @@ import time
 
 
 def eventually(condition, timeout=30, what=None, every=0.05):
-    """Gives the first truthy result. A failed assertion inside counts as not yet."""
+    """Return the first truthy result. A failed assertion inside counts as not yet."""
     ends = time.monotonic() + timeout
     while True:
         try:

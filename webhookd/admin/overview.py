@@ -62,17 +62,20 @@ def render_overview(status: dict[str, Any], now: float) -> str:
         "Policies": status["fingerprint"] or "none registered",
         "Leader": status["leader"] or "NONE",
         **{
-            {"leaf": "Leaf", "ca": "CA"}[name]: f"{each['fingerprint']}, ends {each['expires']} "
-            f"(in {format_duration(parse_time(each['expires']) - now)})"
-            for name, each in status["certificates"].items()
+            {"leaf": "Leaf", "ca": "CA"}[name]: f"{certificate['fingerprint']}, ends {certificate['expires']} "
+            f"(in {format_duration(parse_time(certificate['expires']) - now)})"
+            for name, certificate in status["certificates"].items()
         },
         "Rotation": status["rotation"] or "not known",
     }
     blocks = ["\n".join(printable(f"{name + ':':14}{value}") for name, value in facts.items())]
-    for rows in (status["replicas"], [{"policy": each.pop("name"), **each} for each in map(dict, status["policies"])]):
+    for rows in (
+        status["replicas"],
+        [{"policy": policy.pop("name"), **policy} for policy in map(dict, status["policies"])],
+    ):
         if rows:
             blocks.append(table([key.upper() for key in rows[0]], [list(map(_cell, row.values())) for row in rows]))
-    return "\n\n".join([*blocks, *(f"not shown: {printable(each)}" for each in status["unread"])])
+    return "\n\n".join([*blocks, *(f"not shown: {printable(reason)}" for reason in status["unread"])])
 
 
 def _cell(value: object) -> str:

@@ -1,4 +1,4 @@
-"""The way out. It needs no replica: the entries go and the annotation comes in one write to each configuration."""
+"""Pausing and resuming. A pause needs no replica: one write to each configuration removes its entries and marks it."""
 
 from collections.abc import Callable
 
@@ -17,7 +17,7 @@ _ATTEMPTS = 20
 
 
 async def update(client: Client, target: Ref, change: Callable[[Object], Object]) -> Object | None:
-    """Read, change and write conditionally, again if the leader wrote in between. Gives what was read."""
+    """Read, change and write conditionally, again if the leader wrote in between. Return what was read."""
     for _ in range(_ATTEMPTS):
         found = await client.get(target)
         try:
@@ -35,7 +35,7 @@ def not_installed(installation: Installation) -> WebhookdError:
 
 
 async def pause(client: Client, installation: Installation, seconds: float | None) -> list[str]:
-    """Gives the lines to show."""
+    """Return the lines to show."""
     until = format_time(client.now() + seconds) if seconds else None
     message = f"paused until {until or '`webhookd resume`'}: no policy is enforced"
 
@@ -46,7 +46,7 @@ async def pause(client: Client, installation: Installation, seconds: float | Non
             "webhooks": kept,
         }
 
-    # Validators go first, or for a moment they would refuse what a mutator used to mend.
+    # Validators go first, or for a moment they would refuse what a mutator used to fix.
     targets = list(reversed(configurations_of(installation).values()))
     if not any([await update(client, target, change) for target in targets]):
         raise not_installed(installation)
@@ -71,7 +71,7 @@ async def resume(client: Client, installation: Installation) -> str:
     found = [await update(client, target, change) for target in configurations_of(installation).values()]
     if not any(found):
         raise not_installed(installation)
-    if not any(PAUSED in annotations_of(each) for each in found):
+    if not any(PAUSED in annotations_of(configuration) for configuration in found):
         return f"{installation.name} was not paused"
     await post_event(client, installation, "Resumed", "resumed by a person")
     return f"{installation.name} enforces again once a ready leader passes the canary; `webhookd wait` tells when"

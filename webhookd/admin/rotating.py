@@ -22,8 +22,8 @@ def live_bundles(survey: Survey) -> list[set[str]]:
     configurations = filter(None, survey.configurations.values())
     return [
         {ca.fingerprint for ca in bundle}
-        for each in configurations
-        for bundle in bundles_for(each, survey.installation)
+        for configuration in configurations
+        for bundle in bundles_for(configuration, survey.installation)
     ]
 
 
@@ -33,7 +33,7 @@ def rotation_stage(survey: Survey) -> str:
         published = all(coming.fingerprint in bundle for bundle in live_bundles(survey))
         return f"the new CA {coming.fingerprint} is {'published, and settling' if published else 'being published'}"
     in_use = keyring.leaf.issuers(keyring.authorities) if keyring.leaf else []
-    others = [each for each in keyring.authorities if each not in in_use]
+    others = [authority for authority in keyring.authorities if authority not in in_use]
     return f"none under way; also trusted: {fingerprints(others)}" if others else "none under way"
 
 
@@ -69,7 +69,7 @@ class Rotation:
         if unconfirmed and revoke and not force:
             raise WebhookdError(
                 f"the old CA is still trusted, since these may serve the old leaf: {'; '.join(unconfirmed)}\n"
-                "Mend or remove them and run this again, or add --force: writes that reach them will then fail."
+                "Fix or remove them and run this again, or add --force: writes that reach them will then fail."
             )
         self._say(f"not confirmed: {'; '.join(unconfirmed)}" if unconfirmed else "every replica serves the new leaf")
         if not revoke:
@@ -100,22 +100,24 @@ class Rotation:
         return rotation_stage(survey) if staged else "waiting for the leader to make a new CA"
 
     def _until_dropped(self, survey: Survey) -> str | None:
-        stored = {each.fingerprint for each in (survey.keyring or Keyring()).authorities}
+        stored = {authority.fingerprint for authority in (survey.keyring or Keyring()).authorities}
         trusted = stored.union(*live_bundles(survey))
         return "waiting for the leader to drop the old CA" if trusted & self._old else None
 
     async def _until_served(self) -> list[str]:
-        """Gives the replicas that were not seen to serve the new leaf."""
+        """Return the replicas that were not seen to serve the new leaf."""
         ends = min(self._ends, monotonic() + _STRAGGLER_SECONDS)
         while True:
             survey = await survey_all(self._client, self._installation, self._urls)
-            # A Pod on a lost node looks as it last did, and a stopping one still answers: both count.
-            serving = [each for each in survey.replicas if each.answers_reviews and each.running]
-            silent = [f"{each.name} could not be asked ({each.error})" for each in serving if not each.status]
+            # Count Pods that are stopping, since they still answer, and Pods on a lost node, which may return.
+            serving = [replica for replica in survey.replicas if replica.answers_reviews and replica.running]
+            silent = [
+                f"{replica.name} could not be asked ({replica.error})" for replica in serving if not replica.status
+            ]
             behind = [
-                f"{each.name} serves the old leaf"
-                for each in serving
-                if each.status and each.status.leaf and each.status.leaf.issuer in self._old
+                f"{replica.name} serves the old leaf"
+                for replica in serving
+                if replica.status and replica.status.leaf and replica.status.leaf.issuer in self._old
             ]
             if not serving:
                 return ["no replica was found; name those outside the cluster with --replica"]

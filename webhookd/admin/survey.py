@@ -71,7 +71,7 @@ class ReplicaView:
 
     @property
     def crash(self) -> str | None:
-        """Why its container keeps ending, in its own last words."""
+        """Why its container keeps exiting, from its termination message."""
         ended = self.container.get("state", {}).get("terminated") or self.container.get("lastState", {}).get(
             "terminated"
         )
@@ -89,7 +89,7 @@ class ReplicaView:
         """Why it has no container: no node will take it, or its image cannot be pulled."""
         waiting = self.container.get("state", {}).get("waiting", {})
         conditions = (self.pod or {}).get("status", {}).get("conditions", ())
-        unscheduled = [each for each in conditions if each.get("reason") == "Unschedulable"]
+        unscheduled = [condition for condition in conditions if condition.get("reason") == "Unschedulable"]
         cause = next(iter(unscheduled), waiting)
         return f"{cause['reason']}: {cause['message']}" if cause.get("message") and not self.crash else None
 
@@ -150,9 +150,11 @@ class Survey:
         return next(map(str, self.configuration_problems), self.report.problem or idle or written)
 
     def annotation(self, key: str) -> str:
-        """From the configuration that is furthest from enforcing."""
-        each = [annotations_of(configuration) for configuration in self.configurations.values()]
-        return next((one for one in each if one.get(STATE) == self.state), each[-1]).get(key, "")
+        """Read it from the configuration that is in the worst state."""
+        both = [annotations_of(configuration) for configuration in self.configurations.values()]
+        return next((annotations for annotations in both if annotations.get(STATE) == self.state), both[-1]).get(
+            key, ""
+        )
 
     @property
     def leader(self) -> str | None:
@@ -179,7 +181,7 @@ async def or_default(read: Awaitable[T], default: T, unread: list[str]) -> T:
 
 
 async def survey_objects(client: Client, installation: Installation) -> Survey:
-    """As much as the chart's own ServiceAccount may read."""
+    """Read only what the chart's own ServiceAccount may read."""
     ours = {"labelSelector": f"{INSTALLATION_LABEL}={installation.name}"}
     configurations = configurations_of(installation)
     unread: list[str] = []

@@ -14,7 +14,7 @@ from webhookd.installation.annotations import FINGERPRINT
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
 
-# A failure left by the version before needs a moment to be cleared. One that outlasts this is the new version's.
+# A failure of the previous version takes a moment to clear. A failure that lasts this long is the new version's.
 _HOPELESS_AFTER_SECONDS = 10
 
 
@@ -49,7 +49,7 @@ def pending(survey: Survey, *, allow_paused: bool) -> Pending | None:
         return Pending("no replica leads yet" if in_cluster else f"no replica leads yet, and {NO_DEPLOYMENT}")
     wanted = annotations_of(survey.lease).get(FINGERPRINT)
     if survey.state != "enforcing" or any(
-        annotations_of(each).get(FINGERPRINT) != wanted for each in survey.configurations.values()
+        annotations_of(configuration).get(FINGERPRINT) != wanted for configuration in survey.configurations.values()
     ):
         return Pending(
             f"the policies {wanted} are not in force: {survey.message}", survey.state == "invalid", rolled_out=True

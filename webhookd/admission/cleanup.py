@@ -1,4 +1,4 @@
-"""Recognising an update that only lets go of an object."""
+"""Recognising an update that only removes finalizers or owners."""
 
 from typing import Any
 

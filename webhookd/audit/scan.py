@@ -29,7 +29,7 @@ async def scan(
     await _learn(client, policy_set, cluster, report)
     listed = 0
     targets = await _targets(client, policy_set, report)
-    for served in (each for each in targets if each.namespaced or not only_namespace):
+    for served in (served for served in targets if served.namespaced or not only_namespace):
         cluster.define(served.ref.group, served.kind, served.ref.plural, namespaced=served.namespaced)
         done = 0
         try:
@@ -51,7 +51,9 @@ async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster,
     """What selectors and caches need. What may not be read stays unknown, and the judge says so where it matters."""
     try:
         async for page in client.pages(ref("Namespace")):
-            cluster.namespace_labels.update({each["metadata"]["name"]: labels_of(each) for each in page["items"]})
+            cluster.namespace_labels.update(
+                {namespace["metadata"]["name"]: labels_of(namespace) for namespace in page["items"]}
+            )
     except ApiError as error:
         if error.status != 403:
             raise
@@ -72,7 +74,7 @@ async def _targets(client: Client, policy_set: PolicySet, report: Report) -> lis
     rules += WORKLOAD_RULES if any(policy.sees_new_pods for policy in policy_set.policies) else ()
     targets: list[Served] = []
     for resource in dict.fromkeys(
-        each for each, operations in rules if "CREATE" in operations and not each.subresource
+        resource for resource, operations in rules if "CREATE" in operations and not resource.subresource
     ):
         try:
             targets += (
@@ -91,7 +93,9 @@ async def _expand(client: Client, wildcard: Resource, report: Report) -> list[Se
         except ApiError as error:
             report.skipped.append(f"skipped the group {group}: {error}")
     return [
-        each for each in found if wildcard.matches(GroupVersionResource(*each.ref[:3]), "", namespaced=each.namespaced)
+        served
+        for served in found
+        if wildcard.matches(GroupVersionResource(*served.ref[:3]), "", namespaced=served.namespaced)
     ]
 
 

@@ -69,7 +69,9 @@ def check(
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
     with redirect_stdout(sys.stderr):  # a print() in a policy must not break the report
         policy_set = load(policies)
-        report.skipped += (each.summary for each in policy_set.exemptions if each.has_expired(time.time()))
+        report.skipped += (
+            exemption.summary for exemption in policy_set.exemptions if exemption.has_expired(time.time())
+        )
         if cluster:
             from webhookd.audit.scan import scan
 

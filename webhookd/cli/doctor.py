@@ -17,7 +17,7 @@ def doctor(
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
 ) -> None:
-    """Find why writes fail, and say how to mend it. Exits 1 on a fault."""
+    """Find why writes fail, and say how to fix it. Exits 1 on a fault."""
     from webhookd.admin.doctor.evidence import examine, examine_every_webhook
     from webhookd.admin.doctor.findings import render_findings
 

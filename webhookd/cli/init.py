@@ -14,7 +14,7 @@ _STARTER = Path(__file__).parent / "starter"
 def init(folder: Annotated[Path, typer.Argument(metavar="DIR", help="Made if it does not exist.")]) -> None:
     """Write a policy, its test, a Dockerfile and chart values."""
     templates = sorted(_STARTER.rglob("*.template"))
-    files = {folder / each.relative_to(_STARTER).with_suffix(""): each.read_text() for each in templates}
+    files = {folder / template.relative_to(_STARTER).with_suffix(""): template.read_text() for template in templates}
     try:
         if existing := [str(path) for path in files if path.exists()]:
             raise WebhookdError(f"nothing was written, since these exist: {', '.join(existing)}; name another folder")

@@ -26,7 +26,7 @@ def policies(
     if sources:
         print(policy_table(load(sources)), end="\n\n")
     rows = [
-        [use, ", ".join(each.parameters), each.description.partition("\n")[0]]
-        for use, each in BUILT_IN_POLICIES.items()
+        [use, ", ".join(built_in.parameters), built_in.description.partition("\n")[0]]
+        for use, built_in in BUILT_IN_POLICIES.items()
     ]
     print(table(["LIBRARY (USE)", "WITH", "SUMMARY"], rows))

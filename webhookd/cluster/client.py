@@ -65,7 +65,7 @@ class Client:
         return [item async for page in self.pages(ref, query, TIMEOUT_SECONDS) for item in page["items"]]
 
     async def create(self, ref: Ref, obj: Object) -> Object:
-        """RBAC by name never matches a POST. An apply with a version that nothing has creates, or conflicts."""
+        """Use server-side apply, since RBAC by name never matches a POST. The version makes it fail if one exists."""
         metadata = {**obj["metadata"], "name": ref.name, "resourceVersion": "1"}
         body = _without_nulls({**obj, "apiVersion": ref.api_version, "metadata": metadata})
         return await self.request("PATCH", ref, body=body, content_type="application/apply-patch+yaml")

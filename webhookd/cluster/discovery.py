@@ -19,14 +19,14 @@ async def served_in(client: Client, group: str, version: str = ANY) -> list[Serv
     versions = [version]
     if version == ANY:
         found = await client.get(Ref(group, "", "")) if group else {"versions": [{"version": "v1"}]}
-        versions = [each["version"] for each in (found or {}).get("versions") or ()]
+        versions = [listed["version"] for listed in (found or {}).get("versions") or ()]
     served: dict[str, Served] = {}
-    for each in versions:
-        for resource in (await client.get(Ref(group, each, "")) or {}).get("resources") or ():
+    for served_version in versions:
+        for resource in (await client.get(Ref(group, served_version, "")) or {}).get("resources") or ():
             if "list" in (resource.get("verbs") or ()) and "/" not in resource["name"]:
                 served.setdefault(
                     resource["name"],
-                    Served(Ref(group, each, resource["name"]), resource["kind"], resource["namespaced"]),
+                    Served(Ref(group, served_version, resource["name"]), resource["kind"], resource["namespaced"]),
                 )
     return list(served.values())
 

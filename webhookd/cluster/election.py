@@ -1,4 +1,4 @@
-"""Standing for the Lease, holding it and letting it go. Losing it ends a term, never the process."""
+"""Running for the Lease, holding it and letting it go. Losing it ends a term, never the process."""
 
 import asyncio
 import enum
@@ -17,7 +17,7 @@ from webhookd.kube.objects import Object
 from webhookd.logs import Problems, log
 
 _TOPIC = "the Lease"
-# A candidate that would lead badly lets the others try first.
+# A replica that is unready, or has no certificate to offer, waits this long so that another wins.
 _HEAD_START_SECONDS = 1
 
 
@@ -136,7 +136,7 @@ class Election:
             await wait_for_event(self._stopping, 2 * _HEAD_START_SECONDS)
 
     async def _keep_renewing(self, renewed_at: float) -> str:
-        """Gives the reason why the term is over."""
+        """Return the reason why the term is over."""
         while not self._stopping.is_set() and not self._stepping_down:
             left = renewed_at + self._timing.renew_deadline - monotonic()
             await wait_for_event(self._changed, min(self._timing.renew_every, left))
@@ -149,7 +149,7 @@ class Election:
                 if attempt is Attempt.HELD_BY_ANOTHER:
                     return "another replica holds the Lease"
                 renewed_at = started if attempt is Attempt.HELD else renewed_at
-        return "stopping" if self._stopping.is_set() else "giving way"
+        return "stopping" if self._stopping.is_set() else "stepping down"
 
     async def _release(self) -> None:
         with suppress(ApiError, TimeoutError):  # then it expires

@@ -36,7 +36,7 @@ class Observation:
     observed_at: float = 0
 
     def updated(self, lease: Object | None, now: float) -> "Observation":
-        # A deleted Lease still binds: its holder does not know yet, and will create it again.
+        # Ignore a deletion: the holder does not know of it yet, and will create the Lease again.
         if lease is None or lease.get("spec") == self.spec:
             return self
         return Observation(lease.get("spec"), now)

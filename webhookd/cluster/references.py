@@ -53,7 +53,7 @@ GROUPS = Ref("", "", "")
 
 
 def ref(kind: str, name: str = "", namespace: str = "") -> Ref:
-    built_in = next(each for each in BUILT_INS if each.kind == kind)
+    built_in = next(built_in for built_in in BUILT_INS if built_in.kind == kind)
     return Ref(built_in.group, built_in.version, built_in.plural, name, namespace)
 
 

@@ -84,7 +84,7 @@ async def _watch(
     observer: Observer,
     opened: Callable[[], None],
 ) -> str:
-    """Gives the version to go on from, or nothing if a new list is needed."""
+    """Return the version to go on from, or nothing if a new list is needed."""
     seconds = random.randint(WATCH_SECONDS * 3 // 4, WATCH_SECONDS)
     query = {
         **query,

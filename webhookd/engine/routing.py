@@ -38,16 +38,20 @@ def find_route(path: str, bindings: Sequence[Binding]) -> Route | None:
     # The entry may come from another version. The hash finds a renamed policy and the name a rescoped one.
     entry_hash, names = rest[0], set(rest[1:])
     rescoped = names - {binding.policy.name for binding in ours if binding.shared.hash == entry_hash}
-    chosen = tuple(each for each in ours if each.shared.hash == entry_hash or each.policy.name in rescoped)
+    chosen = tuple(binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped)
     return Route(verb, chosen, entry_hash, len(names - {binding.policy.name for binding in ours}))
 
 
 def make_plan(route: Route, resource: GroupVersionResource, subresource: str, operation: str, namespaced: bool) -> Plan:
     matching = [
-        each for each in route.bindings if each.matches(resource, subresource, operation, namespaced=namespaced)
+        binding
+        for binding in route.bindings
+        if binding.matches(resource, subresource, operation, namespaced=namespaced)
     ]
     skipped = [binding for binding in matching if route.runs_all and binding.shared.needs_api_server]
-    chosen = list({(each.policy, each.on_workloads): each for each in matching if each not in skipped}.values())
+    chosen = list(
+        {(binding.policy, binding.on_workloads): binding for binding in matching if binding not in skipped}.values()
+    )
     if route.verb == "validate":
         # Order means nothing to validators, so those that need a thread can share one hop.
         chosen.sort(key=lambda binding: binding.policy.runs is Runs.IN_THREAD)

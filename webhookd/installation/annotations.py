@@ -43,7 +43,7 @@ def configuration_problem(subject: str, configuration: Mapping[str, Any] | None)
 
 
 def paused_until(configuration: Mapping[str, Any] | None) -> float:
-    """0 if it is not paused. The annotation holds a time; any other word but `false` means until resumed."""
+    """Return 0 if it is not paused. The annotation holds a time, or any word but `false` for a pause with no end."""
     written = annotations_of(configuration).get(PAUSED, "false")
     try:
         return 0 if written.lower() == "false" else parse_time(written)
@@ -52,8 +52,8 @@ def paused_until(configuration: Mapping[str, Any] | None) -> float:
 
 
 def state_of(configurations: Collection[Mapping[str, Any] | None], now: float) -> str:
-    """That of the one that is furthest from enforcing."""
-    if any(now < paused_until(each) for each in configurations):
+    """Return the worst state of the two configurations."""
+    if any(now < paused_until(configuration) for configuration in configurations):
         return "paused"
-    states = {annotations_of(each).get(STATE) for each in configurations}
+    states = {annotations_of(configuration).get(STATE) for configuration in configurations}
     return "enforcing" if states == {"enforcing"} else "invalid" if "invalid" in states else "waiting"

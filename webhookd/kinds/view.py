@@ -35,8 +35,8 @@ def _fields_of(view: type) -> dict[str, Shape]:
         name, _, inner = annotation.partition("[")
         return Shape(name, parse(inner[:-1]) if inner else None)
 
-    annotated = [each for each in reversed(view.__mro__) if each.__module__ == "webhookd.kinds.generated"]
-    return {name.removesuffix("_"): parse(hint) for each in annotated for name, hint in each.__annotations__.items()}
+    annotated = [base for base in reversed(view.__mro__) if base.__module__ == "webhookd.kinds.generated"]
+    return {name.removesuffix("_"): parse(hint) for base in annotated for name, hint in base.__annotations__.items()}
 
 
 def _plain(value: Any) -> Any:
@@ -192,7 +192,7 @@ class Items(_Place, MutableSequence[T], Generic[T]):
     def __getitem__(self, index: int | slice) -> Any:
         chosen = range(len(self))[index]
         if isinstance(chosen, range):
-            return [self[each] for each in chosen]
+            return [self[position] for position in chosen]
         return self._child(chosen, self._read()[chosen], self._inner)
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -219,7 +219,7 @@ class Items(_Place, MutableSequence[T], Generic[T]):
         item = _plain(value)
         if not isinstance(item, dict) or "name" not in item:
             raise TypeError("upsert takes an item with a name; use append for other lists")
-        names = [each.get("name") for each in self._read() or ()]
+        names = [stored.get("name") for stored in self._read() or ()]
         index = names.index(item["name"]) if item["name"] in names else len(names)
         self._write()[index : index + 1] = [item]
         return self[index]

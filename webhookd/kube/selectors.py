@@ -65,7 +65,7 @@ class Selector:
     def matches_namespace(self, name: str, labels: Mapping[str, str] | None) -> bool | None:
         """None when the answer depends on labels that are not known."""
         known = {**(labels or {}), NAMESPACE_NAME_LABEL: name}
-        decidable = [each for each in self.requirements if labels is not None or each.key in known]
+        decidable = [requirement for requirement in self.requirements if labels is not None or requirement.key in known]
         if not all(requirement.holds(known) for requirement in decidable):
             return False
         return True if len(decidable) == len(self.requirements) else None
@@ -75,8 +75,8 @@ class Selector:
 
     def could_match(self) -> bool:
         for key in {requirement.key for requirement in self.requirements}:
-            on_key = Selector(tuple(each for each in self.requirements if each.key == key))
-            candidates = {"?", *(value for each in on_key.requirements for value in each.values)}
+            on_key = Selector(tuple(requirement for requirement in self.requirements if requirement.key == key))
+            candidates = {"?", *(value for requirement in on_key.requirements for value in requirement.values)}
             if not on_key.matches({}) and not any(on_key.matches({key: value}) for value in candidates):
                 return False
         return True
@@ -107,8 +107,8 @@ def matches_label_selector(stored: Mapping[str, Any] | None, labels: Mapping[str
     if stored is None:
         return False
     expressions = (
-        Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
-        for each in stored.get("matchExpressions") or ()
+        Requirement(expression["key"], expression["operator"], tuple(expression.get("values") or ()))
+        for expression in stored.get("matchExpressions") or ()
     )
     return (stored.get("matchLabels") or {}).items() <= labels.items() and Selector(tuple(expressions)).matches(labels)
 

@@ -9,7 +9,7 @@ from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.installation.canary import CanaryReply
 from webhookd.leader.steps import Goal
 
-# Each is two new connections, so with three replicas one is missed in under 2% of proofs.
+# Each probe makes two new connections, so five probes miss one of three replicas less than 2% of the time.
 PROBES_IN_A_ROW = 5
 _AT_REST_SECONDS = 30
 _WHILE_NEEDED_SECONDS = 2
@@ -30,7 +30,7 @@ class Canary:
         self._start_over = asyncio.Event()
 
     def set_needed(self, needed: bool) -> None:
-        """Proof counts only if it was gathered after the need arose."""
+        """Count probes anew when proof becomes necessary, since earlier ones may have reached older replicas."""
         if needed and not self._needed:
             self.obstacle = _NOT_YET
             self._start_over.set()

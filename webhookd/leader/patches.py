@@ -40,7 +40,7 @@ def enforce_patch(
     configuration: Object, installation: Installation, wanted: Sequence[Object], bundle: str, fingerprint: str
 ) -> Object:
     entries = _keeping_foreign_expressions([with_bundle(entry, bundle) for entry in wanted], configuration)
-    # managedFields cannot say whose an expression is. Without this record, one that we retire would look foreign.
+    # Record our expressions. Otherwise an expression that we stop using would look like another writer's, and stay.
     ours = {entry["name"]: _expressions(entry) for entry in wanted}
     annotations = {
         STATE: "enforcing",

@@ -34,10 +34,14 @@ class Change(NamedTuple):
 
 def adopt(keyring: Keyring, found: Iterable[Certificate], now: float, lifetimes: Lifetimes) -> Keyring:
     """Take in CAs that bundles hold and the Secret has lost: a replica may still serve a leaf under them."""
-    lost = [each for each in found if each.fingerprint not in keyring.dropped and now < each.not_after]
+    lost = [
+        authority for authority in found if authority.fingerprint not in keyring.dropped and now < authority.not_after
+    ]
     authorities = tuple(dict.fromkeys([*keyring.authorities, *lost]))
     unknown = float(int(now + lifetimes.leaf) + 1)
-    expiry = {each.fingerprint: keyring.leaf_expiry.get(each.fingerprint, unknown) for each in authorities}
+    expiry = {
+        authority.fingerprint: keyring.leaf_expiry.get(authority.fingerprint, unknown) for authority in authorities
+    }
     return replace(keyring, authorities=authorities, leaf_expiry=expiry)
 
 
@@ -54,7 +58,7 @@ def settle_seconds(
     if keyring.usable_leaf(now, host):
         return lifetimes.settle
     others_in_use = any(
-        now < keyring.leaf_expiry.get(each.fingerprint, 0) for each in set(keyring.authorities) - set(coming)
+        now < keyring.leaf_expiry.get(authority.fingerprint, 0) for authority in set(keyring.authorities) - set(coming)
     )
     return min(lifetimes.settle, URGENT_SETTLE_SECONDS) if others_in_use else 0
 
@@ -94,11 +98,11 @@ def next_own(keyring: Keyring, now: float, host: str, lifetimes: Lifetimes, *, s
 
 def next_supplied(keyring: Keyring, supplied: Supplied, now: float, *, settled: bool) -> Change | None:
     """The same stages for someone else's CA. Their leaf is copied, so that any replica of any version can start."""
-    if new := [each for each in supplied.authorities if each not in keyring.authorities]:
+    if new := [authority for authority in supplied.authorities if authority not in keyring.authorities]:
         staged = replace(
             keyring,
             authorities=(*keyring.authorities, *new),
-            leaf_expiry={**keyring.leaf_expiry, **{each.fingerprint: float(int(now)) for each in new}},
+            leaf_expiry={**keyring.leaf_expiry, **{authority.fingerprint: float(int(now)) for authority in new}},
         )
         return Change(staged, "CAStaged", f"publishing the supplied CA {fingerprints(new)}")
     if keyring.leaf != supplied.leaf and (settled or keyring.vouches_for(supplied.leaf)):
@@ -134,18 +138,21 @@ def _with_leaf(keyring: Keyring, leaf: Leaf) -> Keyring:
 def _drop_unused(keyring: Keyring, needed: list[Certificate | None], now: float) -> Change | None:
     needed = [*needed, *(keyring.leaf.issuers(keyring.authorities) if keyring.leaf else ())]
     gone = [
-        each
-        for each in keyring.authorities
-        if each not in needed
-        and (each.fingerprint in keyring.revoke or now >= min(each.not_after, keyring.leaf_expiry[each.fingerprint]))
+        authority
+        for authority in keyring.authorities
+        if authority not in needed
+        and (
+            authority.fingerprint in keyring.revoke
+            or now >= min(authority.not_after, keyring.leaf_expiry[authority.fingerprint])
+        )
     ]
     if not gone:
         return None
-    kept = tuple(each for each in keyring.authorities if each not in gone)
+    kept = tuple(authority for authority in keyring.authorities if authority not in gone)
     smaller = replace(
         keyring,
         authorities=kept,
-        leaf_expiry={each.fingerprint: keyring.leaf_expiry[each.fingerprint] for each in kept},
-        dropped=(*keyring.dropped, *(each.fingerprint for each in gone))[-_MAX_DROPPED:],
+        leaf_expiry={authority.fingerprint: keyring.leaf_expiry[authority.fingerprint] for authority in kept},
+        dropped=(*keyring.dropped, *(authority.fingerprint for authority in gone))[-_MAX_DROPPED:],
     )
     return Change(smaller, "CADropped", f"dropped the CA {fingerprints(gone)}")

@@ -80,7 +80,7 @@ class Step:
 
 
 def publishing(goal: Goal, observed: Observed) -> str | None:
-    """Names the awaited CAs while every bundle holds them. The settle time runs as long as this stays the same."""
+    """Return the new CAs' fingerprints if every bundle holds them. The settle time runs while this is unchanged."""
     coming = set(rotation.awaited(observed.keyring, observed.supplied))
     own = goal.configurations.values()
     patient = rotation.can_wait_for_stragglers(observed.keyring, observed.now, goal.installation.host, goal.lifetimes)
@@ -93,10 +93,10 @@ def publishing(goal: Goal, observed: Observed) -> str | None:
             if ref in observed.unreachable:
                 return None
         elif not all(coming <= set(bundle) for bundle in bundles_for(target, goal.installation)) or (
-            ref in own and not {each.fingerprint for each in coming} <= _published(target)
+            ref in own and not {authority.fingerprint for authority in coming} <= _published(target)
         ):
             return None
-    return ",".join(sorted(each.fingerprint for each in coming))
+    return ",".join(sorted(authority.fingerprint for authority in coming))
 
 
 def next_steps(goal: Goal, observed: Observed, term: TermState) -> Iterator[Step]:
@@ -154,11 +154,15 @@ def _published(configuration: Object) -> set[str]:
 
 def _found_authorities(goal: Goal, observed: Observed) -> Iterator[Certificate]:
     """The CAs in the live bundles that a leader put there. With nothing in the Secret to go by, all of them."""
-    # Pooled, because an injection target has no record of its own, and early on it may hold the only copy.
+    # Use the records of all targets: an injection target has none, yet it may hold the only copy of a new CA.
     published = set[str]().union(*map(_published, observed.targets.values()))
     for target in observed.targets.values():
         for bundle in bundles_for(target, goal.installation):
-            yield from (each for each in bundle if not observed.keyring.authorities or each.fingerprint in published)
+            yield from (
+                authority
+                for authority in bundle
+                if not observed.keyring.authorities or authority.fingerprint in published
+            )
 
 
 def _secret_change(goal: Goal, observed: Observed, keyring: Keyring, term: TermState) -> rotation.Change | None:
@@ -214,7 +218,7 @@ def _owner_patch(goal: Goal, configuration: Object, namespace_uid: str | None) -
     """With our Namespace as an owner, deleting it leaves no `Fail` entry behind."""
     live = configuration["metadata"].get("ownerReferences") or []
     owner = {"apiVersion": "v1", "kind": "Namespace", "name": goal.installation.namespace}
-    owners = [each for each in live if not owner.items() <= each.items()]
+    owners = [existing for existing in live if not owner.items() <= existing.items()]
     # Argo CD never deletes an object that has an owner, so the entries would outlive the Application.
     if goal.namespace_owns and not belongs_to_argo_cd(configuration):
         if not namespace_uid or {**owner, "uid": namespace_uid} in live:

@@ -39,7 +39,7 @@ class OwnReplica:
     identity: str
     failing_checks: Callable[[], dict[str, str]]
     supplied: Callable[[], Supplied | None]
-    patience_seconds: float  # how long it may stay unready before it gives way
+    patience_seconds: float  # how long it may stay unready before it steps down
     answers_reviews: bool
 
     @property
@@ -101,9 +101,9 @@ class Term:
         return self.refusal or next(filter(None, map(self.problems.current.get, topics)), None)
 
     async def run(self) -> None:
-        """Returns only to give way."""
+        """Returns only to step down."""
         watched = [*self._goal.configurations.values(), *self._goal.inject, secret_of(self._goal.installation)]
-        watches = (partial(watch_object, self._client, each, self.wake, self.problems) for each in watched)
+        watches = (partial(watch_object, self._client, target, self.wake, self.problems) for target in watched)
         async with running(self.canary.run, *watches):
             while not self._should_step_down():
                 self._wake.clear()
@@ -127,7 +127,7 @@ class Term:
         return blind or any(reply.can_lead and reply.identity != replica.identity for reply in self.canary.replies)
 
     async def _pass(self) -> float:
-        """Gives the time until the next pass, if nothing wakes the loop."""
+        """Return the time until the next pass, if nothing wakes the loop."""
         observed = await self._observe()
         self._rotating = bool(rotation.awaited(observed.keyring, observed.supplied))
         if not self._rotating:
@@ -170,32 +170,32 @@ class Term:
         )
 
     async def _observe(self) -> Observed:
-        # One that another writer keeps resetting would hold up a new CA for ever, like one that cannot be written.
-        contested = {each for each in self._goal.inject if self._writes_in_rotation[each] > 1}
+        # A target that another writer keeps resetting would delay a new CA for ever, so treat it as unwritable.
+        contested = {target for target in self._goal.inject if self._writes_in_rotation[target] > 1}
         targets, unreachable = {}, self._unwritable | contested
         own = self._goal.configurations.values()
-        for each in [*own, *self._goal.inject]:
+        for target in [*own, *self._goal.inject]:
             try:
-                found = await self._client.get(each)
+                found = await self._client.get(target)
             except ApiError as error:
-                if each in own and error.status != 403:
+                if target in own and error.status != 403:
                     raise
-                unreachable.add(each)
-                self.problems.report(f"reading {each}", str(error))
+                unreachable.add(target)
+                self.problems.report(f"reading {target}", str(error))
                 continue
-            if each in own and (problem := configuration_problem(str(each), found)):
-                self.problems.report(f"reading {each}", str(problem))
+            if target in own and (problem := configuration_problem(str(target), found)):
+                self.problems.report(f"reading {target}", str(problem))
                 continue
-            self.problems.clear(f"reading {each}")
+            self.problems.clear(f"reading {target}")
             if found:
-                targets[each] = found
+                targets[target] = found
         secret = await self._client.get(secret_of(self._goal.installation))
-        state = state_of([targets.get(each) for each in own], self._client.now())
+        state = state_of([targets.get(target) for target in own], self._client.now())
         self.state = "invalid" if self.refusal and state != "paused" else state
         return Observed(self._client.now(), targets, secret, frozenset(unreachable), self._replica.supplied())
 
     async def _apply(self, step: Step, steps: list[Step]) -> bool:
-        """Whether to read again at once."""
+        """Return True if the loop should read again at once."""
         try:
             if step.enforces:
                 # If either configuration would be refused, both keep their old entries.

@@ -17,7 +17,7 @@ def validator(
 ) -> Callable[[PolicyFunction], Policy]:
     given = {"allow_existing": True, **defaults, **options}
     if "operations" in options and "operations" not in defaults:
-        asked = {str(each).upper() for each in as_list(options["operations"])}
+        asked = {str(operation).upper() for operation in as_list(options["operations"])}
         if "DELETE" in asked:
             raise OptionError("operations", "this policy would keep bad objects from being deleted; remove DELETE")
         given["operations"] = ["CREATE", "UPDATE"] if "*" in asked else options["operations"]
@@ -33,7 +33,9 @@ def mutator(
 def containers_of(pod: dict[str, Any], lists: Iterable[str] = ALL_CONTAINERS) -> list[tuple[str, dict[str, Any]]]:
     """Each container with its field path."""
     spec = pod.get("spec") or {}
-    return [(f"spec.{name}[{index}]", each) for name in lists for index, each in enumerate(spec.get(name) or ())]
+    return [
+        (f"spec.{name}[{index}]", container) for name in lists for index, container in enumerate(spec.get(name) or ())
+    ]
 
 
 def section(parent: dict[str, Any], key: str, empty: T) -> T:

@@ -83,7 +83,7 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
             "to", f"{target} contains {source}, so a second pass could rewrite again; use another registry"
         )
 
-    updates = {"UPDATE", "*"} & {str(each).upper() for each in as_list(options.get("operations", "*"))}
+    updates = {"UPDATE", "*"} & {str(operation).upper() for operation in as_list(options.get("operations", "*"))}
 
     @mutator(["pods", "pods/ephemeralcontainers"] if updates else ["pods"], options, operations=["CREATE", "UPDATE"])
     async def rewrite_registry(request: AdmissionRequest) -> None:

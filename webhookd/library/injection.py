@@ -38,10 +38,10 @@ def inject_container(
         spec: dict[str, Any] = section(request.object, "spec", {})
         taken = {container.get("name") for _, container in containers_of(request.object)}
         taken_volumes = {volume.get("name") for volume in spec.get("volumes") or ()}
-        if missing := [each for each in first if each["name"] not in taken]:
+        if missing := [container for container in first if container["name"] not in taken]:
             spec["initContainers"] = [*missing, *(spec.get("initContainers") or ())]
         for field, wanted, names in (("containers", last, taken), ("volumes", added_volumes, taken_volumes)):
-            if missing := [each for each in wanted if each["name"] not in names]:
+            if missing := [item for item in wanted if item["name"] not in names]:
                 spec[field] = [*(spec.get(field) or ()), *missing]
 
     return inject_container

@@ -49,7 +49,8 @@ class _Pod:
         self.containers = containers_of(pod)
         self.context = self.spec.get("securityContext") or _NONE
         self.contexts = [
-            (f"{path}.securityContext", each.get("securityContext") or _NONE) for path, each in self.containers
+            (f"{path}.securityContext", container.get("securityContext") or _NONE)
+            for path, container in self.containers
         ]
 
     def settings(self, name: str) -> list[tuple[str, Any]]:
@@ -178,7 +179,7 @@ def _sysctls(pod: _Pod) -> Findings:
 def _volume_types(pod: _Pod) -> Findings:
     for index, volume in enumerate(pod.spec.get("volumes") or ()):
         types = [key for key, value in volume.items() if key != "name" and value is not None]
-        if not any(each in _VOLUME_TYPES for each in types):
+        if not any(volume_type in _VOLUME_TYPES for volume_type in types):
             yield f"spec.volumes[{index}]", f"has the type {', '.join(types)}; use one of {', '.join(_VOLUME_TYPES)}"
 
 
@@ -239,7 +240,7 @@ def pod_security(
     for name in skipped:
         if name not in RESTRICTED:
             raise OptionError("skip", f"unknown control {name!r}{suggest(name, RESTRICTED)}")
-    controls = [each for each in (RESTRICTED if restricted else BASELINE).items() if each[0] not in skipped]
+    controls = [control for control in (RESTRICTED if restricted else BASELINE).items() if control[0] not in skipped]
 
     @validator(["pods"], options)
     async def pod_security(request: AdmissionRequest) -> list[Violation]:

@@ -44,7 +44,9 @@ class BuiltInPolicy:
     def parameters(self) -> dict[str, inspect.Parameter]:
         """Those under `with`, by YAML key."""
         every = inspect.signature(self.function).parameters.values()
-        return {yaml_key(each.name): each for each in every if each.name not in ("options", "resources")}
+        return {
+            yaml_key(parameter.name): parameter for parameter in every if parameter.name not in ("options", "resources")
+        }
 
     @property
     def options(self) -> dict[str, tuple[str, Any]]:

@@ -47,7 +47,7 @@ def load_module(path: Path, root: Path, text: str) -> ModuleType:
 
 
 def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
-    """Under the name that `import` would give it, so that a file that another imports runs only once."""
+    """Run it under the name that `import` would give it, so that it runs only once if another file imports it."""
     root = root.absolute()
     while (root / "__init__.py").exists() and root != root.parent:
         root = root.parent
@@ -70,21 +70,21 @@ def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
 
 
 def _add_to_path(folder: Path) -> None:
-    """After the installed packages, so that a policy file named secrets.py does not replace the standard module.
+    """Add the folder after the installed packages, so that a secrets.py does not replace the standard module.
 
-    But before earlier sources, whose modules of the same names are forgotten: each may have its own common.py.
+    It goes before earlier sources, and their modules of the same names are forgotten: each may have a common.py.
     """
     if _source_folders[-1:] == [str(folder)]:
         return
-    earlier = [each for each in _source_folders if each != str(folder)]
+    earlier = [source_folder for source_folder in _source_folders if source_folder != str(folder)]
     if str(folder) in _source_folders or str(folder) not in sys.path:
-        sys.path[:] = [*(each for each in sys.path if each not in _source_folders), str(folder), *reversed(earlier)]
+        sys.path[:] = [*(entry for entry in sys.path if entry not in _source_folders), str(folder), *reversed(earlier)]
         _source_folders[:] = [*earlier, str(folder)]
-    own = {each.name.removesuffix(".py") for each in folder.iterdir()}
+    own = {child.name.removesuffix(".py") for child in folder.iterdir()}
     for name, module in list(sys.modules.items()):
         if name.partition(".")[0] in own:
             file = str(vars(module).get("__file__") or next(iter(vars(module).get("__path__") or [""])))
-            if any(file.startswith(str(Path(each, name.partition(".")[0]))) for each in earlier):
+            if any(file.startswith(str(Path(source_folder, name.partition(".")[0]))) for source_folder in earlier):
                 del sys.modules[name]
 
 

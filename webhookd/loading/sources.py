@@ -71,7 +71,9 @@ def _files_of(source: str) -> Iterator[tuple[Path, Path]]:
         files = files_under(path, _SUFFIXES)
         yield from ((file, path) for file in files if not _is_test(file))
     elif not path.exists():
-        siblings = [str(each) for each in path.parent.glob("*") if each.suffix in _SUFFIXES or each.is_dir()]
+        siblings = [
+            str(sibling) for sibling in path.parent.glob("*") if sibling.suffix in _SUFFIXES or sibling.is_dir()
+        ]
         hint = f"; did you mean {meant!r}?" if (meant := closest(source, siblings)) else ""
         raise LoadError(f"{source}: no such file, folder or importable module{hint}")
     elif path.suffix.lower() in _SUFFIXES:

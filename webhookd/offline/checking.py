@@ -27,9 +27,9 @@ class Scenario:
 
 
 async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenario: Scenario, report: Report) -> None:
-    cluster = OfflineCluster((each.obj for each in (*old.manifests, *inputs.manifests)), scenario.namespace)
+    cluster = OfflineCluster((manifest.obj for manifest in (*old.manifests, *inputs.manifests)), scenario.namespace)
     judge = Judge(policy_set, cluster, scenario.excluded)
-    stored = {_identity(cluster, each.obj): each.obj for each in old.manifests}
+    stored = {_identity(cluster, manifest.obj): manifest.obj for manifest in old.manifests}
     report.skipped += inputs.skipped
     report.errors += [*old.errors, *inputs.errors]
     if not inputs.manifests and not report.errors and not inputs.skipped:

@@ -81,14 +81,16 @@ class Judge:
 
     def _doubt_type(self, review: Review, result: Judgement, plural_is_guessed: bool) -> None:
         asked = review.attributes.resource
-        in_group = [each for each in self._resources if each.group == asked.group and each.plural != ANY]
-        same = [each for each in in_group if each.plural == asked.resource]
-        if same and all(each.version not in (ANY, asked.version) for each in same):
+        in_group = [
+            resource for resource in self._resources if resource.group == asked.group and resource.plural != ANY
+        ]
+        same = [resource for resource in in_group if resource.plural == asked.resource]
+        if same and all(resource.version not in (ANY, asked.version) for resource in same):
             note = f"the API server would convert it to {same[0].version} first; write it in that version"
         elif (
             plural_is_guessed
             and not same
-            and any(each.plural.startswith(result.kind.lower()[:-2]) for each in in_group)
+            and any(resource.plural.startswith(result.kind.lower()[:-2]) for resource in in_group)
         ):
             note = f"its plural is not known to be {asked.resource}; give its CRD too"
         else:
@@ -111,9 +113,9 @@ class Judge:
         result.matched = result.matched or any(run.whole.outcomes for run in runs)
         for outcome in shown.whole.outcomes:
             outcome.violations = list(map(relocate, outcome.violations))
-            found = [PolicyViolation(outcome.name, each.message, each.field) for each in outcome.findings]
+            found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
-            kept += [each for each in found if each not in kept]
+            kept += [violation for violation in found if violation not in kept]
             if outcome.broke and outcome.refuses:
                 result.broken.add(outcome.name)
             if outcome.result == "excepted":
@@ -137,15 +139,15 @@ class Judge:
                 if selected
                 else f"the Namespace {current.attributes.namespace} was not given"
             )
-            unknown[entry] = f"{', '.join(each.policy.name for each in matching)} may or may not apply: {why}"
+            unknown[entry] = f"{', '.join(binding.policy.name for binding in matching)} may or may not apply: {why}"
             return assumed[entry.shared.verb]
 
         mutation = await self._engine.mutate_as_api_server(review, applies)
         outcomes = list(mutation.outcomes)
         notes = [
-            f"{each.name} is not idempotent: run again, it changes the object again"
-            for each in outcomes
-            if await self._edits_again(each)
+            f"{outcome.name} is not idempotent: run again, it changes the object again"
+            for outcome in outcomes
+            if await self._edits_again(outcome)
         ]
         mutated = _named(after_mutation(mutation))
         for entry in self._validating if mutation.allowed else ():
@@ -154,9 +156,9 @@ class Judge:
                 outcomes += (verdict := await self._engine.answer(self._engine.entry_route(entry), copy)).outcomes
                 if copy.object != mutated.object:
                     notes += [
-                        f"{each.name} edits the object, which a validator must not; use @mutate"
-                        for each in verdict.outcomes
-                        if (await self._alone(each, mutated)).review.object != mutated.object
+                        f"{outcome.name} edits the object, which a validator must not; use @mutate"
+                        for outcome in verdict.outcomes
+                        if (await self._alone(outcome, mutated)).review.object != mutated.object
                     ]
         return _Run(mutation, Verdict(review, outcomes), notes)
 

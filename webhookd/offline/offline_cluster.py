@@ -1,4 +1,4 @@
-"""The little that is known of the cluster offline: the objects that were given."""
+"""What is known of the cluster offline: the objects that were given."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

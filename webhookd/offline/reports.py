@@ -59,7 +59,9 @@ class Report:
 def _remarks(result: Judgement) -> Iterator[tuple[str, PolicyViolation]]:
     """Everything to say about an object, each with its label."""
     refusal = "undecided" if result.allowed is None else "denied"
-    yield from (("error" if each.policy in result.broken else refusal, each) for each in result.violations)
+    yield from (
+        ("error" if violation.policy in result.broken else refusal, violation) for violation in result.violations
+    )
     yield from (("warning", violation) for violation in result.tolerated)
     said = set(map(str, result.tolerated))
     yield from (("warning", PolicyViolation("", text, None)) for text in result.warnings if text not in said)
@@ -111,9 +113,9 @@ class SummaryReport(TextReport):
 
     def _write(self, result: Judgement, manifest: Manifest | None) -> None:
         found = {
-            (each.policy, result.namespace or "-", label): each
-            for label, each in reversed([*_remarks(result)])
-            if each.policy
+            (remark.policy, result.namespace or "-", label): remark
+            for label, remark in reversed([*_remarks(result)])
+            if remark.policy
         }
         self._objects.update(found.keys())
         for key, violation in found.items():

@@ -258,7 +258,9 @@ def _parse_certificate(pem: bytes) -> Certificate | None:
 
 
 def _certificate(parsed: x509.Certificate) -> Certificate:
-    names = [each.value for each in parsed.extensions if isinstance(each.value, x509.SubjectAlternativeName)]
+    names = [
+        extension.value for extension in parsed.extensions if isinstance(extension.value, x509.SubjectAlternativeName)
+    ]
     return Certificate(
         fingerprint=hashlib.sha256(parsed.public_bytes(serialization.Encoding.DER)).hexdigest()[:16],
         pem=parsed.public_bytes(serialization.Encoding.PEM),

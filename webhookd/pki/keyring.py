@@ -36,13 +36,15 @@ class Keyring:
         return self._authority_of(self.next_key)
 
     def _authority_of(self, key: Key | None) -> Certificate | None:
-        return next((each for each in self.authorities if key and key.fits(each) and can_sign(key)), None)
+        return next(
+            (authority for authority in self.authorities if key and key.fits(authority) and can_sign(key)), None
+        )
 
     def usable_leaf(self, now: float, host: str | None) -> Leaf | None:
         return self.leaf if self.leaf and not self.leaf.problem(now, host, self.authorities) else None
 
     def vouches_for(self, leaf: Leaf) -> bool:
-        """Whether `leaf` has the CA of the stored one, which was stored only after that CA had settled."""
+        """Return True if `leaf` has the same CA as the stored leaf. That CA is known to have settled."""
         return self.leaf is not None and bool(leaf.issuers(self.leaf.issuers(self.authorities)))
 
     def as_patch(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ def read_supplied(folder: Path, now: float, host: str | None) -> Supplied:
     leaf = Leaf(chain, key)
     if problem := leaf.problem(now, host, authorities if host else None):
         raise WebhookdError(f"{folder}: {problem}")
-    return Supplied(leaf, tuple(each for each in authorities if now < each.not_after))
+    return Supplied(leaf, tuple(authority for authority in authorities if now < authority.not_after))
 
 
 def read_certificates(path: Path) -> tuple[Certificate, ...]:

@@ -94,7 +94,7 @@ def _rules(resources: tuple[Resource, ...], options: Options, *, mutates: bool) 
         if operations == ("CONNECT",) and options.object_selector:
             raise OptionError("object_selector", f"{resource} has no labels, so it would never match; remove it")
         if resource.is_pods and not mutates and "UPDATE" in operations:
-            rules.update({replace(resource, subresource=each): ("UPDATE",) for each in _POD_SUBRESOURCES})
+            rules.update({replace(resource, subresource=subresource): ("UPDATE",) for subresource in _POD_SUBRESOURCES})
     return tuple(rules.items())
 
 

@@ -46,7 +46,7 @@ class Exemption:
 
     def _covers_user(self, review: Review) -> bool:
         user = review.attributes.user_info
-        accounts = tuple(f"system:serviceaccount:{each.replace('/', ':')}" for each in self.service_accounts)
+        accounts = tuple(f"system:serviceaccount:{account.replace('/', ':')}" for account in self.service_accounts)
         return (
             not (self.users or self.groups or accounts)
             or _any_match(user.username, self.users + accounts)

@@ -99,7 +99,7 @@ def _operations(value: object) -> tuple[str, ...]:
     values = [value] if isinstance(value, str) else value
     if not isinstance(values, list | tuple | set) or not values:
         raise LoadError("give a list of CREATE, UPDATE, DELETE or CONNECT")
-    return tuple(sorted({_choice(each, CHOICES["operations"]) for each in values}))
+    return tuple(sorted({_choice(operation, CHOICES["operations"]) for operation in values}))
 
 
 def _timeout(value: object) -> int:
@@ -119,10 +119,10 @@ def _match_conditions(value: object) -> tuple[tuple[str, str], ...]:
     if not isinstance(value, list | tuple):
         raise LoadError(shape)
     conditions: dict[str, str] = {}
-    for each in value:
-        if not isinstance(each, Mapping) or set(each) != {"name", "expression"}:
+    for condition in value:
+        if not isinstance(condition, Mapping) or set(condition) != {"name", "expression"}:
             raise LoadError(shape)
-        name, expression = check_label_key(each["name"]), each["expression"]
+        name, expression = check_label_key(condition["name"]), condition["expression"]
         if not isinstance(expression, str) or not expression.strip():
             raise LoadError(shape)
         if name in conditions or name.startswith(OWN_CONDITION_PREFIX):

@@ -24,7 +24,7 @@ class PolicySet:
     @property
     def functions(self) -> dict[str, Callable[..., Any]]:
         named: list[Policy | Extension[Any]] = [*self.policies, *self.checks, *self.leader_tasks, *self.conversions]
-        return {each.name: each.function for each in named}
+        return {definition.name: definition.function for definition in named}
 
     def fingerprint(self, webhooks: Iterable[Iterable[dict[str, Any]]]) -> str:
         """Equal on two replicas when they have the same policy text and would register the same entries.

@@ -1,4 +1,4 @@
-"""A replica's part in the cluster: watching the Secret, filling caches, and standing for the Lease."""
+"""A replica's part in the cluster: watching the Secret, filling caches, and running for election."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -124,7 +124,7 @@ class Membership:
                     self._problems.report("starting", f"{error}; trying again")
                     await asyncio.sleep(backoff.delay())
             if any(
-                installation.owns(each) and "service" in each["clientConfig"] for each in found.get("webhooks") or ()
+                installation.owns(entry) and "service" in entry["clientConfig"] for entry in found.get("webhooks") or ()
             ):
                 raise WebhookdError(
                     f"{configuration} points at a Service, so that installation runs in the cluster; "
@@ -164,7 +164,7 @@ class Membership:
                 self.election.step_down()
 
     async def _until_webhooks_are_wanted(self) -> None:
-        """An upgrade that turns them on brings the configurations, and its Pods need a leader that makes a leaf."""
+        """Return once the configurations exist: an upgrade has turned webhooks on, and its Pods need a new leader."""
         while True:
             await asyncio.sleep(self._replica.patience_seconds)
             with suppress(ApiError):

@@ -8,7 +8,7 @@ from webhookd.logs import log
 from webhookd.policy.extensions import HealthCheck
 
 CHECK_EVERY_SECONDS = 2
-Check = Callable[[], str | None]  # gives what it is waiting for, or None when it passes
+Check = Callable[[], str | None]  # returns what it is waiting for, or None when it passes
 
 
 class Checks(dict[str, Check]):

@@ -51,7 +51,7 @@ class Tally:
         self.reviews[verb].observe(result, seconds)
 
     def count_verdict(self, route: Route, verdict: Verdict, seconds: float) -> bool:
-        """Gives whether no policy had anything to say."""
+        """Return whether no policy had anything to say."""
         result, quiet = "allowed", True
         for outcome in verdict.outcomes:
             self.policies[outcome.binding.policy.name].observe(outcome.result, outcome.seconds)
@@ -114,7 +114,7 @@ def _leader_gauges(status: ReplicaStatus) -> Iterator[Metric]:
         yield _gauge(
             "state",
             "1 for the current state; leader only",
-            {(each,): each == status.state for each in _STATES},
+            {(state,): state == status.state for state in _STATES},
             "state",
         )
     if status.canary is not None:

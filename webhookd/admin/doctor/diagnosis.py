@@ -107,7 +107,7 @@ def _replicas(survey: Survey) -> Iterator[Finding]:
         for condition in deployment["status"].get("conditions", ()):
             if condition["type"] == "ReplicaFailure":
                 yield Finding(f"the Pods of {name} cannot be created: {condition['message']}", "lift what refuses them")
-    for replica in (each for each in survey.replicas if not each.stopping):
+    for replica in (replica for replica in survey.replicas if not replica.stopping):
         if replica.crash:
             cause = f"the Pod {replica.name} does not start: {replica.crash}"
             yield Finding(cause, "correct the policy or the value and upgrade, or `helm rollback`")
@@ -121,13 +121,13 @@ def _replicas(survey: Survey) -> Iterator[Finding]:
 
 def _service(survey: Survey, backend: Backend) -> Iterator[Finding]:
     name, service = survey.installation.name, backend.service
-    pods = [each.pod for each in survey.replicas if each.pod and each.answers_reviews]
+    pods = [replica.pod for replica in survey.replicas if replica.pod and replica.answers_reviews]
     if service is None:
         yield Finding(f"the Service {name} does not exist", _REAPPLY)
         return
     selector = service["spec"].get("selector") or {}
     selected = [pod for pod in pods if selector and selector.items() <= pod["metadata"]["labels"].items()]
-    port = next((each for each in service["spec"]["ports"] if each["port"] == SERVICE_PORT), None)
+    port = next((port for port in service["spec"]["ports"] if port["port"] == SERVICE_PORT), None)
     if pods and not selected:
         yield Finding(f"the selector of the Service {name} matches no webhookd Pod: {selector}", _REAPPLY)
     elif port is None:
@@ -147,14 +147,15 @@ def _listens_on(pod: Object, target_port: int | str) -> bool:
 
 def _port(survey: Survey) -> int | str:
     return next(
-        filter(None, (port_named(each.pod["spec"], REVIEW_PORT) for each in survey.replicas if each.pod)), "its port"
+        filter(None, (port_named(replica.pod["spec"], REVIEW_PORT) for replica in survey.replicas if replica.pod)),
+        "its port",
     )
 
 
 def _trust(survey: Survey) -> Iterator[Finding]:
-    served = {each.status.leaf.issuer for each in survey.replicas if each.status and each.status.leaf}
+    served = {replica.status.leaf.issuer for replica in survey.replicas if replica.status and replica.status.leaf}
     if not served and survey.keyring and survey.keyring.leaf:
-        served = {each.fingerprint for each in survey.keyring.leaf.issuers(survey.keyring.authorities)[:1]}
+        served = {issuer.fingerprint for issuer in survey.keyring.leaf.issuers(survey.keyring.authorities)[:1]}
     if any(not served <= bundle for bundle in live_bundles(survey)):
         cause = "the caBundle does not hold the CA of the certificate being served"
         if survey.leader:
@@ -174,4 +175,4 @@ def _canary(survey: Survey, failure: ProbeFailed) -> Iterator[Finding]:
             "(its rollouts need a spare node)",
         )
     else:
-        yield Finding(str(failure), "mend any fault above; docs/operations.md is ordered by this error text")
+        yield Finding(str(failure), "fix any fault above; docs/operations.md is ordered by this error text")

@@ -56,12 +56,17 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
 async def examine_every_webhook(client: Client) -> list[Finding]:
     unread: list[str] = []
     entries = [
-        (each, entry) for each in await _all_configurations(client, unread) for entry in each.get("webhooks") or ()
+        (configuration, entry)
+        for configuration in await _all_configurations(client, unread)
+        for entry in configuration.get("webhooks") or ()
     ]
     services = list({_service_of(entry) for _, entry in entries} - {()})
     found = await asyncio.gather(*(or_default(_backend(client, *service), None, unread) for service in services))
     backends = dict(zip(services, found, strict=True))
-    audited = (audit_entry(each, entry, backends.get(_service_of(entry)), client.now()) for each, entry in entries)
+    audited = (
+        audit_entry(configuration, entry, backends.get(_service_of(entry)), client.now())
+        for configuration, entry in entries
+    )
     return [*(finding for findings in audited for finding in findings), *_not_checked(unread)]
 
 
@@ -75,8 +80,12 @@ def _service_of(entry: Object) -> tuple[str, ...]:
 
 
 async def _all_configurations(client: Client, unread: list[str]) -> list[Object]:
-    lists = (client.list_all(each._replace(name="")) for each in configurations_of(Installation()).values())
-    return [each for found in await asyncio.gather(*(or_default(read, [], unread) for read in lists)) for each in found]
+    lists = (client.list_all(target._replace(name="")) for target in configurations_of(Installation()).values())
+    return [
+        configuration
+        for found in await asyncio.gather(*(or_default(read, [], unread) for read in lists))
+        for configuration in found
+    ]
 
 
 async def _backend(client: Client, namespace: str, name: str) -> Backend:
@@ -90,8 +99,8 @@ async def _backend(client: Client, namespace: str, name: str) -> Backend:
     # A dual-stack Pod is in two slices.
     ready = {
         endpoint.get("targetRef", {}).get("name") or endpoint["addresses"][0]
-        for each in slices
-        for endpoint in each.get("endpoints") or ()
+        for endpoint_slice in slices
+        for endpoint in endpoint_slice.get("endpoints") or ()
         if endpoint.get("conditions", {}).get("ready", True)
     }
     return Backend(service, len(ready), found_namespace)
@@ -139,13 +148,19 @@ async def _missing_permissions(client: Client, survey: Survey) -> list[str]:
 
     return list(
         filter(
-            None, await asyncio.gather(*(lacking(each, verb) for each in targets for verb in ("get", "watch", "patch")))
+            None,
+            await asyncio.gather(*(lacking(target, verb) for target in targets for verb in ("get", "watch", "patch"))),
         )
     )
 
 
 async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
-    entries = [entry for each in survey.configurations.values() if each for entry in each.get("webhooks") or ()]
+    entries = [
+        entry
+        for configuration in survey.configurations.values()
+        if configuration
+        for entry in configuration.get("webhooks") or ()
+    ]
     resources = {
         Resource(rule["apiGroups"][0], rule["apiVersions"][0], rule["resources"][0].partition("/")[0])
         for entry in entries
@@ -164,5 +179,5 @@ async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
                 )
         return None
 
-    listed = [each for each in sorted(resources, key=str) if each.plural not in (ANY, "bindings")]
+    listed = [resource for resource in sorted(resources, key=str) if resource.plural not in (ANY, "bindings")]
     return list(filter(None, await asyncio.gather(*map(unserved, listed))))

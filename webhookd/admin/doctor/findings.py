@@ -20,7 +20,7 @@ def render_findings(findings: Sequence[Finding]) -> str:
     """Faults first, in the order found: along the path that a write takes, so a cause precedes its effects."""
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: not finding.is_fault)
     blocks = [
-        f"{'FAULT' if each.is_fault else 'RISK '} {printable(each.cause)}\n      Fix: {printable(each.fix)}"
-        for each in ordered
+        f"{'FAULT' if finding.is_fault else 'RISK '} {printable(finding.cause)}\n      Fix: {printable(finding.fix)}"
+        for finding in ordered
     ]
     return "\n\n".join(blocks) or "No faults and no risks found."

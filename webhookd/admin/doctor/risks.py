@@ -14,16 +14,18 @@ _EXPIRY_NOTICE_SECONDS = 14 * 86400
 
 def placement_risks(survey: Survey, budgets: list[Object], cluster_zones: set[str]) -> Iterator[Finding]:
     replicas = [
-        each for each in survey.replicas if each.pod and each.node and each.answers_reviews and not each.stopping
+        replica
+        for replica in survey.replicas
+        if replica.pod and replica.node and replica.answers_reviews and not replica.stopping
     ]
     if not replicas:
         return
     spread = f"`kubectl -n {survey.installation.namespace} rollout restart deployment` spreads them"
     if len(replicas) == 1:
         yield risk("there is one replica; writes fail whenever it does", "set replicaCount=3")
-    elif len({each.node for each in replicas}) == 1:
+    elif len({replica.node for replica in replicas}) == 1:
         yield risk(f"all replicas are on the node {replicas[0].node}", f"add nodes if need be; {spread}")
-    elif len(zones := {survey.zones.get(each.node) for each in replicas}) == 1 and len(cluster_zones) > 1:
+    elif len(zones := {survey.zones.get(replica.node) for replica in replicas}) == 1 and len(cluster_zones) > 1:
         yield risk(f"all replicas are in the zone {zones.pop()}", spread)
     labels = (replicas[0].pod or {})["metadata"]["labels"]
     if not any(matches_label_selector(budget["spec"].get("selector"), labels) for budget in budgets):
@@ -50,12 +52,14 @@ def hand_written_risks(
 
 
 def expiry_risks(survey: Survey) -> Iterator[Finding]:
-    for exception in (each for replica in survey.replicas if replica.status for each in replica.status.exceptions):
+    for exception in (
+        exception for replica in survey.replicas if replica.status for exception in replica.status.exceptions
+    ):
         if exception.expires and survey.now < exception.expires < survey.now + _EXPIRY_NOTICE_SECONDS:
             cause = (
                 f"an exception to {exception.policy} expires at {format_time(exception.expires)}: {exception.reason}"
             )
-            yield risk(cause, "mend what it covers, or move `expires`")
+            yield risk(cause, "fix what it covers, or move `expires`")
 
 
 def idle_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator[Finding]:

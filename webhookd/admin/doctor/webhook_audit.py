@@ -25,7 +25,7 @@ def _covers(entry: Object, namespace: Object, group: str, resource: str) -> bool
     """Whether such writes there wait for this entry, whatever their labels."""
     labels = {**namespace["metadata"].get("labels", {}), NAMESPACE_NAME_LABEL: namespace["metadata"]["name"]}
     # CEL cannot be evaluated here. A condition that names the resource or the namespace is taken to leave it out.
-    conditions = " ".join(each["expression"] for each in entry.get("matchConditions") or ())
+    conditions = " ".join(condition["expression"] for condition in entry.get("matchConditions") or ())
     return (
         entry["failurePolicy"] == "Fail"
         and matches_label_selector(entry["namespaceSelector"], labels)
@@ -76,7 +76,7 @@ def audit_entry(configuration: Object, entry: Object, backend: Backend | None, n
     authorities = authorities_in(entry["clientConfig"])
     if not authorities and (target or entry["clientConfig"].get("caBundle")):
         yield Finding(f"{subject} its caBundle is empty or unreadable, so {effect}", "restart whatever injects its CA")
-    elif authorities and (ends := max(each.not_after for each in authorities)) < now:
+    elif authorities and (ends := max(authority.not_after for authority in authorities)) < now:
         yield Finding(
             f"{subject} its caBundle expired at {format_time(ends)}, so {effect}", "renew its CA and its certificate"
         )
