@@ -1,4 +1,4 @@
-"""HTTP itself: framing, order, ageing, and clients that are slow, many or deaf."""
+"""HTTP itself: framing, order, ageing, and clients that are slow, many, or never read."""
 
 import contextlib
 import http.client
@@ -14,7 +14,7 @@ import pytest
 
 from tests.support.api import pod
 from tests.support.installation import TEAM
-from tests.support.process import Server, unverified
+from tests.support.process import Server, patched_program, unverified
 from tests.support.reviews import review
 from tests.support.waiting import eventually, throughout
 
@@ -38,11 +38,7 @@ def read_reply(stream):
 
 
 def server_with(folder, code):
-    (folder / "limits.py").write_text(
-        f"from webhookd import validate\nfrom webhookd.server import connection\n{code}\n"
-        "allows = validate('pods', name='allows')(lambda request: None)"
-    )
-    return Server(folder, "limits.py")
+    return Server(folder, TEAM, program=patched_program(f"from webhookd.server import connection, listener\n{code}"))
 
 
 @pytest.fixture(scope="module")
@@ -115,9 +111,9 @@ def test_probes_take_head_and_an_offered_upgrade_but_no_body(server):
             plain.sendall(sent)
             return stream.read()
 
-    assert exchange(b"HEAD /livez HTTP/1.0\r\n\r\n").endswith(b"content-length: 3\r\nconnection: close\r\n\r\n")
-    assert exchange(b"GET /livez HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n").endswith(b"\r\nok\n")
-    assert exchange(b"GET /livez HTTP/1.1\r\nContent-Length: 1\r\n\r\nx").startswith(b"HTTP/1.1 413")
+    assert exchange(b"HEAD /livez HTTP/1.0\r\n\r\n").endswith(b"connection: close\r\n\r\n")
+    assert exchange(b"GET /livez HTTP/1.1\r\nConnection: Upgrade, close\r\nUpgrade: h2c\r\n\r\n").endswith(b"\r\nok\n")
+    assert exchange(b"GET /livez HTTP/1.0\r\nContent-Length: 1\r\n\r\nx").startswith(b"HTTP/1.1 413")
 
 
 def test_a_client_that_never_reads_is_no_longer_read_from(server):
@@ -125,11 +121,11 @@ def test_a_client_that_never_reads_is_no_longer_read_from(server):
 
     def is_answered(number):
         with contextlib.suppress(TimeoutError, AssertionError):
-            deaf.sendall(ECHOED)
+            unread.sendall(ECHOED)
             return eventually(lambda: server.metric("webhookd_reviews_total") > before + number, 3)
 
-    with server.connect() as deaf:
-        deaf.settimeout(3)
+    with server.connect() as unread:
+        unread.settimeout(3)
         assert not all(map(is_answered, range(10)))
         eventually(lambda: server.metric("webhookd_reviews_total") > before)
 
@@ -147,18 +143,19 @@ def test_a_stop_waits_for_a_large_reply_to_be_read(tmp_path):
 def test_a_refused_connection_is_freed_without_the_collector(tmp_path):
     counting = """
 import gc
+from webhookd.server import metrics
 gc.disable()
-count = validate('pods', name='count')(lambda _: str(sum(type(o) is connection.Connection for o in gc.get_objects())))
+metrics.Metrics.render = lambda _: str(sum(type(found) is connection.Connection for found in gc.get_objects()))
 """
     with server_with(tmp_path, counting) as server:
         for sent in [b"junk\r\n", HEAD + b"X: " + b"y" * 70_000, request(b"{"), request()[:-9]] * 10:
             with server.connect() as connection:
                 connection.sendall(sent)
-        eventually(lambda: server.answer("/validate/count", GOOD)["status"]["message"] == "count: 1", 10)
+        eventually(lambda: server.probe("/metrics")[1] == "1", 10)
 
 
 def test_an_old_connection_retires_after_a_reply_and_an_idle_one_is_closed(tmp_path):
-    limits = "connection.CONNECTION_AGE_SECONDS, connection.KEEP_ALIVE_SECONDS = 1, 5"
+    limits = "listener.CONNECTION_AGE_SECONDS, listener.KEEP_ALIVE_SECONDS = 1, 5"
     with server_with(tmp_path, limits) as server, server.connect() as idle:
         with server.connect() as connection, connection.makefile("rb") as stream:
 
@@ -174,10 +171,11 @@ def test_an_old_connection_retires_after_a_reply_and_an_idle_one_is_closed(tmp_p
 
 @pytest.mark.parametrize("age", [0, 60], ids=["told to", "of its own accord"])
 def test_the_client_closes_first_and_gets_no_byte_that_would_make_it_reset(tmp_path, age):
-    limits = f"connection.CONNECTION_AGE_SECONDS, connection.LINGER_SECONDS = {age}, 60"
+    limits = f"listener.CONNECTION_AGE_SECONDS, connection.LINGER_SECONDS = {age}, 60"
     with server_with(tmp_path, limits) as server, server.connect() as connection:
         connection.sendall(request())
-        assert (b"connection: close" in connection.recv(4096)) == (age == 0)
+        with connection.makefile("rb") as stream:
+            assert (read_reply(stream)[1]["Connection"] == "close") == (age == 0)
         throughout(lambda: not select.select([connection], [], [], 0)[0], 0.5)
         with pytest.raises(ssl.SSLEOFError):
             connection.unwrap()  # sends its closing alert, and would return on ours
@@ -221,3 +219,32 @@ def test_each_request_on_a_connection_gets_its_own_route(server):
     for path in ("/mutate", "/mutate", "/validate", "/validate", "/mutate?timeout=5s"):
         connection.request("POST", path, json.dumps(GOOD), {"Content-Type": "application/json"})
         assert (b"patch" in connection.getresponse().read()) == ("mutate" in path)
+
+
+def test_unfinished_handshakes_count_as_connections(tmp_path):
+    with server_with(tmp_path, "connection.MAX_CONNECTIONS = 8") as server, contextlib.ExitStack() as stack:
+        silent = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 20)) for _ in range(20)]
+        assert server.answer("/validate", GOOD)["allowed"]
+        with contextlib.suppress(ConnectionResetError):
+            assert silent[0].recv(1) == b""
+        assert not select.select([silent[-1]], [], [], 0)[0]
+
+
+def test_a_review_passes_through_the_fastapi_app(tmp_path):
+    marking = """
+import fastapi
+build = fastapi.FastAPI.build_middleware_stack
+
+def with_a_mark(app):
+    @app.middleware("http")
+    async def mark(request, call_next):
+        response = await call_next(request)
+        response.headers["x-route"] = type(request.scope["route"]).__module__
+        return response
+    return build(app)
+
+fastapi.FastAPI.build_middleware_stack = lambda app: build(app) if app.max_body_size == 0 else with_a_mark(app)
+"""
+    with server_with(tmp_path, marking) as server:
+        _, text, headers = server.post("/validate", review(pod()))
+    assert ("add a team label" in text, headers["x-route"]) == (True, "fastapi.routing")

@@ -14,7 +14,12 @@ from pathlib import Path
 from tests.support.waiting import eventually, free_port
 
 # A pooled connection is never verified again, so certificate tests have every reply close its connection.
-_FRESH = "import webhookd.server.connection as c, webhookd.cli.main as m; c.CONNECTION_AGE_SECONDS = 0; m.main()"
+_FRESH = "from webhookd.server import listener; listener.CONNECTION_AGE_SECONDS = 0"
+
+
+def patched_program(code):
+    """`webhookd`, after running `code` in its process."""
+    return [sys.executable, "-P", "-c", f"{code}\nfrom webhookd.cli.main import main; main()"]
 
 
 def environment(**extra):
@@ -48,7 +53,7 @@ class Server:
     def __init__(self, folder, *arguments, fresh=False, program=None, **variables):
         self.port, self.probe_port = free_port(), free_port()
         self._log = Path(folder, f"server-{self.port}.log")
-        program = program or [sys.executable, "-P", *(["-c", _FRESH] if fresh else ["-m", "webhookd"])]
+        program = program or (patched_program(_FRESH) if fresh else [sys.executable, "-P", "-m", "webhookd"])
         ports = [f"--port={self.port}", f"--probe-port={self.probe_port}"]
         with open(self._log, "w") as log:
             command = [*program, "serve", *ports, *map(str, arguments)]

@@ -95,11 +95,13 @@ class Verdict(msgspec.Struct, eq=False):
                 warnings += (f"{outcome.name}: {finding}" for finding in outcome.findings)
         return warnings
 
+    @property
+    def is_plain_allow(self) -> bool:
+        """True if every policy allowed the request without a change or a warning."""
+        return not [outcome for outcome in self.outcomes if outcome.result != "allowed" or outcome.warnings]
+
     def encode(self) -> bytes:
-        for outcome in self.outcomes:
-            if outcome.result != "allowed" or outcome.warnings:
-                break
-        else:
+        if self.is_plain_allow:
             return encode_response(self.review, warnings=list(self.notices))
         refusal = self._refusal()
         return encode_response(

@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
-from webhookd.admission.review import MAX_BODY_BYTES
 from webhookd.background import running
 from webhookd.engine.engine import Engine
 from webhookd.installation.canary import CanaryReply
@@ -33,7 +32,7 @@ from webhookd.server.health import BackgroundCheck, Checks
 from webhookd.server.listener import Listener, bind, local_address
 from webhookd.server.metrics import Metrics, Tally
 from webhookd.server.probes import probe_app
-from webhookd.server.reviews import ReviewApp
+from webhookd.server.reviews import review_app
 from webhookd.server.self_review import SelfReview
 from webhookd.server.tls import ServingTls
 from webhookd.server.watchdog import watch_loop
@@ -146,11 +145,10 @@ class Replica:
             can_lead = self._settings.may_lead and not self._readiness.failing()
             return CanaryReply(nonce, self._fingerprint, self._identity, can_lead)
 
-        app = ReviewApp(self._engine, Converter(self._policy_set.conversions), self._tally, canary_reply)
+        app = review_app(self._engine, Converter(self._policy_set.conversions), self._tally, canary_reply)
         clustered = self._settings.clustered
         self._reviews = Listener(
-            app.answer,
-            largest_body=MAX_BODY_BYTES,
+            app,
             count_refused=self._tally.count_refused,
             tls=self._tls.listening,
             drain_seconds=ceil(self._settings.drain_time) if clustered else 0,

@@ -11,17 +11,20 @@ import errno
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from time import monotonic
 from typing import Any, cast
 
 import uvicorn
+from fastapi import FastAPI
 
 from webhookd.errors import WebhookdError
-from webhookd.logs import log
-from webhookd.server.connection import Connection, Port
-from webhookd.server.http import App
-from webhookd.server.reading import BodyBudget
+from webhookd.server.connection import Connection
 
+# Above the API server's 90 s, so that it closes first: it does not retry a POST that meets our close.
+KEEP_ALIVE_SECONDS = 120
+# Connections stick to a replica. Without an age limit the newest replica would get nothing.
+CONNECTION_AGE_SECONDS = 60
 EVERY_ADDRESS = "::"
 
 
@@ -47,13 +50,10 @@ def local_address(listening: socket.socket) -> tuple[str, int]:
 
 
 class Listener(uvicorn.Server):
-    _port: Port
-
     def __init__(
         self,
-        app: App,
+        app: FastAPI,
         *,
-        largest_body: int = 0,
         count_refused: Callable[[int], None] = lambda _: None,
         tls: ssl.SSLContext | None = None,
         drain_seconds: int = 0,
@@ -61,18 +61,20 @@ class Listener(uvicorn.Server):
     ) -> None:
         config = uvicorn.Config(
             app,
-            http=cast(Any, lambda **_: Connection(self._port)),
+            http=cast(Any, partial(Connection, tls, count_refused)),
             ws="none",
             lifespan="off",
-            interface="asgi3",
             log_config=None,
-            ssl_context_factory=(lambda *_: tls) if tls else None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            limit_connection_max_age=CONNECTION_AGE_SECONDS,
             timeout_lame_duck=drain_seconds,
+            timeout_graceful_shutdown=finish_seconds,
         )
         super().__init__(config)
-        self._finish_seconds = finish_seconds
-        connections = cast(set[Connection], self.server_state.connections)
-        self._port = Port(app, BodyBudget(largest_body), count_refused, connections, lambda: self.should_exit)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -80,19 +82,9 @@ class Listener(uvicorn.Server):
 
     async def on_tick(self, counter: int) -> bool:
         if counter % 10 == 0:
-            for connection in list(self._port.connections):
-                connection.abort_if_overdue(monotonic())
+            for connection in list(self.server_state.connections):
+                cast(Connection, connection).abort_if_overdue(monotonic())
         return await super().on_tick(counter)
-
-    async def _wait_tasks_to_complete(self) -> None:
-        # Unlike uvicorn, do not wait for idle TLS peers to acknowledge the close: some never do.
-        ends = monotonic() + self._finish_seconds
-        while (busy := sum(each.is_busy for each in self._port.connections)) and not self.force_exit:
-            if monotonic() > ends:
-                log.warning("stopping with %d call(s) unfinished after %d s", busy, self._finish_seconds)
-                break
-            await asyncio.sleep(0.05)
-        await asyncio.sleep(0.1)  # for the last replies to leave
 
     @contextlib.asynccontextmanager
     async def serving(self, listening: socket.socket) -> AsyncIterator[None]:

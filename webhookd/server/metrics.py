@@ -45,23 +45,19 @@ class Tally:
         self.policies = {name: _Series(RESULTS) for name in policies}
 
     def count_refused(self, status: int) -> None:
-        self.refused[status] += 1
+        self.refused[status] = self.refused.get(status, 0) + 1
 
     def count_review(self, verb: str, result: str, seconds: float) -> None:
         self.reviews[verb].observe(result, seconds)
 
-    def count_verdict(self, route: Route, verdict: Verdict, seconds: float) -> bool:
-        """Return whether no policy had anything to say."""
-        result, quiet = "allowed", True
+    def count_verdict(self, route: Route, verdict: Verdict, seconds: float) -> None:
+        result = "allowed"
         for outcome in verdict.outcomes:
             self.policies[outcome.binding.policy.name].observe(outcome.result, outcome.seconds)
-            if outcome.result != "allowed" or outcome.warnings:
-                quiet = False
-                if outcome.refuses and result != "denied":
-                    result = "error" if outcome.broke else "denied"
+            if outcome.result != "allowed" and outcome.refuses and result != "denied":
+                result = "denied" if outcome.result == "denied" else "error"
         self.reviews[route.verb].observe(result, seconds)
         self.unknown_policies += route.unknown_names
-        return quiet
 
 
 class Metrics(Collector):

@@ -1,4 +1,4 @@
-"""The plain HTTP app: probes, metrics and status."""
+"""The FastAPI app on the plain port: probes, metrics and status."""
 
 from collections.abc import Callable
 
@@ -8,14 +8,12 @@ from fastapi.responses import PlainTextResponse
 
 from webhookd.installation.status import ReplicaStatus
 from webhookd.logs import printable
-from webhookd.server.asgi import from_asgi
 from webhookd.server.health import Checks
-from webhookd.server.http import App
 from webhookd.server.metrics import Metrics
 
 
-def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Callable[[], ReplicaStatus]) -> App:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Callable[[], ReplicaStatus]) -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False, max_body_size=0)
 
     def add_probe(probe: str, checks: Checks) -> None:
         async def answer(request: Request) -> Response:
@@ -39,7 +37,7 @@ def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Cal
         add_probe(probe, checks)
     app.add_route("/metrics", metrics_page)
     app.add_route("/statusz", status_page)
-    return from_asgi(app)
+    return app
 
 
 def _report(probe: str, results: dict[str, str | None], excluded: list[str], verbose: bool) -> Response:

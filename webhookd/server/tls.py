@@ -1,10 +1,12 @@
 """The certificate being served, swapped between handshakes without touching open connections."""
 
+import asyncio
 import os
 import ssl
 import tempfile
 import time
 from collections.abc import Sequence
+from typing import cast
 
 from webhookd.pki.certificates import Certificate, Leaf, issue_leaf, join_bundle, make_authority
 
@@ -50,6 +52,28 @@ class ServingTls:
             return ssl.ALERT_DESCRIPTION_INTERNAL_ERROR
         connection.context = self._current
         return None
+
+
+async def accept_tls(
+    tcp: asyncio.Transport, protocol: asyncio.Protocol, context: ssl.SSLContext, received: bytearray, timeout: float
+) -> asyncio.BaseTransport:
+    """Do the handshake on an open connection, starting with the bytes in `received`, which is emptied.
+
+    If uvicorn started TLS, we could neither count nor close a connection until its handshake had ended.
+    """
+    loop = asyncio.get_running_loop()
+    starting = loop.create_task(loop.start_tls(tcp, protocol, context, server_side=True, ssl_handshake_timeout=timeout))
+    # start_tls puts its layer in place in one turn of the loop, and connects it in the next. No read comes between.
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
+    layer = cast(asyncio.BufferedProtocol, tcp.get_protocol())
+    if received and not tcp.is_closing():
+        memoryview(layer.get_buffer(len(received)))[: len(received)] = received
+        layer.buffer_updated(len(received))
+    received.clear()
+    if (stream := await starting) is None or tcp.is_closing():
+        raise ConnectionResetError
+    return stream
 
 
 def _load(context: ssl.SSLContext, leaf: Leaf) -> None:
