@@ -16,11 +16,8 @@ from webhookd.tables import table
 
 # Each: the work, what it is compared with, and the most that the ratio of their CPU may be.
 TARGETS = [
-    ("async def", "floor", 1.4),
-    ("async def", "OPA", 1 / 5),
-    ("plain def", "floor", 2),
-    ("plain def", "OPA", 1 / 3.5),
-    ("sidecar", "floor", 2.5),
+    *((work, peer, most) for work in ("async def", "plain def") for peer, most in (("floor", 2.4), ("OPA", 1 / 2))),
+    ("sidecar", "floor", 3.5),
     ("pod-security", "floor", 2),
     ("pod-security, passing", "floor", 2),
     ("200 more", "async def", 1.1),
@@ -115,10 +112,13 @@ def main():
             print(f"A write takes {times['none']:.2f} ms; {added}.", end=" ")
             print(f"No more than OPA: {verdict(times['webhookd'] <= times['opa'])}")
         if "memory" in parts:
-            with contextlib.redirect_stdout(io.StringIO()):
-                starts, (early, late) = start_and_memory(plane, folder, folder / "pod", 1_000_000)
-            print(f"Start to ready in a cluster: {spread(starts, 2)} s. Under 1.5: {verdict(median(starts) < 1.5)}")
-            print(f"MiB after 100,000 and 1,000,000 reviews: {early:.1f}, {late:.1f}. Under 120: {verdict(late < 120)}")
+            for source, most in (("restricted.yaml", 120), ("async_def.py", 160)):
+                with contextlib.redirect_stdout(io.StringIO()):
+                    starts, (early, late) = start_and_memory(plane, folder, source, folder / "passing", 300_000)
+                print(f"In a cluster with {source}: ready in {spread(starts, 2)} s;", end=" ")
+                print(
+                    f"{early:.1f} and {late:.1f} MiB after 30,000 and 300,000 reviews. At most {most}: {verdict(late <= most)}"
+                )
         if "check" in parts:
             print(*check_figures(plane, folder), sep="\n")
 

@@ -68,9 +68,9 @@ def write_milliseconds(plane, judges, authority, writes):
     return {name: median(each) for name, each in times.items()}
 
 
-def start_and_memory(plane, folder, body_file, reviews):
+def start_and_memory(plane, folder, name, body_file, reviews):
     """Seconds to ready with the Secret there, five times; then MiB after a tenth of the reviews and after all."""
-    site, source, starts = Installation(plane, folder), CONTENDERS / "async_def.py", []
+    site, source, starts = Installation(plane, folder), CONTENDERS / name, []
     try:
         (leader,) = site.start(source, count=1)
         for _ in range(5):

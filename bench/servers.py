@@ -3,18 +3,18 @@
 import http.client
 import json
 import os
-import re
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from bench.bodies import BAD, GOOD, HARDENED, encode
 from tests.support.process import environment, unverified
 from tests.support.tools import tool
 from tests.support.waiting import eventually, free_port
-from webhookd.engine.engine import Engine
 from webhookd.loading.sources import load
 
 CONTENDERS = Path(__file__).parent / "contenders"
@@ -54,13 +54,17 @@ class Endpoint:
         ), bad
 
     @property
+    def processes(self):
+        return [server := psutil.Process(self.pid), *server.children()]
+
+    @property
     def cpu_seconds(self):
-        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+        return sum(times.user + times.system for times in map(psutil.Process.cpu_times, self.processes))
 
     @property
     def mebibytes(self):
-        return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]) / 1024
+        """PSS, which counts the pages that the server and its worker share only once."""
+        return sum(process.memory_full_info().pss for process in self.processes) / 2**20
 
     def load(self, body_file, seconds):
         before = self.cpu_seconds
@@ -82,7 +86,7 @@ class Endpoint:
 
 
 def entry_path(*sources):
-    return Engine(load(CONTENDERS / each for each in sources)).entries[0].path + "?timeout=5s"
+    return load(CONTENDERS / source for source in sources).entries[0].path + "?timeout=5s"
 
 
 class Servers:

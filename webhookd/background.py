@@ -2,12 +2,14 @@
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
 from webhookd.errors import describe_exception
 from webhookd.logs import log
 
+T = TypeVar("T")
 # How long a cancelled task may take to end before we go on without it.
 STOP_SECONDS = 2
 
@@ -55,3 +57,13 @@ async def running(*functions: Callable[[], Awaitable[object]]) -> AsyncIterator[
             task.cancel()
         if tasks:
             await asyncio.wait(tasks, timeout=STOP_SECONDS)
+
+
+def run_to_completion(work: Coroutine[Any, Any, T]) -> T:
+    """Like asyncio.run, but a sys.exit() in a policy's task fails only the policy that awaited it."""
+    with asyncio.Runner() as runner:
+        task = runner.get_loop().create_task(work)
+        while not task.done():
+            with suppress(SystemExit):
+                runner.run(asyncio.wait([task]))
+        return task.result()

@@ -1,6 +1,5 @@
 """Testing policies with no cluster, through the engine that the server uses."""
 
-import asyncio
 import copy
 import os
 from collections.abc import Iterable, Mapping
@@ -9,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from webhookd.admission.review import Operation
+from webhookd.background import run_to_completion
 from webhookd.errors import LoadError
 from webhookd.loading.sources import load
 from webhookd.offline.judge import Judge
@@ -72,10 +72,9 @@ def admit(
     review = review_of(cluster, subject, None if old is None else _only(old), cast(Operation, operation), writer)
     if namespace_labels is not None or review.attributes.namespace not in cluster.namespace_labels:
         cluster.namespace_labels[review.attributes.namespace] = dict(namespace_labels or {})
-    judging = Judge(policy_set, cluster, (), assume_conditions=True).judge(review)
     # In a thread of its own, so that it also works inside a running event loop.
-    with ThreadPoolExecutor(1) as thread:
-        judged = thread.submit(asyncio.run, judging).result()
+    with Judge(policy_set, cluster, (), assume_conditions=True) as judge, ThreadPoolExecutor(1) as thread:
+        judged = thread.submit(run_to_completion, judge.judge(review)).result()
     if judged.allowed is None:
         raise LoadError(f"{judged.title} cannot be judged: {'; '.join(judged.notes)}")
     notes = judged.notes if judged.matched else ["no policy matched", *judged.notes]

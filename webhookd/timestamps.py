@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime
 
+LAST_TIME = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = r"(\d+(?:\.\d+)?)([dhms])"
 

@@ -35,6 +35,11 @@ wait:
   enabled: true
   timeout: 4m30s # just under Helm's own, so that the reason is shown
 
+# The process that runs Python policies. Up to three are alive while one is being replaced.
+worker:
+  threads: 64 # how many calls of plain `def`s may run at once
+  memory: 256Mi # a worker that grows past this is replaced; keep resources.limits.memory at 256Mi plus three times this
+
 replicaCount: 3
 autoscaling:
   enabled: false
@@ -94,8 +99,8 @@ startupProbe: {periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 120}
 readinessProbe: {periodSeconds: 2, timeoutSeconds: 3, failureThreshold: 3}
 livenessProbe: {periodSeconds: 5, timeoutSeconds: 5, failureThreshold: 4}
 resources:
-  requests: {cpu: 100m, memory: 128Mi}
-  limits: {memory: 512Mi}
+  requests: {cpu: 100m, memory: 192Mi}
+  limits: {memory: 1Gi}
 affinity: {} # empty: prefer a node with no other replica
 topologySpreadConstraints: [] # empty: spread over zones and nodes where possible
 nodeSelector: {kubernetes.io/os: linux}

@@ -1,6 +1,8 @@
 """Caches, checks, leader tasks, conversion, injection and roles."""
 
 import itertools
+import os
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -78,7 +80,7 @@ def test_a_large_cache_syncs_while_reviews_are_answered(install, figure):
             yield f"{{len(maps.get('c1')['data'])}} {{sorted(found['metadata']) if found else None}}"
     """)
     (plain,) = site.start(TEAM, count=1)
-    replica = site.spawn(TEAM, source)
+    replica = site.spawn(source, site.source("policies: [{use: pinned-images}]", ".yaml"))
     eventually(lambda: replica.status["leaf"], 60, every=0.01)
     waits = []
     while not waits or not replica.ready:
@@ -86,14 +88,19 @@ def test_a_large_cache_syncs_while_reviews_are_answered(install, figure):
         assert replica.answer("/validate", review(GOOD))["allowed"]
         waits.append(time.monotonic() - started)
     assert replica.status["caches"][0]["objects"] == count
-    grown = (replica.usage("VmRSS") - plain.usage("VmRSS")) / 1024
+    memory = [found.usage("VmRSS") * 1024 + found.workers[0].memory_info().rss for found in (replica, plain)]
+    grown = (memory[0] - memory[1]) / 2**20
+    replica.workers[0].kill()  # the next one gets the cache from the server
+    eventually(lambda: replica.metric("webhookd_worker_replacements_total"))
     figure(f"{count} cached objects: {grown:.0f} MiB; slowest of {len(waits)} reviews: {max(waits) * 1000:.0f} ms")
     for name, said in (
         ("c2", "1 ['creationTimestamp', 'labels', 'name', 'namespace', 'resourceVersion', 'uid']"),
         ("no", "1 None"),
     ):
         assert (
-            replica.answer("/validate", review(simple("Secret", name), resource="secrets"))["status"]["message"]
+            eventually(
+                lambda name=name: replica.answer("/validate", review(simple("Secret", name), resource="secrets"))
+            )["status"]["message"]
             == f"look: {said}"
         )
 
@@ -118,11 +125,15 @@ def test_leader_tasks_never_overlap(site, tmp_path):
     source = site.source(f"""
         import asyncio, os, sys
         from kubernetes_asyncio.client import VersionApi
-        from webhookd import leader_task
+        from webhookd import leader_task, validate
+
+        notes = []
+        shared = validate("secrets", name="shared")(lambda request: f"noted {{bool(notes)}}")
 
         def note():
+            notes.append(1)
             with open({str(journal)!r}, "a") as file:
-                file.write(f"{{os.getpid()}}:{{id(asyncio.current_task())}}\\n")
+                file.write(f"{{os.getppid()}}:{{os.getpid()}}:{{id(asyncio.current_task())}}\\n")
 
         @leader_task
         async def work(client):
@@ -139,17 +150,30 @@ def test_leader_tasks_never_overlap(site, tmp_path):
         async def failing(client):
             sys.exit(1)
     """)
-    flags, changes = (source, "--lease-duration=3s", "--drain-time=0"), scaled(4, 20)
+
+    def last_note():
+        return journal.read_text()[-100:]
+
+    flags, changes = (source, "--lease-duration=3s", "--drain-time=0"), scaled(3, 20)
     site.start(*flags)
     for change in range(changes + 1):
         leader = site.leader()
-        eventually(lambda leader=leader: f"{leader.process.pid}:" in journal.read_text()[-100:])
+        for replacing in (True, False):
+            eventually(lambda leader=leader: f"{leader.process.pid}:{leader.workers[-1].pid}:" in last_note())
+            if replacing:
+                old = leader.workers[0]
+                old.suspend() if change % 2 else old.kill()
+                eventually(lambda old=old, leader=leader: not old.is_running() and leader.workers)
+        assert (
+            "noted True"
+            in leader.answer("/validate", review(simple("Secret"), resource="secrets"))["status"]["message"]
+        )
         if change < changes:
             leader.kill() if change % 3 == 1 else site.stop(leader)
             site.spawn(*flags).until_ready()
     eventually(lambda: leader.log.count("the leader task failing raised SystemExit") >= 2)
     runs = [run for run, _ in itertools.groupby(journal.read_text().split())]
-    assert len(runs) == len(set(runs)) > changes
+    assert len(runs) == len(set(runs)) > 2 * changes
 
 
 def test_a_crd_converts_through_a_restart_and_a_rotation(install):
@@ -252,16 +276,41 @@ def test_an_unready_leader_steps_down_though_its_task_will_not_end(site):
         import asyncio, contextlib, os
         from webhookd import leader_task, readiness_check
 
-        ready = readiness_check(name="ready")(lambda: not os.path.exists(f"unready-{os.getpid()}"))
+        ready = readiness_check(name="ready")(lambda: not os.path.exists(f"unready-{os.getppid()}"))
 
         @leader_task
-        async def deaf(client):
+        async def stubborn(client):
             while True:
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.sleep(1)
     """)
     first, second = (site.spawn(source, "--role=leader", "--lease-duration=3s").until_ready() for _ in range(2))
     leader = site.leader()
+    (stubborn,) = leader.workers
     (site.folder / f"unready-{leader.process.pid}").touch()
     site.leader([second if leader is first else first])
     eventually(lambda: "ignores its cancellation" in leader.log)
+    eventually(lambda: not stubborn.is_running())
+
+
+def test_the_tasks_of_a_frozen_leader_stop_before_the_next_leaders_start(site, tmp_path):
+    source = site.source(f"""
+        import asyncio, os
+        from webhookd import leader_task
+
+        @leader_task
+        async def work(client):
+            while True:
+                with open({str(tmp_path / "journal")!r}, "a") as file:
+                    print(os.getppid(), file=file)
+                await asyncio.sleep(0.01)
+    """)
+
+    def runs():
+        return [int(run) for run, _ in itertools.groupby((tmp_path / "journal").read_text().split())]
+
+    replicas = site.start(source, "--lease-duration=3s", count=2)
+    (first,) = eventually(runs)
+    os.kill(first, signal.SIGSTOP)
+    eventually(lambda: len(runs()) > 1)
+    throughout(lambda: sorted(runs()) == sorted(replica.process.pid for replica in replicas), 1)

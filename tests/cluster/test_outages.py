@@ -6,6 +6,8 @@ import subprocess
 import threading
 import time
 
+import pytest
+
 from tests.support.api import Api, crd, path_of, simple
 from tests.support.installation import FORBIDDEN, TEAM
 from tests.support.process import Server
@@ -14,6 +16,7 @@ from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually, free_port, throughout
 from tests.support.writer import Writer
 from webhookd.background import running
+from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import connect
 from webhookd.cluster.credentials import Credentials
 from webhookd.cluster.references import Ref
@@ -153,3 +156,29 @@ def test_entries_wiped_by_helm_force_return(site, figure):
     assert time.monotonic() - started < 25, "it took the periodic pass, not the watch"
     gap = max(writer.admitted_at, default=0) - min(writer.admitted_at, default=0)
     figure(f"helm upgrade --force: {len(writer.admitted)} admitted over {gap:.2f} s, {len(writer.failed)} failed")
+
+
+def test_every_write_is_conditional_on_the_object_as_it_was_read(plane):
+    namespace = plane.new_namespace()
+    target = Ref("", "v1", "configmaps", "sample", namespace)
+
+    async def is_refused_as_stale(write):
+        async with connect(Credentials(str(plane.kubeconfig))) as client:
+            with pytest.raises(ApiError) as raised:
+                await write(client)
+        return raised.value.is_stale
+
+    def patch(client):
+        return client.patch(target, read, {"data": {"a": "stale"}})
+
+    read = plane.api.create(simple("ConfigMap"), namespace)
+    plane.api.patch("ConfigMap", "sample", namespace, {"data": {"a": "newer"}})
+    assert asyncio.run(is_refused_as_stale(patch))
+    assert asyncio.run(is_refused_as_stale(lambda client: client.create(target, {"kind": "ConfigMap", "metadata": {}})))
+    plane.api.delete("ConfigMap", "sample", namespace)
+    assert asyncio.run(is_refused_as_stale(patch))
+    # Made anew, and by chance with the version that was read.
+    read["metadata"]["resourceVersion"] = plane.api.create(simple("ConfigMap"), namespace)["metadata"][
+        "resourceVersion"
+    ]
+    assert asyncio.run(is_refused_as_stale(patch))

@@ -71,7 +71,7 @@ def stored_goal():
         webhookd.validate("*", name="everything", mode="warn")(print),
         webhookd.mutate("widgets.example.com", name="spot", reinvoke=True, **selected)(print),
     ]
-    webhooks = policy_webhooks(engine_of(*policies).entries, Installation(), ["kube-system"])
+    webhooks = policy_webhooks(engine_of(*policies).policy_set.entries, Installation(), ["kube-system"])
     return Goal(Installation(), webhooks, "0123456789ab", Lifetimes(365 * 86400, 30 * 86400, 120))
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.api import pod
 from tests.support.installation import TEAM
-from tests.support.process import Server, unverified, webhookd
+from tests.support.process import Server, patched_program, unverified, webhookd
 from tests.support.reviews import review
 from tests.support.supplied import new_authority, supply
 from tests.support.tools import ROOT
@@ -37,6 +37,8 @@ from webhookd.pki.certificates import issue_leaf
         (["--name=A_b"], "--name: 'A_b' is not a DNS label"),
         (["--settle-time=5"], "--settle-time: '5' is not a duration"),
         (["--ca-lifetime=1d"], "--leaf-lifetime (2592000s) must not exceed --ca-lifetime (86400s)"),
+        (["--worker-memory=lots"], "--worker-memory: 'lots' is not an amount of memory"),
+        (["a" * 300 + ".py"], "a.py: no such file"),
         (["--tls-dir=absent"], "tls.crt: cannot be read"),
     ],
 )
@@ -93,7 +95,7 @@ def hangs():
 
 def test_a_stray_cancellation_is_a_failure_like_any_other(tmp_path):
     (tmp_path / "stray.py").write_text("""
-import asyncio
+import asyncio, os
 from webhookd import convert, readiness_check, validate
 
 async def stray(*_):
@@ -104,7 +106,10 @@ async def own(request):
     asyncio.current_task().cancel()
     raise asyncio.CancelledError
 
-a, b = readiness_check(stray), convert("widgets.example.com")(stray)
+async def at_first():
+    return os.path.exists("ready") or await stray()
+
+a, b = readiness_check(name="stray")(at_first), convert("widgets.example.com")(stray)
 c, d = validate("pods", name="policy")(stray), validate("pods")(own)
 """)
     request = {"uid": "1", "desiredAPIVersion": "example.com/v2", "objects": [{"kind": "Widget"}]}
@@ -113,29 +118,24 @@ c, d = validate("pods", name="policy")(stray), validate("pods")(own)
         server = Server(tmp_path, "stray.py")
         stack.callback(server.kill)
         eventually(lambda: "stray failed: raised CancelledError" in server.probe("/readyz")[1], 90)
-        eventually(lambda: server.probe("/readyz/review")[0] == 200)
+        (tmp_path / "ready").touch()
+        server.until_ready()
         assert "raised CancelledError" in server.answer("/convert", conversion)["result"]["message"]
         assert "raised CancelledError" in server.answer("/validate/policy", review(pod()))["status"]["message"]
-        assert server.post("/validate/own", review(pod()))[0] == 500
+        assert "own: the policy raised" in server.answer("/validate/own", review(pod()))["status"]["message"]
 
 
-def test_a_policy_that_blocks_the_loop_is_named_and_overload_is_shed(tmp_path):
+def test_overload_is_shed(tmp_path):
     (tmp_path / "slow.py").write_text("""
-import asyncio, time, webhookd.server.reviews
+import asyncio
 from webhookd import validate
-webhookd.server.reviews.MAX_IN_FLIGHT = 2
-
-@validate("pods")
-async def blocker(request):
-    time.sleep(1)
 
 @validate("pods")
 async def waiter(request):
     await asyncio.sleep(60)
 """)
-    with Server(tmp_path, "slow.py") as server, ThreadPoolExecutor(2) as pool:
-        server.answer("/validate/blocker", review(pod()))
-        eventually(lambda: "blocker blocks the event loop at slow.py:8" in server.log)
+    program = patched_program("from webhookd.server import reviews; reviews.MAX_IN_FLIGHT = 2")
+    with Server(tmp_path, "slow.py", program=program) as server, ThreadPoolExecutor(2) as pool:
         for _ in range(2):
             pool.submit(server.post, "/validate/waiter", review(pod()))
         eventually(lambda: server.metric("webhookd_reviews_in_flight") == 2)

@@ -17,10 +17,12 @@ from tests.support.reviews import deployment, patch_in, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
+from webhookd.library import parse_quantity
 
 GOOD = review(pod(labels={"team": "shop", "tier": "batch"}))
 HEAD = b"POST /validate HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
-LIMIT = yaml.safe_load((ROOT / "helm/webhookd/values.yaml").read_text())["resources"]["limits"]["memory"]
+VALUES = yaml.safe_load((ROOT / "helm/webhookd/values.yaml").read_text())
+LIMIT = VALUES["resources"]["limits"]["memory"]
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +35,8 @@ def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("wire"), *sources) as started:
         yield started
         assert "a bug in webhookd" not in started.log
-        assert started.usage("VmHWM") < int(LIMIT.removesuffix("Mi")) * 1024
+        assert started.metric("webhookd_worker_replacements_total") == 0
+        assert started.usage("VmHWM") * 1024 + 2 * parse_quantity(VALUES["worker"]["memory"]) < parse_quantity(LIMIT)
 
 
 def test_the_printed_curl_line_works(server):
@@ -74,6 +77,7 @@ def with_object(text):
         (GOOD, {"content_type": "text/plain"}, 415, "Content-Type: application/json"),
         (GOOD, {"method": "GET"}, 405, "POST"),
         (GOOD, {"path": "/validate/absent"}, 404, "no such policy"),
+        (GOOD, {"path": "/validate/team-label/pods"}, 404, "no such policy"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 from tests.support.waiting import eventually, free_port
 
 # A pooled connection is never verified again, so certificate tests have every reply close its connection.
@@ -110,6 +112,10 @@ class Server:
 
     def metric(self, series):
         return sum(map(float, re.findall(rf"^{re.escape(series)}\S* (\S+)$", self.probe("/metrics")[1], re.MULTILINE)))
+
+    @property
+    def workers(self):
+        return psutil.Process(self.process.pid).children()
 
     def usage(self, field):
         """`VmRSS` and `VmHWM` in KiB, or `Threads`."""

@@ -1,13 +1,14 @@
 """Reviews as the API server writes them, and the engine's answers to them."""
 
-import asyncio
 import base64
 import json
 
 from webhookd.admission.review import decode_review
+from webhookd.background import run_to_completion
 from webhookd.engine.engine import Engine
 from webhookd.kube.resources import parse_resource
-from webhookd.policy.policy_set import PolicySet
+from webhookd.loading.sources import load
+from webhookd.worker.runner import Runner
 
 
 def review(obj, old=None, resource="pods", operation=None, api_version="v1", **request):
@@ -27,11 +28,13 @@ def review(obj, old=None, resource="pods", operation=None, api_version="v1", **r
 
 
 def engine_of(*policies):
-    return Engine(PolicySet(policies=policies))
+    return Engine(load(policies), Runner())
 
 
 def ask(engine, sent, path="/validate", timeout=30):
-    verdict = asyncio.run(engine.answer(engine.route(path), decode_review(json.dumps(sent).encode()), timeout))
+    verdict = run_to_completion(
+        engine.answer(engine.router.route(path), decode_review(json.dumps(sent).encode()), timeout)
+    )
     return json.loads(verdict.encode())["response"]
 
 

@@ -26,7 +26,9 @@ FOREIGN = {"name": "theirs.example.com", "clientConfig": {"url": "https://theirs
 
 def goal_with(name):
     policies = validate("pods", name=name)(lambda request: None), mutate("pods", name="m")(lambda request: None)
-    return Goal(INSTALLATION, policy_webhooks(engine_of(*policies).entries, INSTALLATION, ()), name, LIFETIMES, [CRD])
+    return Goal(
+        INSTALLATION, policy_webhooks(engine_of(*policies).policy_set.entries, INSTALLATION, ()), name, LIFETIMES, [CRD]
+    )
 
 
 GOALS = [goal_with("old"), goal_with("new")]

@@ -1,4 +1,6 @@
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from xml.etree import ElementTree
 
 import pytest
@@ -7,7 +9,7 @@ from typer.testing import CliRunner
 from tests.support.api import pod, simple
 from tests.support.reviews import deployment, review
 from tests.support.tools import ROOT
-from webhookd import validate
+from webhookd import Cache, validate
 from webhookd.cli.main import app
 from webhookd.documents.parser import parse_documents
 from webhookd.testing import admit
@@ -153,6 +155,34 @@ def test_objects_in_the_input_feed_caches():
     policy = EXAMPLES / "extensions/unique_hosts.py"
     assert check("-", policies=policy, given=[first, second]).stdout.endswith("0 passed, 2 denied\n")
     assert (admit(policy, first).allowed, admit(policy, first, cached=[second]).allowed) == (True, False)
+
+
+def test_admits_at_once_each_read_their_own_cache_and_leave_no_thread():
+    maps, together = Cache("configmaps"), threading.Barrier(4)
+
+    @validate("pods")
+    def names(request):
+        together.wait(30)
+        return [found["metadata"]["name"] for found in maps.list()]
+
+    def seen(name):
+        return [found.message for found in admit(names, pod(), cached=[simple("ConfigMap", name)]).violations]
+
+    before = set(threading.enumerate())
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(seen, "abcd")) == [["a"], ["b"], ["c"], ["d"]]
+    assert set(threading.enumerate()) <= before
+
+
+def test_a_thread_that_a_policy_starts_can_read_a_cache():
+    maps = Cache("configmaps")
+
+    @validate("pods")
+    def counts(request):
+        with ThreadPoolExecutor(1) as pool:
+            return str(len(pool.submit(maps.list).result()))
+
+    assert admit(counts, pod(), cached=[simple("ConfigMap")]).violations[0].message == "1"
 
 
 def test_a_failed_assert_explains_itself():

@@ -1,5 +1,4 @@
 import asyncio
-import json
 import sys
 import threading
 import time
@@ -9,9 +8,9 @@ import pytest
 from tests.support.api import pod, simple
 from tests.support.reviews import ask, deployment, engine_of, patch_in, review
 from webhookd import Violation, mutate, validate
-from webhookd.admission.review import decode_review
-from webhookd.engine.runner import MAX_STUCK_CALLS
-from webhookd.engine.threads import LANE_THREADS
+from webhookd.engine.calls import MAX_MESSAGE_LENGTH
+from webhookd.engine.outcome import MAX_REFUSAL_LENGTH
+from webhookd.library import pod_security
 
 POD = review(pod())
 
@@ -73,14 +72,17 @@ async def blocks(request):
     time.sleep(0.3)
 
 
-def spins(request):
-    while True:
-        pass
+def returns_late(request):
+    time.sleep(0.3)
 
 
-def endless(request):
-    while True:
-        yield "again"
+async def exits_in_a_task(request):
+    await asyncio.create_task(exits(request))
+
+
+async def cancels_itself(request):
+    asyncio.current_task().cancel()
+    await asyncio.sleep(0)
 
 
 def rebinds(request):
@@ -92,7 +94,8 @@ def edits_labels(request):
 
 
 @pytest.mark.parametrize(
-    "function", [exits, cancels, exits_later, waits, blocks, spins, endless, rebinds, edits_labels]
+    "function",
+    [exits, cancels, exits_later, waits, blocks, returns_late, exits_in_a_task, cancels_itself, rebinds, edits_labels],
 )
 @pytest.mark.parametrize("failure_policy", ["Fail", "ignore"])
 def test_a_failing_policy_is_answered_as_its_failure_policy_says(function, failure_policy):
@@ -101,20 +104,65 @@ def test_a_failing_policy_is_answered_as_its_failure_policy_says(function, failu
     assert (response["warnings"][0] if response["allowed"] else message(response)).startswith("rule: the policy ")
 
 
-def test_a_stuck_policy_fails_fast_and_its_neighbour_is_still_heard():
+def test_the_neighbours_of_a_stuck_policy_are_still_heard():
     release = threading.Event()
     stuck = validator(lambda request: release.wait(60) and None, name="stuck", failure_policy="Ignore")
-    engine = engine_of(stuck, validator(lambda request: "no", name="sound", failure_policy="Ignore"))
+    sound = [validator(lambda request: "no", name=name, failure_policy="Ignore") for name in "ab"]
     try:
-        for _ in range(4):
-            assert ask(engine, POD, timeout=0.5)["warnings"][0] == "stuck: the policy did not answer in time"
-        response = ask(engine, POD)
-        assert (message(response), response["warnings"]) == (
-            "sound: no",
-            ["stuck: the policy is still stuck in earlier reviews"],
-        )
+        response = ask(engine_of(sound[0], stuck, sound[1]), POD, timeout=3)
     finally:
         release.set()
+    assert message(response) == "2 violations\n- a: no\n- b: no"
+    assert response["warnings"] == ["stuck: the policy did not answer in time"]
+
+
+def then_raises(request):
+    yield "found"
+    raise KeyError
+
+
+async def then_waits(request):
+    yield "found"
+    await asyncio.sleep(60)
+
+
+def endless(request):
+    while True:
+        yield "found"
+
+
+@pytest.mark.parametrize("function", [then_raises, then_waits, endless])
+def test_a_violation_that_was_found_before_a_failure_still_counts(function):
+    response = ask(engine_of(validator(function, failure_policy="Ignore")), POD, timeout=0.5)
+    assert (response["status"]["code"], "- rule: found" in message(response)) == (403, True)
+    assert len(message(response)) < 1.3 * MAX_REFUSAL_LENGTH
+
+
+def test_a_message_is_cut_and_made_valid():
+    response = ask(engine_of(validator(lambda request: request.warn("\ud800") or "é" * 10**6)), POD)
+    assert (len(message(response)), response["warnings"]) == (len("rule: ") + MAX_MESSAGE_LENGTH, ["rule: \\ud800"])
+
+
+@pytest.mark.parametrize("part", ["object", "old_object"])
+def test_a_validator_cannot_hide_anything_from_another(part):
+    calls = []
+
+    async def empties(request):
+        calls.append(1)
+        getattr(request, part)["spec"].clear()
+        request.user.extra.clear()
+
+    def looks(request):
+        return f"{len(getattr(request, part)['spec'])} {len(request.user.extra)}"
+
+    engine = engine_of(validator(empties, name="a"), validator(looks, name="b"), pod_security(level="baseline"))
+    sent = review(pod(hostPID=True), pod(hostIPC=True, labels={"a": "<"}), userInfo={"extra": {"a": []}})
+    for _ in range(2):
+        assert [line[:20] for line in message(ask(engine, sent)).split("\n- ")[1:]] == [
+            "pod-security: spec.h",
+            "b: 2 1",
+        ]
+    assert len(calls) == 3, "a validator that is known to edit gets its own copy, and runs only once"
 
 
 def test_plain_functions_share_one_thread_and_async_ones_use_the_loop():
@@ -163,7 +211,14 @@ def test_a_mutator_cannot_damage_anothers_constant():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda request: request.object, lambda request: request.object.update(a=object())]
+    "function",
+    [
+        lambda request: request.object,
+        *(
+            lambda request, a=a: request.object.update(a=[{"b": a}])
+            for a in (object(), b"a", float("nan"), float("inf"))
+        ),
+    ],
 )
 def test_a_mutator_that_returns_or_leaves_nonsense_is_an_error(function):
     response = ask(engine_of(labeller("a"), mutate("pods", name="bad")(function)), POD, "/mutate")
@@ -228,9 +283,10 @@ def test_the_routes_for_hand_written_entries():
     assert ask(engine, POD)["warnings"][0].startswith("by-namespace: skipped")
     assert message(ask(engine, review(pod(), pod(labels={"a": "b"})))) == "by-object: no"
     assert message(ask(engine, POD, "/validate/by-namespace")) == "by-namespace: no"
-    assert [engine.route(path) for path in ("/validate/other", "/mutate/by-object", "/validate/", "/", "*")] == [
-        None
-    ] * 5
+    assert [
+        engine.router.route(path)
+        for path in ("/validate/other", "/mutate/by-object", "/validate/", "/validate/by-object/pods", "*")
+    ] == [None] * 5
 
 
 def test_a_workload_is_judged_after_our_mutators():
@@ -258,39 +314,3 @@ def test_a_generator_may_also_return_a_violation():
 def test_a_changed_container_is_a_changed_violation_but_another_label_is_not(field, allowed):
     policy = validator(lambda request: Violation("no", field), allow_existing=True)
     assert ask(engine_of(policy), review(pod(labels={"a": "b"}, image="new"), pod()))["allowed"] == allowed
-
-
-def test_a_spinning_policy_gets_one_call_at_a_time_until_it_answers():
-    engine = engine_of(validator(lambda request: (request.name == "spin" and spins(request)) or None))
-    poison, healthy = (decode_review(json.dumps(review(pod(name))).encode()) for name in ("spin", "web"))
-
-    async def reasons(*reviews):
-        verdicts = await asyncio.gather(*(engine.answer(engine.route("/validate"), each, 0.5) for each in reviews))
-        return [verdict.outcomes[0].reason for verdict in verdicts]
-
-    for _ in range(4):
-        asyncio.run(reasons(poison))
-    assert asyncio.run(reasons(poison, healthy)) == ["did not answer in time", "is still stuck in earlier reviews"]
-    assert asyncio.run(reasons(healthy)) == [""]
-    assert asyncio.run(reasons(healthy, healthy)) == ["", ""]
-
-
-def test_calls_that_were_waiting_do_not_each_get_stuck_too():
-    release, entered = threading.Event(), []
-
-    def blocks(request):
-        entered.append(request.name)
-        release.wait(60)
-
-    engine = engine_of(validator(blocks))
-    route, body = engine.route("/validate"), json.dumps(POD).encode()
-
-    async def stream():
-        calls = (engine.answer(route, decode_review(body), 1 + number / 100) for number in range(100))
-        return await asyncio.gather(*calls)
-
-    try:
-        assert not any(verdict.allowed for verdict in asyncio.run(stream()))
-    finally:
-        release.set()
-    assert len(entered) <= LANE_THREADS + MAX_STUCK_CALLS

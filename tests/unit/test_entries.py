@@ -16,7 +16,7 @@ def refusing(name, *resources, **options):
 
 
 def webhooks(*policies):
-    return policy_webhooks(engine_of(*policies).entries, Installation(), ["kube-system"])["validate"]
+    return policy_webhooks(engine_of(*policies).policy_set.entries, Installation(), ["kube-system"])["validate"]
 
 
 def test_equal_options_share_one_entry_however_they_are_spelt():
@@ -45,11 +45,11 @@ VERSIONS = [
 
 @pytest.mark.parametrize(("wrote", "answers"), list(itertools.product(VERSIONS, repeat=2)))
 def test_whichever_version_wrote_the_entry_what_both_forbid_is_refused(wrote, answers):
-    path, engine = engine_of(refusing(**wrote)).entries[0].path, engine_of(refusing(**answers))
+    path, engine = engine_of(refusing(**wrote)).policy_set.entries[0].path, engine_of(refusing(**answers))
     renamed = wrote["name"] != answers["name"]
-    rescoped = path.split("/")[2] != engine.entries[0].shared.hash
+    rescoped = path.split("/")[2] != engine.policy_set.entries[0].shared.hash
     assert ask(engine, review(pod()), path)["allowed"] == (renamed and rescoped)
-    assert engine.route(path).unknown_names == renamed
+    assert engine.router.route(path).unknown_names == renamed
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_a_pass_is_linear_in_the_number_of_entries(monkeypatch):
         """Counts the lines that run and the characters that are parsed, since a clock would be noisy."""
         policies = [validate("secrets", name=f"p{n}", object_selector={"a": f"v{n}"})(print) for n in range(count)]
         history, work = History(0), []
-        goal = replace(GOALS[0], webhooks=policy_webhooks(engine_of(*policies).entries, INSTALLATION, ()))
+        goal = replace(GOALS[0], webhooks=policy_webhooks(engine_of(*policies).policy_set.entries, INSTALLATION, ()))
         leader = history.leader(goal)
         for _ in range(200):
             next(leader)

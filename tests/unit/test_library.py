@@ -1,4 +1,6 @@
 import random
+import re
+import warnings
 from decimal import Decimal
 
 import pytest
@@ -157,3 +159,11 @@ def test_a_built_in_never_keeps_a_bad_object_from_being_deleted():
     assert admit(library.pinned_images(operations=["*"]), pod(image="nginx"), operation="DELETE").allowed
     with pytest.raises(ValueError, match="remove DELETE"):
         library.pinned_images(operations=["DELETE"])
+
+
+@pytest.mark.parametrize("pattern", ["a{,2}", "[[:alpha:]]", r"a\Z", "(?i)A+", r"(a)\1", r"\w\d?", "a|aa", "a*+", "a$"])
+def test_a_pattern_means_what_it_means_to_python(pattern):
+    policy = library.required_labels(patterns={"a": pattern})
+    for value in ("a", "aa", "aaa", "a1", "a]", "a{,2}"):
+        with warnings.catch_warnings(action="ignore"):
+            assert admit(policy, pod(labels={"a": value})).allowed == bool(re.fullmatch(pattern, value)), value

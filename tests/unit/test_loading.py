@@ -9,6 +9,8 @@ import pytest
 import yaml
 
 from tests.support.api import pod
+from tests.support.process import webhookd
+from tests.support.reviews import review
 from tests.support.tools import ROOT
 from webhookd.errors import LoadError
 from webhookd.loading.file_format import file_schema
@@ -45,6 +47,41 @@ def test_each_source_has_its_own_helpers_and_a_policy_may_be_named_like_a_test(t
     for name in "ab":
         write(tmp_path / name, {"helper.py": f"NAME = {name!r}", "test_namespaces.py": policy})
     assert names(tmp_path / "a", tmp_path / "b") == names(tmp_path / "a", tmp_path / "b") == ["a", "b"]
+
+
+def test_a_test_file_that_seems_to_define_a_policy_is_skipped_with_a_warning(tmp_path):
+    files = {"test_a.py": POLICY.format("test_a"), "test_b.py": "import b\ndef test_b():\n    validate('pods')"}
+    write(tmp_path, files | {"b.py": POLICY.format("b"), "pod.json": json.dumps(pod())})
+    warning = f"{tmp_path}/test_a.py: skipped as a test, though it seems to define a policy; rename it to load it"
+    assert (names(tmp_path), load([tmp_path]).warnings) == (["b"], (warning,))
+    assert warning in webhookd("policies", tmp_path).stderr
+    assert warning in webhookd("check", "-p", tmp_path, tmp_path / "pod.json").stderr
+
+
+@pytest.mark.parametrize(
+    ("policies", "manifest", "code", "words"),
+    [
+        ("exceptions: [{policy: pinned-images, reason: a, names: a, expires: 9999-12-31}]", None, 0, ""),
+        ("policies: [{use: required-labels, with: {patterns: {a: 'a{99999999999}'}}}]", None, 2, "not a regular"),
+        (
+            "",
+            '{"a": "\\ud83d\\ude00", "apiVersion": "v1", "kind": "Pod", "b": %s}' % ("[" * 900 + "]" * 900),
+            2,
+            "nested",
+        ),
+        ("", json.dumps(review(pod(), object="text")), 2, "request.object cannot be read"),
+    ],
+    ids=["the last day", "a huge repeat", "deep JSON", "a string for an object"],
+)
+def test_extreme_input_gives_no_traceback(tmp_path, policies, manifest, code, words):
+    write(tmp_path, {"a.yaml": "policies: [{use: pinned-images}]", "b.yaml": policies})
+    done = webhookd("check", "-p", tmp_path, "-", text=manifest or json.dumps(pod()))
+    assert (done.returncode, words in done.stderr) == (code, True), done.stderr
+    assert "pinned-images" in (listed := webhookd("policies", tmp_path)).stdout or words in listed.stderr
+
+
+def test_a_file_name_that_is_too_long_is_named():
+    assert "name too long" in webhookd("check", "-p", EVERY, "a" * 300).stderr
 
 
 def test_packages_and_modules(tmp_path, monkeypatch):

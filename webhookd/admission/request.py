@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+import msgspec
+
 from webhookd.admission.review import Operation, Review, User
 
 
@@ -52,7 +54,8 @@ class AdmissionRequest:
     @property
     def user(self) -> User:
         """Has `username`, `uid`, `groups` and `extra`."""
-        return self._review.attributes.user_info
+        user = self._review.attributes.user_info
+        return msgspec.structs.replace(user, extra=dict(user.extra))  # so that no policy can change another's
 
     @property
     def dry_run(self) -> bool:

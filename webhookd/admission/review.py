@@ -16,6 +16,7 @@ MAX_VALUES = 1_500_000
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
 _NULL = msgspec.Raw(b"null")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_encode = msgspec.json.Encoder().encode
 _UNREAD: Any = object()
 T = TypeVar("T")
 
@@ -92,6 +93,14 @@ class Review:
     def with_object(self, encoded: bytes | msgspec.Raw, decoded: Any = _UNREAD) -> "Review":
         return Review(self.attributes, self.api_version, encoded, decoded)
 
+    def copy(self) -> "Review":
+        """Return a review whose objects will be decoded anew."""
+        return Review(self.attributes, self.api_version, self.encoded)
+
+    def was_edited(self) -> bool:
+        """Return True if a decoded object no longer equals the bytes that it came from."""
+        return _differs(self._object, self.encoded) or _differs(self._old_object, self.attributes.old_object)
+
     @property
     def metadata(self) -> dict[str, Any]:
         """Of the object, or of the old one on DELETE. Empty on CONNECT."""
@@ -101,6 +110,17 @@ class Review:
     def name(self) -> str:
         # A collection delete sends no name with its items.
         return self.attributes.name or str(self.metadata.get("name") or "")
+
+
+def _differs(decoded: Any, encoded: bytes | msgspec.Raw) -> bool:
+    if decoded is _UNREAD:
+        return False
+    try:
+        now = _encode(decoded)
+        # Unequal bytes prove nothing yet: the API server escapes other characters than we do.
+        return msgspec.Raw(now) != msgspec.Raw(encoded) and now != _encode(_OBJECT.decode(encoded))
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError):
+        return True
 
 
 def encode_raw(obj: object) -> msgspec.Raw:

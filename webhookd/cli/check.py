@@ -1,6 +1,5 @@
 """`webhookd check`"""
 
-import asyncio
 import sys
 import time
 from contextlib import redirect_stdout
@@ -52,6 +51,7 @@ def check(
 
     Exits 0 if all pass, 1 on a denial, and 2 if something could not be judged.
     """
+    from webhookd.background import run_to_completion
     from webhookd.loading.sources import load
     from webhookd.offline.checking import Scenario, check_files
     from webhookd.offline.manifests import read_inputs
@@ -72,6 +72,7 @@ def check(
         report.skipped += (
             exemption.summary for exemption in policy_set.exemptions if exemption.has_expired(time.time())
         )
+        report.skipped += policy_set.warnings
         if cluster:
             from webhookd.audit.scan import scan
 
@@ -80,6 +81,6 @@ def check(
             )
         else:
             inputs = read_inputs(manifests or (), skip_others=skip_others)
-            asyncio.run(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
+            run_to_completion(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
     report.finish()
     raise typer.Exit(report.exit_code)

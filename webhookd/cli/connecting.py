@@ -1,6 +1,5 @@
 """Running a command against the cluster that kubectl would use."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -14,6 +13,7 @@ T = TypeVar("T")
 
 
 def with_client(kubeconfig: str | None, context: str | None, work: Callable[["Client"], Awaitable[T]]) -> T:
+    from webhookd.background import run_to_completion
     from webhookd.cluster.client import connect
     from webhookd.cluster.credentials import Credentials
 
@@ -21,7 +21,7 @@ def with_client(kubeconfig: str | None, context: str | None, work: Callable[["Cl
         async with connect(Credentials(kubeconfig, context)) as client:
             return await work(client)
 
-    return asyncio.run(run())
+    return run_to_completion(run())
 
 
 def with_installation(

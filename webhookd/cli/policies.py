@@ -1,11 +1,13 @@
 """`webhookd policies`"""
 
 import json
+import sys
 from typing import Annotated
 
 import typer
 
 from webhookd.cli import options
+from webhookd.logs import printable
 
 
 def policies(
@@ -24,7 +26,10 @@ def policies(
         print(json.dumps(file_schema(), indent=2))
         return
     if sources:
-        print(policy_table(load(sources)), end="\n\n")
+        policy_set = load(sources)
+        print(policy_table(policy_set), end="\n\n")
+        for warning in policy_set.warnings:
+            print(f"warning: {printable(warning)}", file=sys.stderr)
     rows = [
         [use, ", ".join(built_in.parameters), built_in.description.partition("\n")[0]]
         for use, built_in in BUILT_IN_POLICIES.items()

@@ -17,7 +17,6 @@ def render(
     """Print the policies' webhook configurations, to apply yourself."""
     import yaml
 
-    from webhookd.engine.engine import Engine
     from webhookd.installation.names import CONFIGURATION_KINDS
     from webhookd.leader.registration import policy_webhooks
     from webhookd.leader.size import size_problem
@@ -29,7 +28,7 @@ def render(
     installation, excluded = checked_installation(name, namespace or "", url), options.comma_list(excluded_namespaces)
     check_names("--excluded-namespaces", *excluded)
     with redirect_stdout(sys.stderr):  # a print() in a policy file must not end up in the manifest
-        webhooks = policy_webhooks(Engine(load(sources)).entries, installation, excluded)
+        webhooks = policy_webhooks(load(sources).entries, installation, excluded)
     for problem in filter(None, map(size_problem, webhooks.values())):
         print(f"warning: {problem}", file=sys.stderr)
     configurations = [

@@ -1,6 +1,8 @@
 """`webhookd serve`"""
 
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -44,6 +46,12 @@ def serve(
     settle_time: Annotated[str, flag("--settle-time", "How long a new CA is trusted before it is used.")] = "2m",
     drain_time: Annotated[str, flag("--drain-time", "How long to keep answering after SIGTERM.")] = "15s",
     lease_duration: Annotated[str, flag("--lease-duration", "How long a dead leader is waited for.")] = "15s",
+    worker_threads: Annotated[
+        int, flag("--worker-threads", "How many calls of plain `def`s may run at once.", min=1, max=1024)
+    ] = 64,
+    worker_memory: Annotated[
+        str, flag("--worker-memory", "Replace a worker that grows past this; 0 never does.")
+    ] = "256Mi",
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], flag("--log-level", "The least to log.")
     ] = "info",
@@ -53,8 +61,9 @@ def serve(
 
     It talks to a cluster only from inside a Pod, or given both --kubeconfig and --url.
     """
-    from webhookd.loading.sources import load
     from webhookd.replica.settings import Settings, check_names, checked_installation
+    from webhookd.worker.settings import WorkerSettings
+    from webhookd.worker.starting import PolicyLoading
 
     if bool(kubeconfig) != bool(url) and not (url and in_pod()):
         raise WebhookdError(
@@ -85,8 +94,20 @@ def serve(
         drain_time=0 if reload else duration("--drain-time", drain_time),
         lease_duration=duration("--lease-duration", lease_duration),
     )
-    sources = [*(sources or ()), *([str(optional_source)] if optional_source and optional_source.exists() else ())]
-    configure_logging(log_level, as_json=clustered and not sys.stderr.isatty())
+    sources = [
+        *(sources or ()),
+        *([str(optional_source)] if optional_source and os.path.exists(optional_source) else ()),
+    ]
+    worker = WorkerSettings(
+        sources=sources,
+        threads=worker_threads,
+        memory_bytes=_memory("--worker-memory", worker_memory),
+        log_level=log_level,
+        log_as_json=clustered and not sys.stderr.isatty(),
+        may_lead=settings.may_lead,
+        kubeconfig=kubeconfig,
+    )
+    configure_logging(log_level, as_json=worker.log_as_json)
     if reload:
         from webhookd.replica.reloading import is_supervised, supervise
 
@@ -94,7 +115,16 @@ def serve(
             raise WebhookdError("--reload is for a laptop; in a cluster, roll out a new version")
         if not is_supervised():
             return supervise(sources)
-    policy_set = load(sources)
+    policies = PolicyLoading(worker)
     from webhookd.replica.process import serve
 
-    serve(settings, policy_set)
+    serve(settings, policies)
+
+
+def _memory(name: str, text: str) -> int:
+    from webhookd.library.quantity import parse_quantity
+
+    with suppress(ValueError):
+        if (size := int(parse_quantity(text))) == 0 or 2**20 <= size < 2**60:
+            return size
+    raise WebhookdError(f"{name}: {text!r} is not an amount of memory; write it like 256Mi or 1Gi, or 0 for no limit")

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from time import monotonic
 
 from webhookd.background import Backoff
@@ -23,7 +23,11 @@ async def collection_of(client: Client, cache: Cache) -> tuple[Ref, dict[str, st
 
 
 class CacheFeed:
-    def __init__(self, client: Client, cache: Cache, problems: Problems) -> None:
+    def __init__(
+        self, client: Client, cache: Cache, problems: Problems, changed: Callable[[Cache, tuple[str, str] | None], None]
+    ) -> None:
+        """`changed` is told an object's namespace and name, or None when the whole cache has changed."""
+        self._changed = changed
         self._client = client
         self._cache = cache
         self._problems = problems
@@ -70,7 +74,9 @@ class CacheFeed:
         # Whatever serves a custom resource may itself be waiting for us, so it must not keep a replica unready.
         # This is never taken back, or one later error would make every replica unready at once.
         self._unavailable |= error.status == 404 or (error.status >= 500 and resource.namespaced is None)
-        self._cache._problem = str(error)
+        if self._cache._store is None and self._cache._problem != str(error):
+            self._cache._problem = str(error)
+            self._changed(self._cache, None)
         rule = json.dumps({"apiGroups": [resource.group], "resources": [resource.plural]})
         fix = f"; in the chart, add {rule} to rbac.read" if error.status == 403 else ""
         self._problems.report(self._topic, f"{self._topic} cannot sync: {error}{fix}")
@@ -80,10 +86,12 @@ class CacheFeed:
         async for item in items:
             store.put(item)
         self._cache._store = store
+        self._changed(self._cache, None)
 
     def change(self, obj: Object, *, deleted: bool) -> None:
         if (store := self._cache._store) is not None:
             (store.remove if deleted else store.put)(obj)
+            self._changed(self._cache, (obj["metadata"].get("namespace", ""), obj["metadata"]["name"]))
 
     def confirm(self) -> None:
         self._confirmed_at = monotonic()

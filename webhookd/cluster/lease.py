@@ -22,6 +22,11 @@ class Timing:
         return self.lease_seconds * 2 / 3
 
     @property
+    def stop_seconds(self) -> float:
+        """How long a leader that could not renew has to stop, before another may start."""
+        return self.lease_seconds - self.renew_deadline
+
+    @property
     def renew_every(self) -> float:
         return self.lease_seconds * 2 / 15
 

@@ -197,6 +197,12 @@ def _json_document(document: Document, source: str) -> Document:
     try:
         parsed = next(_parse_yaml(source, document.file, document.like_kubectl))
     except yaml.YAMLError:
+        level = [document.data]
+        for _ in range(MAX_DEPTH):
+            containers = (found.values() if isinstance(found, dict) else found for found in level)
+            level = [item for items in containers for item in items if isinstance(item, dict | list)]
+        if level:
+            raise LoadError(f"{document.file}:{document.line}: nested more than {MAX_DEPTH} levels deep") from None
         return document
     parsed.line = document.line
     for _, places in parsed._places.values():

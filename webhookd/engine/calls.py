@@ -1,7 +1,7 @@
 """Calling one policy's function and making sense of what comes back."""
 
-import asyncio
 import inspect
+import math
 from collections.abc import Iterator
 from time import monotonic
 from types import AsyncGeneratorType
@@ -13,14 +13,17 @@ from webhookd.admission.patch import diff
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
-from webhookd.engine.outcome import Outcome
-from webhookd.engine.threads import Interrupted
+from webhookd.engine.answer import Answer
 from webhookd.errors import describe_exception, exception_text
-from webhookd.policy.entries import Binding
+from webhookd.policy.definition import Policy
 
 # A generator that never ends would otherwise fill the memory before its deadline.
 MAX_VIOLATIONS = 10_000
+# The API server passes on only 4,096 characters of warnings for a request.
+MAX_WARNINGS = 100
+MAX_MESSAGE_LENGTH = 2048
 _SEVERAL: tuple[type[Any], ...] = (list, tuple, Iterator)
+# Python's own errors for common mistakes, and the fix for each.
 _SLIPS = {
     "'mappingproxy' object": "labels and annotations are read-only; edit request.object in a mutator",
     "of 'AdmissionRequest' object has no setter": "edit request.object in place",
@@ -30,82 +33,79 @@ _encode = msgspec.json.Encoder().encode
 
 
 class InvalidPolicyResult(Exception):
-    """The function returned something that is neither a yes nor a no."""
+    """The function returned something that is neither a yes nor a no. The message is safe to log."""
 
 
-def call_plain(binding: Binding, review: Review) -> Outcome:
-    outcome, started = Outcome(binding), monotonic()
-    given = review.with_object(review.encoded) if binding.policy.mutates else review
+def call_plain(policy: Policy, review: Review, answer: Answer) -> None:
+    """Fill in `answer` as the call goes, so that what it found is there even if it never returns."""
+    started = monotonic()
     try:
-        _interpret(binding.policy.function(AdmissionRequest(given, outcome.warnings)), outcome, review, given)
-    except Interrupted:
-        raise
+        _interpret(policy.function(AdmissionRequest(review, answer.warnings)), policy, review, answer)
     except BaseException as error:  # sys.exit() too
-        _record_error(outcome, error)
-    outcome.seconds = monotonic() - started
-    return outcome
+        record_error(answer, error)
+    finish(answer, started)
 
 
-async def call_async(binding: Binding, review: Review) -> Outcome:
-    outcome, started = Outcome(binding), monotonic()
-    given = review.with_object(review.encoded) if binding.policy.mutates else review
+async def call_async(policy: Policy, review: Review, answer: Answer) -> None:
+    """Like `call_plain`. A cancellation is recorded as an error too; a caller that cancels discards the answer."""
+    started = monotonic()
     try:
-        running = binding.policy.function(AdmissionRequest(given, outcome.warnings))
+        running = policy.function(AdmissionRequest(review, answer.warnings))
         if type(running) is AsyncGeneratorType:
-            result = []
             async for item in running:
-                result.append(item)
-                if len(result) > MAX_VIOLATIONS:
-                    break
+                _add_violation(answer, item)
         else:
-            result = await running
-        _interpret(result, outcome, review, given)
+            _interpret(await running, policy, review, answer)
     except BaseException as error:
-        if is_cancellation(error):
-            raise
-        _record_error(outcome, error)
-    outcome.seconds = monotonic() - started
-    return outcome
+        record_error(answer, error)
+    finish(answer, started)
 
 
-def is_cancellation(error: BaseException) -> bool:
-    """Whether this task is being cancelled. A CancelledError from another that it awaited is a failure like any."""
-    return isinstance(error, asyncio.CancelledError) and bool((task := asyncio.current_task()) and task.cancelling())
+def finish(answer: Answer, started: float) -> None:
+    if answer.warnings:
+        answer.warnings = [_bounded(warning) for warning in answer.warnings[:MAX_WARNINGS]]
+    answer.seconds = monotonic() - started
 
 
-def _record_error(outcome: Outcome, error: BaseException) -> None:
-    outcome.result = "error"
+def record_error(answer: Answer, error: BaseException) -> None:
+    answer.failure = "error"
     if isinstance(error, InvalidPolicyResult):
-        outcome.reason = str(error)
+        answer.reason = _bounded(str(error))
     else:
-        outcome.reason, outcome.private_detail = f"raised {describe_exception(error)}", exception_text(error)
-        outcome.private_detail += next(
-            (f"; {fix}" for sign, fix in _SLIPS.items() if sign in outcome.private_detail), ""
-        )
+        text = exception_text(error)
+        fix = next((f"; {fix}" for sign, fix in _SLIPS.items() if sign in text), "")
+        answer.reason, answer.private_detail = _bounded(f"raised {describe_exception(error)}"), _bounded(text + fix)
 
 
-def _interpret(result: Any, outcome: Outcome, before: Review, given: Review) -> None:
-    if outcome.binding.policy.mutates:
+def encode_as_json(obj: Any) -> bytes:
+    try:
+        return _encode(obj)
+    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
+        raise InvalidPolicyResult(f"left an object that is not JSON ({type(error).__name__})") from None
+
+
+def refuse_lookalikes(value: Any) -> None:
+    """The encoder would silently write bytes as base64, and NaN as null."""
+    if isinstance(value, dict | list | tuple | set | frozenset):
+        for item in value.values() if isinstance(value, dict) else value:
+            if type(item) is not str:
+                refuse_lookalikes(item)
+    elif isinstance(value, bytes | bytearray | memoryview):
+        raise InvalidPolicyResult("left bytes in the object, which JSON cannot hold; decode them")
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise InvalidPolicyResult(f"left {value} in the object, which JSON cannot hold")
+
+
+def _interpret(result: Any, policy: Policy, review: Review, answer: Answer) -> None:
+    if policy.mutates:
         if result is not None:
             raise InvalidPolicyResult(
                 f"returned {_type_of(result)}; a mutator edits request.object and returns nothing"
             )
-        _keep_edit(outcome, before, given)
-    elif result is not None and result != [] and (violations := _violations(result)):
-        outcome.set_violations(violations)
-
-
-def _violations(result: Any) -> list[Violation]:
-    violations = []
-    for item in _items(result):
-        if not (isinstance(item, Violation) or (isinstance(item, str) and item)):
-            raise InvalidPolicyResult(
-                f"gave {_type_of(item)}; a validator gives messages or Violations, or nothing to allow"
-            )
-        violations.append(Violation(item) if isinstance(item, str) else item)
-        if len(violations) > MAX_VIOLATIONS:
-            raise InvalidPolicyResult(f"gave more than {MAX_VIOLATIONS:,} violations")
-    return violations
+        _keep_edit(policy, review, answer)
+    elif result is not None and result != []:
+        for item in _items(result):
+            _add_violation(answer, item)
 
 
 def _items(result: Any) -> Iterator[Any]:
@@ -117,22 +117,41 @@ def _items(result: Any) -> Iterator[Any]:
         yield result
 
 
+def _add_violation(answer: Answer, item: Any) -> None:
+    if isinstance(item, Violation):
+        message, field = item.message, item.field
+    elif isinstance(item, str) and item:
+        message, field = item, None
+    else:
+        raise InvalidPolicyResult(
+            f"gave {_type_of(item)}; a validator gives messages or Violations, or nothing to allow"
+        )
+    if len(answer.violations) >= MAX_VIOLATIONS:
+        raise InvalidPolicyResult(f"gave more than {MAX_VIOLATIONS:,} violations")
+    answer.violations.append(Violation(_bounded(message), field and _bounded(field)))
+
+
+def _bounded(text: str) -> str:
+    """Return a plain string of limited length that UTF-8 can hold."""
+    if type(text) is str and len(text) <= MAX_MESSAGE_LENGTH and text.isascii():
+        return text
+    text = text[: MAX_MESSAGE_LENGTH + 1].encode(errors="backslashreplace").decode()
+    return text if len(text) <= MAX_MESSAGE_LENGTH else f"{text[: MAX_MESSAGE_LENGTH - 3]}..."
+
+
 def _type_of(value: object) -> str:
     if inspect.iscoroutine(value):
         value.close()
     return repr(value) if value is None or isinstance(value, bool) or value == "" else f"a {type(value).__name__}"
 
 
-def _keep_edit(outcome: Outcome, before: Review, given: Review) -> None:
-    try:
-        encoded = _encode(given.object)
-    except (TypeError, ValueError, RecursionError, msgspec.EncodeError) as error:
-        raise InvalidPolicyResult(f"left an object that is not JSON ({type(error).__name__})") from None
-    if msgspec.Raw(encoded) == msgspec.Raw(before.encoded) or not (
-        changes := diff(msgspec.Raw(before.encoded), given.object)
-    ):
+def _keep_edit(policy: Policy, review: Review, answer: Answer) -> None:
+    before, encoded = msgspec.Raw(review.encoded), encode_as_json(review.object)
+    if msgspec.Raw(encoded) == before or not (changes := diff(before, review.object)):
         return
-    if outcome.binding.mode == "enforce":
-        outcome.result, outcome.edited, outcome.patch = "patched", given.with_object(encoded, given.object), changes
+    refuse_lookalikes(changes)
+    if policy.options.mode == "enforce":
+        answer.edited, answer.patch = encoded, _encode(changes)
     else:
-        outcome.set_violations([Violation(f"would {change['op']} {change['path']}") for change in changes])
+        for change in changes[:MAX_VIOLATIONS]:
+            _add_violation(answer, f"would {change['op']} {change['path']}")

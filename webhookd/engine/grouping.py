@@ -14,7 +14,7 @@ from webhookd.policy.entries import Binding, Entry, SharedOptions
 MAX_PATH_LENGTH = 32 * 1024
 
 
-def bindings_of(policy: Policy) -> Iterator[Binding]:
+def _bindings_of(policy: Policy) -> Iterator[Binding]:
     options = policy.options
     by_version_key: dict[str, list[Rule]] = {}
     for rule in policy.rules:
@@ -43,12 +43,12 @@ def _shared(policy: Policy, version_key: str, mode: str) -> SharedOptions:
     )
 
 
-def group(bindings: Iterable[Binding]) -> list[Entry]:
-    """Entries in the order of their first policy, which is the order in which mutating ones are called."""
+def entries_of(policies: Iterable[Policy]) -> tuple[Entry, ...]:
+    """Return the entries in the order of their first policy, which is the order in which mutating ones are called."""
     groups: dict[SharedOptions, list[Binding]] = {}
-    for binding in bindings:
+    for binding in (binding for policy in policies for binding in _bindings_of(policy)):
         groups.setdefault(binding.shared, []).append(binding)
-    entries = [Entry(shared, tuple(members)) for shared, members in groups.items()]
+    entries = tuple(Entry(shared, tuple(members)) for shared, members in groups.items())
     for entry in entries:
         if len(entry.path) > MAX_PATH_LENGTH:
             raise LoadError(

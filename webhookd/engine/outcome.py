@@ -9,10 +9,13 @@ from webhookd.admission.patch import Patch, diff
 from webhookd.admission.response import encode_response
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
+from webhookd.engine.answer import Answer
 from webhookd.logs import printable
 from webhookd.policy.entries import Binding
 
 RESULTS = ("allowed", "denied", "warned", "audited", "patched", "excepted", "error", "timeout")
+# The client's terminal and the audit log both get the whole message.
+MAX_REFUSAL_LENGTH = 64 * 1024
 _AUDITED_RESULTS = ("denied", "warned", "audited", "excepted", "error", "timeout")
 _VIOLATION_RESULTS = {"enforce": "denied", "warn": "warned", "audit": "audited"}
 # An audit event holds every annotation of a request, so ours stay small.
@@ -20,46 +23,44 @@ _MAX_RECORD_LENGTH = 1024
 
 
 class Outcome(msgspec.Struct, eq=False):
-    """One policy's answer to one review."""
+    """One policy's answer to one review, in the mode of the entry that asked."""
 
     binding: Binding
-    result: str = "allowed"
-    reason: str = ""  # why it was excepted or broke; safe to log
-    private_detail: str = ""  # an exception's text, which may quote the object
-    seconds: float = 0.0
-    violations: Sequence[Violation] = ()
-    warnings: list[str] = []
-    edited: Review | None = None
-    patch: Patch | None = None  # from the object that it was given to `edited`
+    answer: Answer
+    excepted_for: str | None = None  # the reason of the exception that covers the review
 
     @property
     def name(self) -> str:
         return self.binding.policy.name
 
     @property
-    def broke(self) -> bool:
-        return self.result in ("error", "timeout")
+    def result(self) -> str:
+        answer = self.answer
+        if answer.violations:
+            return _VIOLATION_RESULTS[self.binding.mode]
+        return answer.failure or ("patched" if answer.edited else "excepted" if self.excepted_for else "allowed")
 
     @property
     def refuses(self) -> bool:
-        return self.result == "denied" or (self.broke and self.binding.shared.failure_policy == "Fail")
+        return self.result == "denied" or (bool(self.answer.failure) and self.binding.shared.failure_policy == "Fail")
 
     @property
     def findings(self) -> Sequence[Violation]:
-        """Its violations, or what went wrong with it."""
-        if self.broke:
-            return [Violation(": ".join(filter(None, [f"the policy {self.reason}", self.private_detail])))]
-        return self.violations
-
-    def set_violations(self, violations: Sequence[Violation]) -> None:
-        self.violations = violations
-        self.result = _VIOLATION_RESULTS[self.binding.mode] if violations else "allowed"
+        """Its violations, and then what went wrong with it."""
+        answer = self.answer
+        if not answer.failure:
+            return answer.violations
+        problem = ": ".join(filter(None, [f"the policy {answer.reason}", answer.private_detail]))
+        return [*answer.violations, Violation(problem)]
 
     def record(self, review: Review) -> str:
-        """What may be kept about it in a log. A message about a Secret could quote its data."""
-        if self.reason or review.attributes.resource.resource == "secrets":
-            return self.reason or f"{len(self.violations)} violation(s)"
-        return printable("; ".join(map(str, self.violations))[:_MAX_RECORD_LENGTH])
+        """Return what may be kept about it in a log. A message about a Secret could quote its data."""
+        violations = self.answer.violations
+        if violations and review.attributes.resource.resource == "secrets":
+            found = f"{len(violations)} violation(s)"
+        else:
+            found = printable("; ".join(map(str, violations))[:_MAX_RECORD_LENGTH])
+        return "; ".join(filter(None, [found, self.answer.reason, self.excepted_for]))
 
 
 class Verdict(msgspec.Struct, eq=False):
@@ -72,33 +73,35 @@ class Verdict(msgspec.Struct, eq=False):
         return not any(outcome.refuses for outcome in self.outcomes)
 
     @property
-    def refusals(self) -> list[tuple[str, Violation]]:
-        return [(outcome.name, each) for outcome in self.outcomes if outcome.refuses for each in outcome.findings]
+    def is_plain_allow(self) -> bool:
+        """True if every policy allowed the request without a change or a warning."""
+        for outcome in self.outcomes:
+            answer = outcome.answer
+            said = answer.violations or answer.failure or answer.warnings or outcome.excepted_for
+            if said or answer.edited or answer.edits_object:
+                return False
+        return True
 
     @property
     def final(self) -> Review:
-        return next((outcome.edited for outcome in reversed(self.outcomes) if outcome.edited), self.review)
+        edits = (outcome.answer.edited for outcome in reversed(self.outcomes))
+        return next(map(self.review.with_object, filter(None, edits)), self.review)
 
     @property
     def patch(self) -> Patch:
-        patches = [outcome.patch for outcome in self.outcomes if outcome.patch]
+        patches = [outcome.answer.patch for outcome in self.outcomes if outcome.answer.patch]
         if len(patches) > 1:
             return diff(msgspec.Raw(self.review.encoded), self.final.object)
-        return patches[0] if patches else []
+        return msgspec.json.decode(patches[0], type=Patch) if patches else []
 
     @property
     def warnings(self) -> list[str]:
         warnings = list(self.notices)
         for outcome in self.outcomes:
-            warnings += (f"{outcome.name}: {warning}" for warning in outcome.warnings)
+            warnings += (f"{outcome.name}: {warning}" for warning in outcome.answer.warnings)
             if not outcome.refuses and outcome.binding.mode != "audit":
                 warnings += (f"{outcome.name}: {finding}" for finding in outcome.findings)
         return warnings
-
-    @property
-    def is_plain_allow(self) -> bool:
-        """True if every policy allowed the request without a change or a warning."""
-        return not [outcome for outcome in self.outcomes if outcome.result != "allowed" or outcome.warnings]
 
     def encode(self) -> bytes:
         if self.is_plain_allow:
@@ -108,16 +111,17 @@ class Verdict(msgspec.Struct, eq=False):
             self.review,
             refusal=refusal,
             patch=None if refusal else self.patch,
-            warnings=self.warnings,
+            warnings=_within_limit(self.warnings),
             audit_annotations=self._audit_annotations(),
         )
 
     def _refusal(self) -> tuple[int, str] | None:
-        lines = [printable(f"{name}: {violation}") for name, violation in self.refusals]
+        refusing = [outcome for outcome in self.outcomes if outcome.refuses]
+        lines = [printable(f"{outcome.name}: {finding}") for outcome in refusing for finding in outcome.findings]
         if not lines:
             return None
-        code = 403 if any(outcome.result == "denied" for outcome in self.outcomes) else 500
-        return code, lines[0] if len(lines) == 1 else "\n- ".join([f"{len(lines)} violations", *lines])
+        code = 403 if any(outcome.result == "denied" for outcome in refusing) else 500
+        return code, lines[0] if len(lines) == 1 else "\n- ".join([f"{len(lines)} violations", *_within_limit(lines)])
 
     def _audit_annotations(self) -> dict[str, str]:
         by_result: dict[str, dict[str, str]] = {}
@@ -125,3 +129,12 @@ class Verdict(msgspec.Struct, eq=False):
             if outcome.result in _AUDITED_RESULTS:
                 by_result.setdefault(outcome.result, {})[outcome.name] = outcome.record(self.review)
         return {result: json.dumps(records) for result, records in by_result.items()}
+
+
+def _within_limit(lines: list[str]) -> list[str]:
+    length = 0
+    for count, line in enumerate(lines):
+        length += len(line)
+        if length > MAX_REFUSAL_LENGTH:
+            return [*lines[:count], f"and {len(lines) - count} more"]
+    return lines

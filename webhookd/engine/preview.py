@@ -1,50 +1,61 @@
-"""The workload preview: judging the Pod that a workload's controller would create."""
+"""The workload preview: telling whoever writes a workload that its Pods will be refused."""
 
-import copy
-from typing import Any
+from collections.abc import Sequence
 
-from webhookd.admission.review import Attributes, Review, User, encode_raw
-from webhookd.admission.violation import Violation
-from webhookd.kube.objects import GroupVersionKind, metadata_of
-from webhookd.kube.pod_defaults import apply_pod_defaults
-from webhookd.kube.workloads import HAND_WRITTEN_WORKLOADS, PODS, Workload
-
-
-def workload_of(review: Review) -> Workload | None:
-    resource = review.attributes.resource
-    return None if review.attributes.sub_resource else HAND_WRITTEN_WORKLOADS.get((resource.group, resource.resource))
+from webhookd.admission.review import Review
+from webhookd.engine.evaluation import Applies, Evaluation, after_mutation, mutate_as_api_server
+from webhookd.engine.outcome import Outcome
+from webhookd.engine.routing import selects_object
+from webhookd.engine.workload_pods import locate, pod_review, workload_of
+from webhookd.kube.objects import labels_of
+from webhookd.policy.entries import Binding, Entry
 
 
-def pod_review(workload: Workload, template: dict[str, Any], review: Review) -> Review:
-    """A dry-run CREATE of the template's Pod, made by its controller."""
-    namespace, prefix = review.attributes.namespace, f"{review.name}-"
-    metadata = {str(key): value for key, value in metadata_of(template).items() if key in ("labels", "annotations")}
-    kind = review.attributes.kind
-    owner_kind = {"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind.kind, kind.kind)
-    owner = {
-        "apiVersion": f"{kind.group}/v1".lstrip("/"),
-        "kind": owner_kind,
-        "name": review.name,
-        "uid": "",
-        "controller": True,
-    }
-    metadata.update(name=f"{prefix}xxxxx", generateName=prefix, namespace=namespace, ownerReferences=[owner])
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": copy.deepcopy(template.get("spec") or {})}
-    apply_pod_defaults(pod)
-    groups = ("system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated")
-    attributes = Attributes(
-        uid=review.attributes.uid,
-        operation="CREATE",
-        resource=PODS,
-        kind=GroupVersionKind("", "v1", "Pod"),
-        name=metadata["name"],
-        namespace=namespace,
-        user_info=User(f"system:serviceaccount:kube-system:{workload.controller}", groups=groups),
-        object=encode_raw(pod),
-        dry_run=True,
-    )
-    return Review(attributes)
+async def preview_workload(evaluation: Evaluation, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
+    if not (workload := workload_of(review)):
+        return []
+    template, old_template = workload.template(review.object), workload.template(review.old_object)
+    if template is None or template == old_template:
+        return []
+    pod = pod_review(workload, template, review)
+    # We do not know the namespace's labels, only that they match the entry that was called.
+    called_for = bindings[0].shared.namespace_selector
+    unsure: set[Entry] = set()
 
+    def surely_applies(entry: Entry, current: Review) -> bool:
+        selector = entry.shared.namespace_selector
+        selected = selector == called_for or selector.matches_namespace(pod.attributes.namespace, None)
+        if selected is False or not selects_object(entry.bindings[0], current):
+            return False
+        if selected is None or entry.shared.match_conditions:
+            unsure.add(entry)
+        return entry not in unsure
 
-def locate(workload: Workload, violation: Violation) -> Violation:
-    return Violation(violation.message, workload.path_to(violation.field))
+    async def call(entry: Entry, current: Review) -> list[Outcome]:
+        return await evaluation.judge(evaluation.router.matching(entry, current), current)
+
+    async def mutate(pod: Review, applies: Applies) -> Review:
+        return after_mutation(await mutate_as_api_server(evaluation.router, pod, applies, call))
+
+    async def judge(mutated: Review) -> list[Outcome]:
+        labels = labels_of(mutated.object)
+        selected = [binding for binding in bindings if binding.policy.options.object_selector.matches(labels)]
+        return await evaluation.judge(selected, mutated)
+
+    mutated = await mutate(pod, surely_applies)
+    outcomes = await judge(mutated)
+    if unsure and any(outcome.answer.violations for outcome in outcomes):
+        # A mutator that may apply gets the benefit of the doubt; the real Pod is judged in any case.
+        hopeful = await judge(
+            await mutate(pod, lambda entry, current: surely_applies(entry, current) or entry in unsure)
+        )
+        remaining = {(outcome.binding, found.message) for outcome in hopeful for found in outcome.answer.violations}
+        for outcome in outcomes:
+            answer = outcome.answer
+            answer.violations = [found for found in answer.violations if (outcome.binding, found.message) in remaining]
+    if old_template and (enforced := [outcome for outcome in outcomes if outcome.result == "denied"]):
+        old = await mutate(pod_review(workload, old_template, review), surely_applies)
+        await evaluation.forgive_existing(enforced, mutated, old, warn=True)
+    for outcome in outcomes:
+        outcome.answer.violations = [locate(workload, violation) for violation in outcome.answer.violations]
+    return outcomes

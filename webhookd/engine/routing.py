@@ -1,11 +1,16 @@
 """Which of this replica's policies a path and a request select."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
-from webhookd.kube.objects import GroupVersionResource
-from webhookd.policy.entries import Binding
-from webhookd.policy.introspection import Runs
+from webhookd.admission.review import Review
+from webhookd.kube.objects import GroupVersionResource, labels_of
+from webhookd.policy.entries import Binding, Entry
+from webhookd.policy.policy_set import PolicySet
+
+_ENTRY_HASH = re.compile(r"[0-9a-f]{10}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,36 +30,74 @@ class Plan:
     timeout_seconds: int
 
 
-def find_route(path: str, bindings: Sequence[Binding]) -> Route | None:
-    _, verb, *rest = path.split("/") if path.startswith("/") else ("", "")
-    if verb not in ("validate", "mutate") or "" in rest:
-        return None
-    ours = [binding for binding in bindings if binding.policy.verb == verb]
-    if not rest:
-        return Route(verb, tuple(ours), runs_all=True)
-    if len(rest) == 1:
-        named = tuple(binding for binding in ours if binding.policy.name == rest[0])
-        return Route(verb, named) if named else None
-    # The entry may come from another version. The hash finds a renamed policy and the name a rescoped one.
-    entry_hash, names = rest[0], set(rest[1:])
-    rescoped = names - {binding.policy.name for binding in ours if binding.shared.hash == entry_hash}
-    chosen = tuple(binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped)
-    return Route(verb, chosen, entry_hash, len(names - {binding.policy.name for binding in ours}))
+class Router:
+    def __init__(self, policy_set: PolicySet) -> None:
+        self.mutating_entries = [entry for entry in policy_set.entries if entry.shared.verb == "mutate"]
+        load_order = {policy: position for position, policy in enumerate(policy_set.policies)}
+        bindings = (binding for entry in policy_set.entries for binding in entry.bindings)
+        self._bindings = sorted(bindings, key=lambda binding: load_order[binding.policy])
+        self._own_routes = {
+            entry.path: Route(entry.shared.verb, entry.bindings, entry.shared.hash) for entry in policy_set.entries
+        }
+        # Callers choose the paths and resources, so both lookups are bounded. No verdict is kept.
+        self._other_route: Callable[[str], Route | None] = lru_cache(256)(self._find_route)
+        self._plan = lru_cache(4096 + 64 * len(policy_set.entries))(_make_plan)
+
+    def route(self, path: str) -> Route | None:
+        return self._own_routes.get(path) or self._other_route(path)
+
+    def entry_route(self, entry: Entry) -> Route:
+        return self._own_routes[entry.path]
+
+    def plan(self, route: Route, review: Review) -> Plan:
+        request = review.attributes
+        namespaced = bool(request.namespace) and request.resource.resource != "namespaces"
+        return self._plan(route, request.resource, request.sub_resource, request.operation, namespaced)
+
+    def matching(self, entry: Entry, review: Review) -> tuple[Binding, ...]:
+        """Return the entry's policies whose resources and operations match."""
+        return self.plan(self.entry_route(entry), review).direct
+
+    def _find_route(self, path: str) -> Route | None:
+        _, verb, *rest = path.split("/") if path.startswith("/") else ("", "")
+        if verb not in ("validate", "mutate") or "" in rest:
+            return None
+        ours = [binding for binding in self._bindings if binding.policy.verb == verb]
+        if not rest:
+            return Route(verb, tuple(ours), runs_all=True)
+        if len(rest) == 1:
+            named = tuple(binding for binding in ours if binding.policy.name == rest[0])
+            return Route(verb, named) if named else None
+        if not _ENTRY_HASH.fullmatch(rest[0]):
+            return None
+        # Another version wrote this entry. The hash finds a renamed policy, and the name finds a rescoped one.
+        entry_hash, names = rest[0], set(rest[1:])
+        rescoped = names - {binding.policy.name for binding in ours if binding.shared.hash == entry_hash}
+        chosen = tuple(
+            binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped
+        )
+        return Route(verb, chosen, entry_hash, len(names - {binding.policy.name for binding in ours}))
 
 
-def make_plan(route: Route, resource: GroupVersionResource, subresource: str, operation: str, namespaced: bool) -> Plan:
+def selects_object(binding: Binding, review: Review) -> bool:
+    """As in Kubernetes, an object selector matches if either the old or the new object does."""
+    selector = binding.shared.object_selector
+    return not selector or any(obj and selector.matches(labels_of(obj)) for obj in (review.object, review.old_object))
+
+
+def _make_plan(
+    route: Route, resource: GroupVersionResource, subresource: str, operation: str, namespaced: bool
+) -> Plan:
     matching = [
         binding
         for binding in route.bindings
         if binding.matches(resource, subresource, operation, namespaced=namespaced)
     ]
     skipped = [binding for binding in matching if route.runs_all and binding.shared.needs_api_server]
-    chosen = list(
-        {(binding.policy, binding.on_workloads): binding for binding in matching if binding not in skipped}.values()
-    )
+    chosen = list({(found.policy, found.on_workloads): found for found in matching if found not in skipped}.values())
     if route.verb == "validate":
-        # Order means nothing to validators, so those that need a thread can share one hop.
-        chosen.sort(key=lambda binding: binding.policy.runs is Runs.IN_THREAD)
+        # Order means nothing to validators, so those that need a thread go together and share one.
+        chosen.sort(key=lambda binding: not (binding.policy.is_async or binding.policy.built_in))
     return Plan(
         direct=tuple(binding for binding in chosen if not binding.on_workloads),
         on_workloads=tuple(binding for binding in chosen if binding.on_workloads),

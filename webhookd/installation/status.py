@@ -31,6 +31,20 @@ class CacheStatus(msgspec.Struct, rename="camel"):
     age_seconds: float | None = None  # None until the first sync
 
 
+class WorkerReplacement(msgspec.Struct):
+    time: float = 0
+    cause: str = ""
+    policy: str = ""
+    message: str = ""
+
+
+class WorkerStatus(msgspec.Struct, rename="camel"):
+    alive: int = 0
+    memory_bytes: int = 0
+    counts: list[tuple[str, str, int]] = []  # of replacements, by cause and policy
+    recent: list[WorkerReplacement] = []
+
+
 class ReplicaStatus(msgspec.Struct, rename="camel"):
     identity: str = ""
     version: str = ""
@@ -47,6 +61,7 @@ class ReplicaStatus(msgspec.Struct, rename="camel"):
     policies: list[PolicyStatus] = []
     exceptions: list[ExceptionStatus] = []
     caches: list[CacheStatus] = []
+    worker: WorkerStatus = msgspec.field(default_factory=WorkerStatus)
 
 
 class LeaderReport(msgspec.Struct, omit_defaults=True):

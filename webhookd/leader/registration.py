@@ -30,7 +30,7 @@ def policy_webhooks(
             )
         webhook = _webhook(f"policies-{entry.shared.hash}", entry.path, entry.shared, entry.rules, installation)
         webhook["namespaceSelector"] = _selector(namespaces)
-        conditions = [*own_conditions(entry.rules.keys(), installation), *entry.shared.match_conditions]
+        conditions = [*entry.shared.match_conditions, *own_conditions(entry.rules.keys(), installation)]
         if conditions:
             webhook["matchConditions"] = [{"name": name, "expression": text} for name, text in conditions]
         webhooks[entry.shared.verb].append(webhook)

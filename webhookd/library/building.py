@@ -1,15 +1,47 @@
-"""What the built-ins have in common. They are `async def` without an await, so they cost no thread."""
+"""What the built-ins are made with. They run in the server, so their cost must be bounded by the object's size."""
 
+import copy
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from webhookd.errors import OptionError
-from webhookd.policy.definition import Policy, PolicyFunction, mutate, validate
+from webhookd.policy.definition import BuiltInCall, Policy, PolicyFunction, mutate, validate
 
 T = TypeVar("T")
+Parameters = ParamSpec("Parameters")
+_NEEDS_WORKER = "needs_worker"
 ALL_CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
 SIZED_CONTAINERS = ("initContainers", "containers")  # an ephemeral container can have no resources
+
+
+def built_in(make: Callable[Parameters, Policy]) -> Callable[Parameters, Policy]:
+    """Record the call on its policy, so that the server can repeat it. Otherwise the policy runs in the worker."""
+
+    @functools.wraps(make)
+    def recording(*positional: Parameters.args, **arguments: Parameters.kwargs) -> Policy:
+        policy = make(*positional, **arguments)
+        if _is_plain_data(arguments) and not hasattr(policy.function, _NEEDS_WORKER):
+            # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
+            object.__setattr__(policy, "built_in", BuiltInCall(make.__name__, copy.deepcopy(arguments)))
+        return policy
+
+    return recording
+
+
+def needing_worker(policy: Policy) -> Policy:
+    """For a built-in whose arguments make its cost unbounded."""
+    setattr(policy.function, _NEEDS_WORKER, True)
+    return policy
+
+
+def _is_plain_data(value: object) -> bool:
+    if type(value) is dict:
+        return all(type(key) is str and _is_plain_data(item) for key, item in value.items())
+    if type(value) in (list, tuple, set, frozenset):
+        return all(map(_is_plain_data, cast(Iterable[object], value)))
+    return value is None or type(value) in (str, float, bool) or (type(value) is int and abs(value) < 2**63)
 
 
 def validator(

@@ -1,6 +1,6 @@
 """Built-ins about CPU, memory and other container resources."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Unpack
 
@@ -8,7 +8,16 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
-from webhookd.library.building import SIZED_CONTAINERS, as_list, checking, containers_of, mutator, section, validator
+from webhookd.library.building import (
+    SIZED_CONTAINERS,
+    as_list,
+    built_in,
+    checking,
+    containers_of,
+    mutator,
+    section,
+    validator,
+)
 from webhookd.library.quantity import parse_quantity
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
@@ -17,6 +26,7 @@ Quantities = Mapping[str, str | int | float]
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
 
 
+@built_in
 def required_resources(
     *,
     requests: Sequence[str] = (),
@@ -38,7 +48,7 @@ def required_resources(
         raise OptionError("requests", "give requests, limits or max")
 
     @validator(["pods"], options)
-    async def required_resources(request: AdmissionRequest) -> AsyncIterator[Violation]:
+    def required_resources(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers set their requests and limits."""
         for path, container in containers_of(request.object, SIZED_CONTAINERS):
             for field, names in required.items():
@@ -63,6 +73,7 @@ def _problem(written: Any, required: bool, ceiling: tuple[str, Decimal] | None) 
     return f"is {written}; lower it to {ceiling[0]} or less" if ceiling and amount > ceiling[1] else None
 
 
+@built_in
 def default_resources(
     *, requests: Quantities | None = None, limits: Quantities | None = None, **options: Unpack[MutateOptions]
 ) -> Policy:
@@ -82,7 +93,7 @@ def default_resources(
             raise OptionError("requests", f"{name}: {written} is above its limit, {default_limits[name][0]}; lower it")
 
     @mutator(["pods"], options)
-    async def default_resources(request: AdmissionRequest) -> None:
+    def default_resources(request: AdmissionRequest) -> None:
         """Missing requests and limits are filled in."""
         whole_pod = (request.object.get("spec") or {}).get("resources") or {}
         sized = {*(whole_pod.get("requests") or ()), *(whole_pod.get("limits") or ())}

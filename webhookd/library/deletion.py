@@ -8,11 +8,12 @@ from webhookd.admission.violation import Violation
 from webhookd.field_paths import child_path
 from webhookd.kube.objects import labels_of
 from webhookd.kube.selectors import check_label_key
-from webhookd.library.building import as_list, checking, validator
+from webhookd.library.building import as_list, built_in, checking, validator
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
 
 
+@built_in
 def protect_deletion(
     *,
     label: str = "webhookd/protected",
@@ -47,7 +48,7 @@ def protect_deletion(
         object_selector={"matchExpressions": [{"key": label, "operator": "Exists"}]},
         allow_existing=False,
     )
-    async def protect_deletion(request: AdmissionRequest) -> Violation | None:
+    def protect_deletion(request: AdmissionRequest) -> Violation | None:
         """Labelled objects cannot be deleted."""
         if request.user.username in allowed_users or allowed_groups.intersection(request.user.groups):
             return None

@@ -6,12 +6,13 @@ from typing import Any, Literal, Unpack
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
-from webhookd.library.building import as_list, checking, containers_of, mutator, validator
+from webhookd.library.building import as_list, built_in, checking, containers_of, mutator, validator
 from webhookd.library.image_reference import Image, parse_image, parse_prefix
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
 
 
+@built_in
 def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateOptions]) -> Policy:
     """Images come only from these registries.
 
@@ -33,13 +34,14 @@ def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateO
         return f"is from {image.registry}, which is not allowed here; use an image from {' or '.join(prefixes)}"
 
     @validator(["pods"], options)
-    async def allowed_registries(request: AdmissionRequest) -> list[Violation]:
+    def allowed_registries(request: AdmissionRequest) -> list[Violation]:
         """Images come only from the allowed registries."""
         return list(_judge_images(request.object, problem))
 
     return allowed_registries
 
 
+@built_in
 def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpack[ValidateOptions]) -> Policy:
     """No image is `latest`, written or implied.
 
@@ -58,13 +60,14 @@ def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpac
         return f"{'uses' if image.tag else 'implies'} the tag latest; name a version or a digest"
 
     @validator(["pods"], options)
-    async def pinned_images(request: AdmissionRequest) -> list[Violation]:
+    def pinned_images(request: AdmissionRequest) -> list[Violation]:
         """Images name a version."""
         return list(_judge_images(request.object, problem))
 
     return pinned_images
 
 
+@built_in
 def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -> Policy:
     """Pull through a mirror.
 
@@ -86,7 +89,7 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
     updates = {"UPDATE", "*"} & {str(operation).upper() for operation in as_list(options.get("operations", "*"))}
 
     @mutator(["pods", "pods/ephemeralcontainers"] if updates else ["pods"], options, operations=["CREATE", "UPDATE"])
-    async def rewrite_registry(request: AdmissionRequest) -> None:
+    def rewrite_registry(request: AdmissionRequest) -> None:
         """Images are pulled through a mirror."""
         running = {(name, holder.get(key)) for _, name, holder, key in _image_fields(request.old_object or {})}
         for _, name, holder, key in _image_fields(request.object):

@@ -7,13 +7,14 @@ from typing import Any, Unpack
 from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import OptionError
 from webhookd.kinds.checking import shape_problem
-from webhookd.library.building import checking, containers_of, mutator, section
+from webhookd.library.building import built_in, checking, containers_of, mutator, section
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, check_dns_label
 
 Items = Sequence[Mapping[str, Any]]
 
 
+@built_in
 def inject_container(
     *, containers: Items = (), init_containers: Items = (), volumes: Items = (), **options: Unpack[MutateOptions]
 ) -> Policy:
@@ -33,7 +34,7 @@ def inject_container(
         raise OptionError("containers", "give containers, init containers or volumes to add")
 
     @mutator(["pods"], options)
-    async def inject_container(request: AdmissionRequest) -> None:
+    def inject_container(request: AdmissionRequest) -> None:
         """Sidecars are added."""
         spec: dict[str, Any] = section(request.object, "spec", {})
         taken = {container.get("name") for _, container in containers_of(request.object)}

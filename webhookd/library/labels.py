@@ -1,7 +1,6 @@
 """Built-ins about labels and annotations."""
 
-import re
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Unpack
 
 from webhookd.admission.request import AdmissionRequest
@@ -9,11 +8,13 @@ from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path
 from webhookd.kube.selectors import check_label_key, check_label_value
-from webhookd.library.building import as_list, checking, mutator, section, validator
+from webhookd.library.building import as_list, built_in, checking, mutator, needing_worker, section, validator
+from webhookd.library.patterns import Pattern, compile_pattern
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
 
 
+@built_in
 def required_labels(
     *,
     keys: Sequence[str] = (),
@@ -24,35 +25,34 @@ def required_labels(
     """Objects carry these labels.
 
     `keys`: labels that must be there, and not empty. `patterns`: for a key, a regular expression that
-    its whole value must match; such a key is required too. Takes `resources`, Pods by default.
+    its whole value must match; such a key is required too. It is matched by RE2, in linear time; one that
+    needs more of Python's syntax, such as a lookahead, runs in the worker. Takes `resources`, Pods by default.
 
         with: {keys: [team], patterns: {tier: "web|batch"}}
     """
     with checking("keys"):
-        required: dict[str, re.Pattern[str] | None] = dict.fromkeys(map(check_label_key, as_list(keys)))
-    for key, pattern in (patterns or {}).items():
-        try:
-            with checking("patterns"):
-                required[check_label_key(key)] = re.compile(pattern)
-        except re.error as error:
-            raise OptionError("patterns", f"{pattern!r} is not a regular expression: {error}") from None
+        required: dict[str, Pattern | None] = dict.fromkeys(map(check_label_key, as_list(keys)))
+    with checking("patterns"):
+        required.update({check_label_key(key): compile_pattern(text) for key, text in (patterns or {}).items()})
     if not required:
         raise OptionError("keys", "list at least one label")
 
     @validator(resources, options)
-    async def required_labels(request: AdmissionRequest) -> AsyncIterator[Violation]:
+    def required_labels(request: AdmissionRequest) -> Iterator[Violation]:
         """Objects carry the required labels."""
         labels = request.labels
         for key, pattern in required.items():
             if not (value := labels.get(key)):
-                wanted = f" that matches {pattern.pattern}" if pattern else ""
+                wanted = f" that matches {pattern.text}" if pattern else ""
                 yield Violation(f"the label {key} is missing; add it with a value{wanted}", _path(key))
             elif pattern and not pattern.fullmatch(value):
-                yield Violation(f"the label {key} is {value!r}; use a value that matches {pattern.pattern}", _path(key))
+                yield Violation(f"the label {key} is {value!r}; use a value that matches {pattern.text}", _path(key))
 
-    return required_labels
+    is_bounded = all(pattern.is_bounded for pattern in required.values() if pattern)
+    return required_labels if is_bounded else needing_worker(required_labels)
 
 
+@built_in
 def default_labels(
     *,
     labels: Mapping[str, str] | None = None,
@@ -75,7 +75,7 @@ def default_labels(
         raise OptionError("labels", "give labels or annotations to add")
 
     @mutator(resources, options)
-    async def default_labels(request: AdmissionRequest) -> None:
+    def default_labels(request: AdmissionRequest) -> None:
         """Missing labels and annotations are added."""
         metadata: dict[str, dict[str, str]] = section(request.object, "metadata", {})
         for field, values in defaults.items():

@@ -8,7 +8,7 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
-from webhookd.library.building import as_list, containers_of, validator
+from webhookd.library.building import as_list, built_in, containers_of, validator
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
 
@@ -214,6 +214,7 @@ BASELINE = _named(
 RESTRICTED = BASELINE | _named(_volume_types, _privilege_escalation, _run_as_non_root, _run_as_user)
 
 
+@built_in
 def pod_security(
     *,
     level: Literal["baseline", "restricted"],
@@ -243,7 +244,7 @@ def pod_security(
     controls = [control for control in (RESTRICTED if restricted else BASELINE).items() if control[0] not in skipped]
 
     @validator(["pods"], options)
-    async def pod_security(request: AdmissionRequest) -> list[Violation]:
+    def pod_security(request: AdmissionRequest) -> list[Violation]:
         """Pods meet the Pod Security Standards."""
         pod = _Pod(request.object, minor, restricted)
         return [

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from webhookd.documents.text import files_under, read_text
+from webhookd.engine.grouping import entries_of
 from webhookd.errors import LoadError, closest, suggest
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.cache import Cache
@@ -20,6 +21,10 @@ from webhookd.policy.policy_set import PolicySet
 _YAML_SUFFIXES = (".yaml", ".yml")
 _SUFFIXES = (".py", *_YAML_SUFFIXES)
 _TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
+# At the top level of a file: a decorator, or an assignment that calls one of them or the library.
+_DEFINES_A_POLICY = re.compile(
+    r"^(@|\w[^=\n]*=.*?\b)(\w+\.)*(validate|mutate|library\.\w+)\(|^from webhookd\.library import", re.M
+)
 Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
 
 
@@ -28,12 +33,13 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> PolicySet:
     digest = hashlib.sha256()
     found: dict[Any, None] = {}
     read: dict[Path, list[Any]] = {}
+    warnings: list[str] = []
     for source in sources:
         if isinstance(source, Policy):
             found[source] = None
             continue
         items = []
-        for path, root in _files_of(os.fspath(source)):
+        for path, root in _files_of(os.fspath(source), warnings):
             if path.resolve() not in read:
                 text = read_text(path)
                 digest.update(text.encode())
@@ -42,14 +48,19 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> PolicySet:
         if not items:
             raise LoadError(
                 f"{source}: holds no policy; decorate a function with @validate or @mutate, "
-                "or list built-ins under `policies:` in a .yaml file"
+                "or list built-ins under `policies:` in a .yaml file" + "".join(f"\n{text}" for text in warnings)
             )
         found.update(dict.fromkeys(items))
-    return _policy_set(list(found), digest.hexdigest())
+    return _policy_set(list(found), digest.hexdigest(), tuple(dict.fromkeys(warnings)))
 
 
 def source_files(sources: Iterable[str]) -> list[Path]:
-    return [path for source in sources for path, _ in _files_of(source)]
+    return [path for source in sources for path, _ in _files_of(source, [])]
+
+
+def holds_only_yaml(sources: Sequence[str]) -> bool:
+    """Tell without importing anything, which looking for a module would do."""
+    return all(map(os.path.exists, sources)) and all(path.suffix.lower() != ".py" for path in source_files(sources))
 
 
 def _load_file(path: Path, root: Path, text: str) -> list[Any]:
@@ -60,20 +71,22 @@ def _load_file(path: Path, root: Path, text: str) -> list[Any]:
     return list(definitions_in(load_module(path, root, text)))
 
 
-def _files_of(source: str) -> Iterator[tuple[Path, Path]]:
-    """Each file, with the folder that its imports start from."""
+def _files_of(source: str, warnings: list[str]) -> Iterator[tuple[Path, Path]]:
+    """Yield each file, with the folder that its imports start from."""
     path = Path(source)
     if not source:
         raise LoadError("a source is empty; name a file, a folder or a module")
-    if not path.exists():
+    if not os.path.exists(path):
         path = locate_module(source) or path
-    if path.is_dir():
-        files = files_under(path, _SUFFIXES)
-        yield from ((file, path) for file in files if not _is_test(file))
-    elif not path.exists():
-        siblings = [
-            str(sibling) for sibling in path.parent.glob("*") if sibling.suffix in _SUFFIXES or sibling.is_dir()
-        ]
+    if os.path.isdir(path):
+        for file in files_under(path, _SUFFIXES):
+            if not _is_test(file):
+                yield file, path
+            elif _DEFINES_A_POLICY.search(read_text(file)):
+                warnings.append(f"{file}: skipped as a test, though it seems to define a policy; rename it to load it")
+    elif not os.path.exists(path):
+        nearby = path.parent.glob("*") if os.path.isdir(path.parent) else ()
+        siblings = [str(sibling) for sibling in nearby if sibling.suffix in _SUFFIXES or sibling.is_dir()]
         hint = f"; did you mean {meant!r}?" if (meant := closest(source, siblings)) else ""
         raise LoadError(f"{source}: no such file, folder or importable module{hint}")
     elif path.suffix.lower() in _SUFFIXES:
@@ -88,9 +101,12 @@ def _is_test(path: Path) -> bool:
     return named and bool(re.search(r"def test|pytest|unittest|webhookd\.testing", read_text(path)))
 
 
-def _policy_set(items: Sequence[Any], digest: str) -> PolicySet:
+def _policy_set(items: Sequence[Any], digest: str, warnings: tuple[str, ...]) -> PolicySet:
+    policies = _uniquely_named(items, Policy, "policies")
     policy_set = PolicySet(
-        policies=_uniquely_named(items, Policy, "policies"),
+        policies=policies,
+        entries=entries_of(policies),
+        warnings=warnings,
         exemptions=tuple(item for item in items if isinstance(item, Exemption)),
         caches=tuple(item for item in items if isinstance(item, Cache)),
         checks=_uniquely_named(items, HealthCheck, "checks"),

@@ -12,7 +12,7 @@ from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS, yaml
 from webhookd.loading.shapes import read_value
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
-from webhookd.timestamps import parse_time
+from webhookd.timestamps import LAST_TIME, parse_time
 
 _DAY = 86400
 
@@ -138,7 +138,7 @@ def _expiry(document: Document, item: dict[str, Any], text: str) -> float:
     """A date holds through that whole day, in UTC."""
     try:
         if re.match(r"\d{4}-\d\d-\d\d", text):
-            return parse_time(text) + (_DAY if len(text) == len("2030-01-31") else 0)
+            return max(1, min(parse_time(text) + (_DAY if len(text) == len("2030-01-31") else 0), LAST_TIME))
     except ValueError:
         pass
     raise document.error(item, "expires", f"expires: write {text!r} like 2030-01-31 or 2030-01-31T12:00:00Z")

@@ -28,25 +28,25 @@ class Scenario:
 
 async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenario: Scenario, report: Report) -> None:
     cluster = OfflineCluster((manifest.obj for manifest in (*old.manifests, *inputs.manifests)), scenario.namespace)
-    judge = Judge(policy_set, cluster, scenario.excluded)
     stored = {_identity(cluster, manifest.obj): manifest.obj for manifest in old.manifests}
     report.skipped += inputs.skipped
     report.errors += [*old.errors, *inputs.errors]
     if not inputs.manifests and not report.errors and not inputs.skipped:
         report.errors.append("the input holds no manifest")
-    for manifest in inputs.manifests:
-        try:
-            obj, old_object = manifest.obj, stored.get(_identity(cluster, manifest.obj))
-            review = review_of(cluster, obj, old_object, scenario.operation, scenario.user)
-            result = await judge.judge(review, plural_is_guessed=cluster.type_of(obj).guessed)
-        except (LoadError, MalformedReview, UnicodeEncodeError) as error:
-            report.errors.append(f"{manifest.document.file}:{manifest.line()}: {error}")
-        else:
-            if obj["kind"] == "AdmissionReview":
-                manifest = Manifest(obj["request"].get("object") or obj, manifest.document)
-            elif result.matched and _DEFAULTS_NOTE not in report.skipped:
-                report.skipped.append(_DEFAULTS_NOTE)
-            report.add(result, manifest)
+    with Judge(policy_set, cluster, scenario.excluded) as judge:
+        for manifest in inputs.manifests:
+            try:
+                obj, old_object = manifest.obj, stored.get(_identity(cluster, manifest.obj))
+                review = review_of(cluster, obj, old_object, scenario.operation, scenario.user)
+                result = await judge.judge(review, plural_is_guessed=cluster.type_of(obj).guessed)
+            except (LoadError, MalformedReview, UnicodeEncodeError) as error:
+                report.errors.append(f"{manifest.document.file}:{manifest.line()}: {error}")
+            else:
+                if obj["kind"] == "AdmissionReview":
+                    manifest = Manifest(obj["request"].get("object") or obj, manifest.document)
+                elif result.matched and _DEFAULTS_NOTE not in report.skipped:
+                    report.skipped.append(_DEFAULTS_NOTE)
+                report.add(result, manifest)
 
 
 def _identity(cluster: OfflineCluster, obj: Object) -> tuple[object, ...]:

@@ -3,24 +3,28 @@
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
 
 from webhookd.admission.patch import diff
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
-from webhookd.engine.engine import Engine, after_mutation, selects_object
+from webhookd.engine.engine import Engine
+from webhookd.engine.evaluation import Overloaded, after_mutation, mutate_as_api_server
 from webhookd.engine.outcome import Outcome, Verdict
-from webhookd.engine.preview import locate, pod_review, workload_of
+from webhookd.engine.routing import Route, selects_object
+from webhookd.engine.workload_pods import locate, pod_review, workload_of
+from webhookd.errors import LoadError
 from webhookd.kube.objects import labels_of
 from webhookd.kube.resources import ANY
 from webhookd.offline.manifests import object_problem
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
-from webhookd.policy.cache import caches_reading_from
+from webhookd.policy.cache import offering_to_threads
 from webhookd.policy.entries import Entry
 from webhookd.policy.policy_set import PolicySet
+from webhookd.worker.runner import Runner
 
 
 class _Run(NamedTuple):
@@ -38,14 +42,21 @@ class Judge:
         *,
         assume_conditions: bool = False,
     ) -> None:
-        self._engine = Engine(policy_set)
+        self._runner = Runner()
+        self._engine = Engine(policy_set, self._runner)
         self._cluster = cluster
         self._excluded = excluded
         self._assume_conditions = assume_conditions
         # A workload's Pod is judged here in full, so the entries that only preview it are left out.
-        entries = [entry for entry in self._engine.entries if not entry.bindings[0].on_workloads]
+        entries = [entry for entry in policy_set.entries if not entry.bindings[0].on_workloads]
         self._validating = [entry for entry in entries if entry.shared.verb == "validate"]
         self._resources = {resource for policy in policy_set.policies for resource in policy.resources}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.threads.close()
 
     async def judge(self, review: Review, *, plural_is_guessed: bool = False) -> Judgement:
         request = review.attributes
@@ -56,7 +67,7 @@ class Judge:
             result.notes.append(f"not judged: the namespace {request.namespace} is excluded")
             return result
         self._cluster.partial_reads.clear()
-        with caches_reading_from(self._cluster.store_for):
+        with offering_to_threads(self._cluster.store_for):
             mutation = await self._decide(review, result, result.title, lambda violation: violation)
             result.object = msgspec.json.decode(mutation.final.encoded)
             result.patch = diff(review.object, result.object)
@@ -96,7 +107,8 @@ class Judge:
         else:
             return
         result.notes.append(note)
-        result.allowed = result.allowed and None
+        if result.allowed:
+            result.allowed = None
 
     async def _decide(
         self, review: Review, result: Judgement, subject: str, relocate: Callable[[Violation], Violation]
@@ -109,17 +121,18 @@ class Judge:
         shown = next((run for run in runs if not run.whole.allowed), runs[min(1, len(runs) - 1)])
         answers = {run.whole.allowed for run in runs}
         allowed = answers.pop() if len(answers) == 1 else None
-        result.allowed = False if False in (allowed, result.allowed) else allowed and result.allowed
+        if allowed is False or result.allowed is True:  # a refusal outweighs a doubt, and a doubt outweighs an allow
+            result.allowed = allowed
         result.matched = result.matched or any(run.whole.outcomes for run in runs)
         for outcome in shown.whole.outcomes:
-            outcome.violations = list(map(relocate, outcome.violations))
+            outcome.answer.violations = list(map(relocate, outcome.answer.violations))
             found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
             kept += [violation for violation in found if violation not in kept]
-            if outcome.broke and outcome.refuses:
+            if outcome.answer.failure and outcome.refuses:
                 result.broken.add(outcome.name)
             if outcome.result == "excepted":
-                result.notes.append(f"{outcome.name}: excepted: {outcome.reason}")
+                result.notes.append(f"{outcome.name}: excepted: {outcome.excepted_for}")
         result.warnings = list(dict.fromkeys([*result.warnings, *shown.whole.warnings]))
         result.notes = list(dict.fromkeys([*result.notes, *unknown.values(), *shown.notes]))
         if shown.mutation.patch:
@@ -128,7 +141,7 @@ class Judge:
 
     async def _run(self, review: Review, unknown: dict[Entry, str], assumed: dict[str, bool]) -> _Run:
         def applies(entry: Entry, current: Review) -> bool:
-            matching = self._engine.plan(self._engine.entry_route(entry), current).direct
+            matching = self._engine.router.matching(entry, current)
             if not matching or not selects_object(matching[0], current):
                 return False
             selected = self._selects_namespace(entry, current)
@@ -142,24 +155,22 @@ class Judge:
             unknown[entry] = f"{', '.join(binding.policy.name for binding in matching)} may or may not apply: {why}"
             return assumed[entry.shared.verb]
 
-        mutation = await self._engine.mutate_as_api_server(review, applies)
+        mutation = await mutate_as_api_server(self._engine.router, review, applies, self._call_entry)
         outcomes = list(mutation.outcomes)
         notes = [
             f"{outcome.name} is not idempotent: run again, it changes the object again"
             for outcome in outcomes
-            if await self._edits_again(outcome)
+            if await self._edits_again(outcome, review)
         ]
         mutated = _named(after_mutation(mutation))
         for entry in self._validating if mutation.allowed else ():
             if applies(entry, mutated):
-                copy = mutated.with_object(mutated.encoded)
-                outcomes += (verdict := await self._engine.answer(self._engine.entry_route(entry), copy)).outcomes
-                if copy.object != mutated.object:
-                    notes += [
-                        f"{outcome.name} edits the object, which a validator must not; use @mutate"
-                        for outcome in verdict.outcomes
-                        if (await self._alone(outcome, mutated)).review.object != mutated.object
-                    ]
+                outcomes += await self._call_entry(entry, mutated)
+        notes += (
+            f"{outcome.name} edits the object, which a validator must not; use @mutate"
+            for outcome in outcomes
+            if outcome.answer.edits_object
+        )
         return _Run(mutation, Verdict(review, outcomes), notes)
 
     def _selects_namespace(self, entry: Entry, review: Review) -> bool | None:
@@ -170,13 +181,19 @@ class Judge:
             selector.matches_namespace(namespace, self._cluster.namespace_labels.get(namespace)) if namespace else True
         )
 
-    async def _edits_again(self, outcome: Outcome) -> bool:
-        return bool(outcome.edited and (await self._alone(outcome, outcome.edited)).patch)
+    async def _edits_again(self, outcome: Outcome, review: Review) -> bool:
+        route = self._engine.router.route(f"/mutate/{outcome.name}") if outcome.answer.edited else None
+        return bool(route and (await self._answer(route, review.with_object(outcome.answer.edited))).patch)
 
-    async def _alone(self, outcome: Outcome, review: Review) -> Verdict:
-        route = self._engine.route(f"/{outcome.binding.policy.verb}/{outcome.name}")
-        fresh = review.with_object(review.encoded)
-        return await self._engine.answer(route, fresh) if route else Verdict(fresh, [])
+    async def _call_entry(self, entry: Entry, review: Review) -> list[Outcome]:
+        return (await self._answer(self._engine.router.entry_route(entry), review)).outcomes
+
+    async def _answer(self, route: Route, review: Review) -> Verdict:
+        try:
+            return await self._engine.answer(route, review, caches=self._cluster.store_for)
+        except Overloaded:
+            stuck = ", ".join(sorted({call.name for call in self._runner.stuck.values()}))
+            raise LoadError(f"no thread is free, since earlier calls of {stuck} have not returned") from None
 
 
 def _named(review: Review) -> Review:

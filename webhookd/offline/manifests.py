@@ -1,5 +1,6 @@
 """Reading manifests from files, folders and standard input. One bad file does not hide the others."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -37,7 +38,7 @@ def read_inputs(names: Iterable[str], *, skip_others: bool = False) -> Inputs:
     inputs = Inputs()
     for name in dict.fromkeys(names):
         try:
-            if name != "-" and Path(name).is_dir():
+            if name != "-" and os.path.isdir(name):
                 for path in files_under(Path(name), _SUFFIXES):
                     _read_file(str(path), inputs, skip_others=True)
             else:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from webhookd.admission.review import Attributes, Operation, Review, User, decode_review, encode_raw
+from webhookd.admission.review import Attributes, MalformedReview, Operation, Review, User, decode_review, encode_raw
 from webhookd.errors import LoadError
 from webhookd.kube.builtin_resources import BY_KIND
 from webhookd.kube.objects import Object
@@ -29,7 +29,12 @@ def review_of(
 ) -> Review:
     """On DELETE, `obj` is what is being deleted. A captured review is taken as it stands."""
     if obj["kind"] == "AdmissionReview":
-        return decode_review(msgspec.json.encode(obj))
+        try:
+            review = decode_review(msgspec.json.encode(obj))
+            _ = review.object, review.old_object
+        except MalformedReview as error:
+            raise LoadError(str(error)) from None
+        return review
     operation = operation or ("UPDATE" if old else "CREATE")
     if operation == "UPDATE" and old is None:
         raise LoadError("an UPDATE needs the stored object; give one of the same kind and name with --old")

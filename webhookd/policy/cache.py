@@ -11,9 +11,13 @@ from webhookd.errors import LoadError
 from webhookd.kube.objects import Object, labels_of
 from webhookd.kube.resources import ANY, parse_resource
 from webhookd.kube.selectors import Selector, parse_selector
+from webhookd.policy.context import current_context
 from webhookd.policy.options import check_dns_label
 
 _decode = msgspec.json.Decoder(Object).decode
+
+# An object's namespace, name, labels and JSON. With no JSON, it says that the object is gone.
+Row = tuple[str, str, dict[str, str], bytes | None]
 
 
 class CacheNotReady(Exception):
@@ -49,14 +53,26 @@ class Store:
     def put(self, obj: Object) -> None:
         metadata = obj["metadata"]
         metadata.pop("managedFields", None)
-        names = self._namespaces.setdefault(metadata.get("namespace", ""), {})
-        names[metadata["name"]] = (labels_of(obj), msgspec.json.encode(obj))
+        self.set_row((metadata.get("namespace", ""), metadata["name"], labels_of(obj), msgspec.json.encode(obj)))
 
     def remove(self, obj: Object) -> None:
-        namespace = obj["metadata"].get("namespace", "")
-        self._namespaces.get(namespace, {}).pop(obj["metadata"]["name"], None)
-        if not self._namespaces.get(namespace):
-            self._namespaces.pop(namespace, None)
+        self.set_row((obj["metadata"].get("namespace", ""), obj["metadata"]["name"], {}, None))
+
+    def set_row(self, row: Row) -> None:
+        namespace, name, labels, data = row
+        if data is not None:
+            self._namespaces.setdefault(namespace, {})[name] = (labels, data)
+        elif (names := self._namespaces.get(namespace, {})).pop(name, None) and not names:
+            del self._namespaces[namespace]
+
+    def row(self, namespace: str, name: str) -> Row:
+        labels, data = self._namespaces.get(namespace, {}).get(name, ({}, None))
+        return namespace, name, labels, data
+
+    def rows(self) -> list[Row]:
+        return [
+            (namespace, name, *held) for namespace, names in self._namespaces.items() for name, held in names.items()
+        ]
 
     def get(self, name: str, namespace: str) -> Object | None:
         found = self._namespaces.get(namespace, {}).get(name)
@@ -72,6 +88,7 @@ class Cache:
     """One resource, listed and watched by every replica. Create it at the top level of a policy file."""
 
     def __init__(self, resource: str, *, namespace: str | None = None, labels: Mapping[str, Any] | None = None) -> None:
+        self._written = resource
         self._resource = parse_resource(resource)
         if self._resource.plural == ANY or self._resource.subresource:
             raise LoadError(f"a Cache holds one resource, like namespaces, not {resource!r}")
@@ -79,6 +96,7 @@ class Cache:
             raise LoadError(f"{resource} is cluster-scoped; remove namespace=")
         self._namespace = check_dns_label(namespace) if namespace else None
         self._selector = parse_selector(labels)
+        self._key = f"{resource} {self._namespace} {self._selector}"  # equal for caches that hold the same objects
         self._store: Store | None = None
         self._problem = "it needs a cluster, and a name at the top level of a loaded policy file"
         self._read_through: Callable[[str, str], Awaitable[Object | None]] | None = None
@@ -111,8 +129,8 @@ class Cache:
         return namespace or self._namespace or ""
 
     def _current(self) -> Store:
-        if _stand_ins:
-            return _stand_ins[-1](self)
+        if store_for := _offline_source():
+            return store_for(self)
         if self._store is None:
             raise CacheNotReady(f"the cache of {self._resource} is not filled: {self._problem}")
         return self._store
@@ -121,14 +139,21 @@ class Cache:
         return f"<Cache {self._resource}>"
 
 
-_stand_ins: list[Callable[[Cache], Store]] = []
+# The sources of the offline evaluations that are running. A thread that a policy starts has no context to go by.
+_offline_sources: list[Callable[[Cache], Store]] = []
+
+
+def _offline_source() -> Callable[[Cache], Store] | None:
+    if context := current_context.get():
+        return context.caches
+    running = _offline_sources[:]
+    return running[0] if len(running) == 1 else None  # with several, refuse rather than guess
 
 
 @contextmanager
-def caches_reading_from(store_for: Callable[[Cache], Store]) -> Iterator[None]:
-    """Stand in for the cluster, in `check` and in tests."""
-    _stand_ins.append(store_for)
+def offering_to_threads(store_for: Callable[[Cache], Store]) -> Iterator[None]:
+    _offline_sources.append(store_for)
     try:
         yield
     finally:
-        _stand_ins.remove(store_for)
+        _offline_sources.remove(store_for)

@@ -3,13 +3,13 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import LoadError, OptionError
 from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.resources import Resource, parse_resource
-from webhookd.policy.introspection import Runs, check_signature, how_it_runs, note_definition, origin_of, yields
+from webhookd.policy.introspection import check_signature, is_async, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
 
 PolicyFunction = Callable[[AdmissionRequest], Any]
@@ -17,6 +17,13 @@ Rule = tuple[Resource, tuple[str, ...]]  # a resource and the operations judged 
 
 # Both change a running Pod's containers without an update of `pods` itself.
 _POD_SUBRESOURCES = ("ephemeralcontainers", "resize")
+
+
+class BuiltInCall(NamedTuple):
+    """The call of a function in `webhookd.library` that made a policy."""
+
+    function: str
+    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,16 +36,14 @@ class Policy:
     resources: tuple[Resource, ...]
     rules: tuple[Rule, ...]
     options: Options
-    runs: Runs
+    is_async: bool
     origin: str
+    summary: str
+    built_in: BuiltInCall | None = None  # set if the server can make this policy itself, and so may run it
 
     @property
     def verb(self) -> str:
         return "mutate" if self.mutates else "validate"
-
-    @property
-    def summary(self) -> str:
-        return (inspect.getdoc(self.function) or "").partition("\n")[0]
 
     @property
     def sees_new_pods(self) -> bool:
@@ -77,8 +82,10 @@ def _decorator(
         name = name_of(function, options.name)
         if mutates and yields(function):
             raise LoadError(f"the mutator {name} yields; edit request.object in place, or use @validate to refuse")
-        runs, origin = how_it_runs(function), origin_of(function)
-        return note_definition(Policy(name, function, mutates, resources, rules, options, runs, origin))
+        summary = (inspect.getdoc(function) or "").partition("\n")[0]
+        return note_definition(
+            Policy(name, function, mutates, resources, rules, options, is_async(function), origin_of(function), summary)
+        )
 
     return decorate
 

@@ -1,4 +1,4 @@
-"""Grouping policies into webhook entries.
+"""An entry: one webhook in a configuration, which carries the policies that have equal options.
 
 An entry's path is `/<verb>/<hash>/<policy>/<policy>...`. Entries written by one version are answered by
 another during a rollout, so the path and the hash are a stored format.

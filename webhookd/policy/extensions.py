@@ -43,8 +43,11 @@ class LeaderTask(Extension[TaskFunction]):
     pass
 
 
+@dataclass(frozen=True, eq=False)
 class Conversion(Extension[ConvertFunction]):
     """Named after its CRD."""
+
+    kind: str | None = None
 
 
 class _CheckDecorator:
@@ -97,14 +100,19 @@ def leader_task(
     return decorate if function is None else decorate(function)
 
 
-def convert(crd: str) -> Callable[[ConvertFunction], Conversion]:
-    """Convert a custom resource: `function(obj, to_version)` edits `obj` in place, and we set its apiVersion."""
+def convert(crd: str, *, kind: str | None = None) -> Callable[[ConvertFunction], Conversion]:
+    """Convert a custom resource: `function(obj, to_version)` edits `obj` in place, and we set its apiVersion.
+
+    `kind` is needed only if the plural is irregular and the CRD cannot be looked up.
+    """
+    if kind is not None and not (isinstance(kind, str) and kind.isascii() and kind.replace("-", "").isalnum()):
+        raise LoadError(f"kind: {kind!r} is not a kind; write it as in the CRD, like Widget")
     resource = parse_resource(crd)
     if resource.namespaced is not None or resource.version != ANY or resource.subresource:
         raise LoadError(f"convert takes the name of a CRD, like widgets.example.com, not {crd!r}")
 
     def decorate(function: ConvertFunction) -> Conversion:
         check_signature(function, "obj", "to_version")
-        return Conversion(crd, function)
+        return Conversion(crd, function, kind)
 
     return decorate

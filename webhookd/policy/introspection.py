@@ -1,7 +1,5 @@
 """What can be told about a user's function before it runs."""
 
-import dis
-import enum
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,19 +10,8 @@ T = TypeVar("T")
 DEFINITIONS = "__webhookd_definitions__"
 
 
-class Runs(enum.Enum):
-    INLINE = "an `async def` with no await, which no timer could interrupt"
-    AS_TASK = "an `async def` that may wait"
-    IN_THREAD = "a plain `def`"
-
-
-def how_it_runs(function: Callable[..., Any]) -> Runs:
-    if not (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):
-        return Runs.IN_THREAD
-    code = getattr(function, "__code__", None)
-    # Every await, async for and async with compiles to a SEND.
-    waits = code is None or dis.opmap["SEND"] in code.co_code[::2]
-    return Runs.AS_TASK if waits else Runs.INLINE
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
 
 
 def yields(function: Callable[..., Any]) -> bool:

@@ -1,47 +1,59 @@
-"""Everything that was loaded from the sources."""
+"""Everything that was loaded from the sources, as one immutable value."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
+from webhookd.kube.objects import Object
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
+from webhookd.policy.entries import Entry
 from webhookd.policy.exemption import Exemption
-from webhookd.policy.extensions import Conversion, Extension, HealthCheck, LeaderTask
+from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
 
 
 @dataclass(frozen=True)
 class PolicySet:
     policies: tuple[Policy, ...] = ()
+    entries: tuple[Entry, ...] = ()
     exemptions: tuple[Exemption, ...] = ()
     caches: tuple[Cache, ...] = ()
     checks: tuple[HealthCheck, ...] = ()
     leader_tasks: tuple[LeaderTask, ...] = ()
     conversions: tuple[Conversion, ...] = ()
     source_digest: str = ""
+    warnings: tuple[str, ...] = ()  # what the loader left out, and a person may have meant it to load
 
-    @property
-    def functions(self) -> dict[str, Callable[..., Any]]:
-        named: list[Policy | Extension[Any]] = [*self.policies, *self.checks, *self.leader_tasks, *self.conversions]
-        return {definition.name: definition.function for definition in named}
+    @cached_property
+    def exemptions_by_policy(self) -> dict[str, list[Exemption]]:
+        by_policy: dict[str, list[Exemption]] = {}
+        for exemption in self.exemptions:
+            by_policy.setdefault(exemption.policy, []).append(exemption)
+        return by_policy
 
-    def fingerprint(self, webhooks: Iterable[Iterable[dict[str, Any]]]) -> str:
-        """Equal on two replicas when they have the same policy text and would register the same entries.
-
-        Order is left out, since policies that are made from a set come in another order in each process.
-        """
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal in two processes that loaded the same text and made the same things of it."""
         policies = [
             [policy.name, policy.verb, repr(policy.options), *map(repr, policy.rules)] for policy in self.policies
         ]
-        entries = [entry for configuration in webhooks for entry in configuration]
-        return hashlib.sha256(_unordered([self.source_digest, policies, entries]).encode()).hexdigest()[:12]
+        others = [[item.name for item in items] for items in (self.checks, self.leader_tasks, self.conversions)]
+        return _digest([self.source_digest, policies, others, [cache._key for cache in self.caches]])
+
+    def fingerprint_with(self, webhooks: Iterable[Iterable[Object]]) -> str:
+        """Equal on two replicas that also would register the same entries."""
+        return _digest([self.fingerprint, [entry for configuration in webhooks for entry in configuration]])
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(_unordered(value).encode()).hexdigest()[:12]
 
 
 def _unordered(value: object) -> str:
+    """Leave out all order, since policies that are made from a set come in another order in each process."""
     if isinstance(value, dict):
-        # An entry's path or URL lists its policies, in the order in which they were loaded.
-        value = [
-            f"{key}: {_unordered(item.split('/') if key in ('path', 'url') else item)}" for key, item in value.items()
-        ]
+        # An entry's path or URL lists its policies in the order in which they were loaded.
+        parts = {key: item.split("/") if key in ("path", "url") else item for key, item in value.items()}
+        value = [f"{key}: {_unordered(item)}" for key, item in parts.items()]
     return f"[{','.join(sorted(map(_unordered, value)))}]" if isinstance(value, list) else repr(value)

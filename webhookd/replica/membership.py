@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 
 import msgspec
@@ -11,9 +11,11 @@ from webhookd.background import Backoff, running
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import CacheFeed
 from webhookd.cluster.client import Client
+from webhookd.cluster.discovery import locate
 from webhookd.cluster.election import Election
 from webhookd.cluster.events import EventQueue
 from webhookd.cluster.lease import Timing
+from webhookd.cluster.lease_store import ApiLeaseStore
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
@@ -21,14 +23,16 @@ from webhookd.errors import Problem, WebhookdError
 from webhookd.installation.annotations import FINGERPRINT, REPORT
 from webhookd.installation.status import LeaderReport
 from webhookd.kube.objects import Object
+from webhookd.kube.resources import parse_resource
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal
-from webhookd.leader.tasks import leader_tasks
 from webhookd.leader.term import OwnReplica, Term
 from webhookd.logs import Problems
 from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.settings import Settings
+from webhookd.worker.leading import TaskLeader
+from webhookd.worker.supervisor import Supervisor
 
 
 def goal_of(
@@ -76,15 +80,20 @@ class Membership:
         replica: OwnReplica,
         certificate: CertificateSource,
         problems: Problems,
+        supervisor: Supervisor | None,
     ) -> None:
         self.term: Term | None = None
         reads_caches = settings.answers_reviews or (settings.may_lead and policy_set.leader_tasks)
-        self.feeds = [CacheFeed(client, cache, problems) for cache in policy_set.caches if reads_caches]
-        timing = Timing(round(settings.lease_duration))
-        self.election = Election(
-            client, lease_of(goal.installation), replica.identity, timing, self._write_lease, problems
+        self.feeds = (
+            [CacheFeed(client, cache, problems, supervisor.cache_changed) for cache in policy_set.caches]
+            if supervisor and reads_caches
+            else []
         )
         self.ownership = Ownership(client, goal.installation)
+        self._timing = Timing(round(settings.lease_duration))
+        lease = ApiLeaseStore(client, lease_of(goal.installation), self.ownership, self._lease_annotations, problems)
+        self.election = Election(lease, replica.identity, self._timing, problems)
+        self._supervisor = supervisor
         self._client = client
         self._settings = settings
         self._policy_set = policy_set
@@ -94,6 +103,21 @@ class Membership:
         self._problems = problems
         self._events = EventQueue(client, goal.installation)
         certificate.on_change.append(self.wake_leader)
+        if supervisor:
+            supervisor.caches_are_filled = lambda: self.caches_check() is None
+            supervisor.on_replacement = self._report_replacement
+
+    def _report_replacement(self, cause: str) -> None:
+        self._events.add("WorkerReplaced", f"{self._replica.identity}: {cause}", warning=True)
+
+    async def learn_kinds(self, served_kinds: dict[str, str]) -> None:
+        """Find the kind of each CRD that we convert. Discovery needs no grant."""
+        backoff = Backoff(1, 60)
+        while unknown := {conversion.name for conversion in self._policy_set.conversions} - served_kinds.keys():
+            for name in unknown:
+                with suppress(ApiError):
+                    served_kinds[name] = (await locate(self._client, parse_resource(name))).kind
+            await asyncio.sleep(backoff.delay())
 
     def wake_leader(self) -> None:
         if self.term:
@@ -141,17 +165,22 @@ class Membership:
         has_leaf_to_offer = self._goal.own_authority or self._certificate.supplied
         return not (self._settings.webhooks and has_leaf_to_offer) or self._replica.unready_beyond_certificate
 
-    async def _write_lease(self, read: Object | None, spec: Object) -> Object:
+    def _lease_annotations(self) -> dict[str, str]:
         report = LeaderReport(self._replica.identity, idle=idle_reason(self._settings, self._policy_set))
         if term := self.term:
             report.invalid, report.problem = bool(term.refusal), term.problem or ""
-        annotations = {FINGERPRINT: self._goal.fingerprint, REPORT: msgspec.json.encode(report).decode()}
-        patch = {"metadata": {"annotations": annotations}, "spec": spec}
-        return await self.ownership.write(lease_of(self._goal.installation), "Lease", read, patch)
+        return {FINGERPRINT: self._goal.fingerprint, REPORT: msgspec.json.encode(report).decode()}
+
+    def _running_leader_tasks(self) -> AbstractAsyncContextManager[None]:
+        if not (self._supervisor and self._policy_set.leader_tasks):
+            return nullcontext()
+        # The rest of the time is for killing a worker whose tasks have not ended.
+        grace_seconds = max(self._timing.stop_seconds - 0.25, 0.25)
+        return TaskLeader(self._supervisor, lambda: self.election.held_until, grace_seconds).leading()
 
     async def _lead(self) -> None:
         self._events.add("LeaderChanged", f"{self._replica.identity} leads")
-        async with leader_tasks(self._policy_set.leader_tasks, self._client):
+        async with self._running_leader_tasks():
             try:
                 if self._settings.webhooks:
                     self.term = Term(self._client, self._goal, self._replica, self._events, self.ownership)

@@ -7,8 +7,8 @@ import resource
 import secrets
 import signal
 import socket
-import sys
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from math import ceil
@@ -19,7 +19,7 @@ import uvloop
 from webhookd.background import running
 from webhookd.engine.engine import Engine
 from webhookd.installation.canary import CanaryReply
-from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus
+from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
 from webhookd.leader.registration import policy_webhooks
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import read_certificates
@@ -28,15 +28,17 @@ from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.settings import Settings
 from webhookd.replica.standalone import introduce
 from webhookd.server.conversion import Converter
-from webhookd.server.health import BackgroundCheck, Checks
+from webhookd.server.health import Checks
 from webhookd.server.listener import Listener, bind, local_address
 from webhookd.server.metrics import Metrics, Tally
 from webhookd.server.probes import probe_app
 from webhookd.server.reviews import review_app
 from webhookd.server.self_review import SelfReview
 from webhookd.server.tls import ServingTls
-from webhookd.server.watchdog import watch_loop
 from webhookd.version import __version__
+from webhookd.worker.dispatch import Dispatcher
+from webhookd.worker.starting import PolicyLoading
+from webhookd.worker.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from webhookd.replica.membership import Membership
@@ -45,17 +47,21 @@ if TYPE_CHECKING:
 FINISH_SECONDS = 10
 # With no cluster, a person is waiting for Ctrl-C to work.
 FINISH_ALONE_SECONDS = 1
+# With a dot, so that it cannot be the name of a user's check.
+WORKER_CHECK = "webhookd.worker"
 
 
 class Replica:
-    def __init__(self, settings: Settings, policy_set: PolicySet) -> None:
+    def __init__(self, settings: Settings, policy_set: PolicySet, supervisor: Supervisor | None) -> None:
         """Everything that can be wrong with the flags or the policies is raised here, before any election."""
         self._settings = settings
-        self._policy_set = policy_set
-        self._engine = Engine(policy_set)
-        registered = self._engine.entries if settings.registration and settings.clustered else []
+        self._supervisor = supervisor
+        dispatcher = Dispatcher(supervisor) if supervisor else None
+        self._engine = Engine(policy_set, dispatcher)
+        self._converter = Converter(self._engine, dispatcher.convert if dispatcher else None)
+        registered = policy_set.entries if settings.registration and settings.clustered else ()
         self._webhooks = policy_webhooks(registered, settings.installation, settings.excluded_namespaces)
-        self._fingerprint = policy_set.fingerprint([*self._webhooks.values()])
+        self._fingerprint = policy_set.fingerprint_with(self._webhooks.values())
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         self._problems = Problems()
         self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
@@ -77,24 +83,26 @@ class Replica:
         async with AsyncExitStack() as stack:  # left in reverse: reviews drain first, probes go last
             if settings.clustered:
                 await self._join_cluster(stack)
-            checks = self._add_checks(review_socket)
+            background = self._add_checks(review_socket)
             probes = probe_app(self._readiness, self._liveness, Metrics(self._tally, self.status), self.status)
             await stack.enter_async_context(Listener(probes).serving(probe_socket))
             if self._membership:
                 await stack.enter_async_context(self._membership.following())
+                background.append(partial(self._membership.learn_kinds, self._converter.served_kinds))
             if review_socket:
                 await stack.enter_async_context(self._review_listener().serving(review_socket))
-            watchdog = partial(watch_loop, self._policy_set.functions)
-            await stack.enter_async_context(running(watchdog, self._certificate.run, *(each.run for each in checks)))
+            await stack.enter_async_context(running(self._certificate.run, *background))
+            for warning in self._engine.policy_set.warnings:
+                log.warning(warning)
             if settings.clustered:
                 fields = {
                     "identity": self._identity,
                     "fingerprint": self._fingerprint,
-                    "policies": len(self._policy_set.policies),
+                    "policies": len(self._engine.policy_set.policies),
                 }
                 log.info("webhookd %s started", __version__, extra={"fields": fields})
             elif review_socket:
-                stack.enter_context(introduce(self._policy_set, self._certificate, review_socket, probe_socket))
+                stack.enter_context(introduce(self._engine.policy_set, self._certificate, review_socket, probe_socket))
             gc.freeze()  # what start-up made lives for ever, so collections need not walk it
             await self._until_stopped()
         log.info("stopped")
@@ -108,14 +116,14 @@ class Replica:
         from webhookd.replica.membership import Membership, goal_of, idle_reason
 
         settings = self._settings
-        goal = goal_of(settings, self._webhooks, self._fingerprint, self._policy_set)
-        if reason := idle_reason(settings, self._policy_set):
-            log.warning(str(reason))
-        for problem in filter(None, map(size_problem, self._webhooks.values())):
-            log.warning(str(problem))
+        goal = goal_of(settings, self._webhooks, self._fingerprint, self._engine.policy_set)
         client = await stack.enter_async_context(
             connect(Credentials(settings.kubeconfig, pod_only=not settings.kubeconfig))
         )
+        if reason := idle_reason(settings, self._engine.policy_set):
+            log.warning(str(reason))
+        for problem in filter(None, map(size_problem, self._webhooks.values())):
+            log.warning(str(problem))
         this = OwnReplica(
             self._identity,
             self._readiness.failing,
@@ -123,20 +131,28 @@ class Replica:
             settings.lease_duration,
             settings.answers_reviews,
         )
-        self._membership = Membership(client, settings, self._policy_set, goal, this, self._certificate, self._problems)
+        self._membership = Membership(
+            client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._supervisor
+        )
 
-    def _add_checks(self, review_socket: socket.socket | None) -> list[SelfReview | BackgroundCheck]:
-        background: list[SelfReview | BackgroundCheck] = []
+    def _add_checks(self, review_socket: socket.socket | None) -> list[Callable[[], Awaitable[None]]]:
+        """Return what must run in the background for them."""
+        background: list[Callable[[], Awaitable[None]]] = []
         if review_socket:
             self_review = SelfReview(self._tls, local_address(review_socket))
             self._certificate.on_change.append(self_review.run_now)
             self._readiness.update(certificate=self._certificate.check, review=self_review)
-            background.append(self_review)
+            background.append(self_review.run)
         if self._membership and self._membership.feeds:
             self._readiness["caches"] = self._membership.caches_check
-        for check in self._policy_set.checks:
-            background.append(BackgroundCheck(check))
-            (self._readiness if check.probe == "readyz" else self._liveness)[check.name] = background[-1]
+        if supervisor := self._supervisor:
+            for check in self._engine.policy_set.checks:
+                checks = self._readiness if check.probe == "readyz" else self._liveness
+                checks[check.name] = partial(supervisor.check_result, check)
+            self._readiness[WORKER_CHECK], self._liveness[WORKER_CHECK] = (
+                supervisor.unready_reason,
+                supervisor.dead_reason,
+            )
         self._readiness["drain"] = lambda: "stopping" if self._stopping.is_set() else None
         return background
 
@@ -145,7 +161,7 @@ class Replica:
             can_lead = self._settings.may_lead and not self._readiness.failing()
             return CanaryReply(nonce, self._fingerprint, self._identity, can_lead)
 
-        app = review_app(self._engine, Converter(self._policy_set.conversions), self._tally, canary_reply)
+        app = review_app(self._engine, self._converter, self._tally, canary_reply)
         clustered = self._settings.clustered
         self._reviews = Listener(
             app,
@@ -205,23 +221,25 @@ class Replica:
             state=term.state if term else None,
             canary=term.canary.reachable if term else None,
             policies=[
-                PolicyStatus(each.name, each.verb, each.options.mode, list(map(str, each.resources)))
-                for each in self._policy_set.policies
+                PolicyStatus(policy.name, policy.verb, policy.options.mode, list(map(str, policy.resources)))
+                for policy in self._engine.policy_set.policies
             ],
             exceptions=[
-                ExceptionStatus(each.policy, each.reason, each.expires) for each in self._policy_set.exemptions
+                ExceptionStatus(exemption.policy, exemption.reason, exemption.expires)
+                for exemption in self._engine.policy_set.exemptions
             ],
             caches=[feed.status() for feed in membership.feeds] if membership else [],
+            worker=self._supervisor.status() if self._supervisor else WorkerStatus(),
         )
 
 
-def serve(settings: Settings, policy_set: PolicySet) -> None:
+def serve(settings: Settings, policies: PolicyLoading) -> None:
+    async def run() -> None:
+        async with policies.loaded() as (policy_set, supervisor):
+            await Replica(settings, policy_set, supervisor).run()
+
     with suppress(ValueError, OSError):  # some systems refuse an unlimited hard limit as the soft one
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    # A spinning `def` holds the GIL for this long each time that the event loop wants it back, some 30 times a review.
-    sys.setswitchinterval(0.0001)
     # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
     gc.set_threshold(5000)
-    replica = Replica(settings, policy_set)
-    # Not asyncio.run, which at exit would wait for ever on a task that ignores its cancellation.
-    uvloop.new_event_loop().run_until_complete(replica.run())
+    uvloop.run(run())

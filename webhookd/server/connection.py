@@ -73,6 +73,10 @@ class Connection(HttpToolsProtocol):
         if self.transport:
             super().connection_lost(exc)
             self._unset_keepalive_if_required()
+            # These make cycles, which would keep the connection's TLS buffers until a full collection.
+            self.transport.close = self._tcp.close  # type: ignore[method-assign]
+            if self.cycle:
+                self.cycle.on_response = lambda: None
 
     def data_received(self, data: bytes) -> None:
         if not self.transport:

@@ -1,69 +1,64 @@
 """Answering ConversionReviews with the users' functions."""
 
-import inspect
-from collections.abc import Sequence
-from time import monotonic
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
 from webhookd.admission.conversion import decode_conversion
-from webhookd.engine.invoke import CallFailed, Invoker
+from webhookd.engine.answer import Answer
+from webhookd.engine.conversions import find_conversion
+from webhookd.engine.engine import Engine
+from webhookd.engine.evaluation import Overloaded
 from webhookd.kube.builtin_resources import guess_plural, split_api_version
 from webhookd.logs import RateLimit, log
+from webhookd.policy.context import Deadline
 from webhookd.policy.extensions import Conversion
 
-_SHARE_OF_TIMEOUT = 0.9
+# Takes the objects as a JSON list, and the version to convert them to. The answer's `edited` is the new list.
+Convert = Callable[[Conversion, bytes, str, Deadline], Awaitable[Answer]]
 
 
 class Converter:
-    def __init__(self, conversions: Sequence[Conversion]) -> None:
-        self._invokers = {conversion.name: Invoker(_for_all_objects(conversion)) for conversion in conversions}
+    def __init__(self, engine: Engine, convert: Convert | None) -> None:
+        self.served_kinds: dict[str, str] = {}  # by CRD, as far as the API server has told us
+        self._engine = engine
+        self._convert = convert
         self._log_limit = RateLimit()
+        self._guessed: set[str] = set()
 
     async def answer(self, body: bytes, timeout: float) -> tuple[bool, bytes]:
-        """Whether it worked, and the reply."""
-        review, ends = decode_conversion(body), monotonic() + timeout * _SHARE_OF_TIMEOUT
-        wanted = review.request.desired_api_version
-        objects = [obj for obj in review.request.objects if obj.get("apiVersion") != wanted]
+        """Return whether it worked, and the reply."""
+        deadline, review = Deadline.after(timeout), decode_conversion(body)
+        wanted, objects = review.request.desired_api_version, review.request.objects
         group, version = split_api_version(wanted)
-        name = self._crd_name(group, str(objects[0].get("kind"))) if objects else group
-        try:
-            if objects:
-                if name not in self._invokers:
-                    raise CallFailed(f'is missing; add a function with @convert("{name}")')
-                await self._invokers[name](objects, version, timeout=ends - monotonic())
-            for obj in objects:
-                obj["apiVersion"] = wanted
-            try:
-                return True, review.succeeded()
-            except (TypeError, ValueError, msgspec.EncodeError):
-                raise CallFailed("left an object that is not JSON") from None
-        except CallFailed as failure:
-            message = f"the conversion of {name} {failure}"
-            if self._log_limit.take():
-                log.error(message)
-            return False, review.failed(": ".join(filter(None, [message, failure.private_detail])))
+        by_kind: dict[str, list[int]] = {}
+        for index, obj in enumerate(objects):
+            if obj.get("apiVersion") != wanted:
+                by_kind.setdefault(str(obj.get("kind")), []).append(index)
+        for kind, indexes in by_kind.items():
+            conversion = self._find(group, kind)
+            name = conversion.name if conversion else f"{guess_plural(kind)}.{group}"
+            if conversion and self._convert:
+                encoded = msgspec.json.encode([objects[index] for index in indexes])
+                answer = await self._convert(conversion, encoded, version, deadline)
+            else:
+                answer = Answer(failure="error", reason=f'is missing; add a function with @convert("{name}")')
+            if answer.failure == "overloaded":
+                raise Overloaded
+            if answer.failure:
+                message = f"the conversion of {name} {answer.reason}"[:1024]
+                if self._log_limit.take():
+                    log.error(message)
+                return False, review.failed(": ".join(filter(None, [message, answer.private_detail])))
+            for index, converted in zip(indexes, msgspec.json.decode(answer.edited), strict=True):
+                objects[index] = converted | {"apiVersion": wanted}
+        return True, review.succeeded()
 
-    def _crd_name(self, group: str, kind: str) -> str:
-        """A review gives the kind and not the plural. An irregular plural is found by its first letters."""
-        guess = f"{guess_plural(kind)}.{group}"
-        in_group = [name for name in self._invokers if name.partition(".")[2] == group]
-        alike = [name for name in in_group if name.startswith(kind.lower()[:-2])]
-        return alike[0] if guess not in in_group and len(alike) == 1 else guess
-
-
-def _for_all_objects(conversion: Conversion) -> Any:
-    def check(result: object) -> None:
-        if result is not None:
-            raise CallFailed(f"returned a {type(result).__name__}; edit the object in place and return nothing")
-
-    def plain(objects: list[dict[str, Any]], version: str) -> None:
-        for obj in objects:
-            check(conversion.function(obj, version))
-
-    async def awaiting(objects: list[dict[str, Any]], version: str) -> None:
-        for obj in objects:
-            check(await conversion.function(obj, version))
-
-    return awaiting if inspect.iscoroutinefunction(conversion.function) else plain
+    def _find(self, group: str, kind: str) -> Conversion | None:
+        conversion, guessed = find_conversion(self._engine.policy_set.conversions, group, kind, self.served_kinds)
+        if conversion and guessed and conversion.name not in self._guessed:
+            self._guessed.add(conversion.name)
+            log.warning(
+                'guessing that %s holds the kind %s; say so with @convert(..., kind="...")', conversion.name, kind
+            )
+        return conversion

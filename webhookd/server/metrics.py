@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 
 from webhookd.engine.outcome import RESULTS, Verdict
 from webhookd.engine.routing import Route
-from webhookd.installation.status import ReplicaStatus
+from webhookd.installation.status import ReplicaStatus, WorkerStatus
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 _STATES = ("waiting", "enforcing", "paused", "invalid")
@@ -53,9 +53,13 @@ class Tally:
     def count_verdict(self, route: Route, verdict: Verdict, seconds: float) -> None:
         result = "allowed"
         for outcome in verdict.outcomes:
-            self.policies[outcome.binding.policy.name].observe(outcome.result, outcome.seconds)
-            if outcome.result != "allowed" and outcome.refuses and result != "denied":
-                result = "denied" if outcome.result == "denied" else "error"
+            series, answer, said = self.policies[outcome.binding.policy.name], outcome.answer, outcome.result
+            series.observe(said, answer.seconds)
+            if said != "allowed":
+                if answer.failure and answer.violations:
+                    series.results[answer.failure] += 1
+                if outcome.refuses and result != "denied":
+                    result = "denied" if said == "denied" else "error"
         self.reviews[route.verb].observe(result, seconds)
         self.unknown_policies += route.unknown_names
 
@@ -95,6 +99,7 @@ class Metrics(Collector):
         yield _gauge("ready", "Whether /readyz passes", {(): status.ready})
         yield _gauge("leader", "Whether this replica leads", {(): status.leader})
         yield from _leader_gauges(status)
+        yield from _worker_metrics(status.worker)
         if status.leaf:
             ends = {("leaf",): status.leaf.expires, ("ca",): status.leaf.issuer_expires or status.leaf.expires}
             yield _gauge("certificate_expiry_timestamp_seconds", "When what is being served ends", ends, "certificate")
@@ -103,6 +108,17 @@ class Metrics(Collector):
             if cache.age_seconds is not None:
                 ages[cache.resource,] = max(cache.age_seconds, ages.get((cache.resource,), 0))
         yield _gauge("cache_age_seconds", "Time since the API server last confirmed a cache", ages, "resource")
+
+
+def _worker_metrics(worker: WorkerStatus) -> Iterator[Metric]:
+    replacements = CounterMetricFamily(
+        "webhookd_worker_replacements", "Workers replaced, by the policy that caused it", labels=["cause", "policy"]
+    )
+    for cause, policy, count in worker.counts:
+        replacements.add_metric([cause, policy], count)
+    yield replacements
+    yield _gauge("workers", "Worker processes alive", {(): worker.alive})
+    yield _gauge("worker_memory_bytes", "Resident memory of all workers", {(): worker.memory_bytes})
 
 
 def _leader_gauges(status: ReplicaStatus) -> Iterator[Metric]:

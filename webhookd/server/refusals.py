@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from webhookd.admission.review import MalformedReview
+from webhookd.engine.evaluation import Overloaded
 
 NO_SUCH_ROUTE = "no such policy or route; POST to /validate, /mutate, /validate/NAME or /mutate/NAME"
 _ROUTER_ERRORS = {404: NO_SUCH_ROUTE, 405: "send the review with POST"}
@@ -27,6 +28,8 @@ def handle_refusals(app: FastAPI, count: Callable[[int], None]) -> None:
         elif isinstance(error, HTTPException):
             status, message = error.status_code, _ROUTER_ERRORS.get(error.status_code, error.detail)
             headers.update(error.headers or {})
+        elif isinstance(error, Overloaded):
+            status, message = 429, "this replica is overloaded, or is replacing its worker; try again"
         elif isinstance(error, RecursionError):
             message = "the object is nested too deeply"
         if status == 429:
@@ -36,5 +39,5 @@ def handle_refusals(app: FastAPI, count: Callable[[int], None]) -> None:
             count(status)
         return PlainTextResponse(f"{message}\n".encode(errors="replace"), status, headers)
 
-    for kind in (Refused, HTTPException, MalformedReview, RecursionError, ClientDisconnect):
+    for kind in (Refused, Overloaded, HTTPException, MalformedReview, RecursionError, ClientDisconnect):
         app.add_exception_handler(kind, refuse)

@@ -10,8 +10,10 @@ from fastapi import FastAPI, Request, Response
 from webhookd.admission.response import encode_response
 from webhookd.admission.review import decode_review
 from webhookd.engine.engine import Engine
+from webhookd.engine.evaluation import Overloaded
 from webhookd.installation.canary import CANARY, CanaryReply
 from webhookd.installation.names import CANARY_PATH, CONVERT_PATH
+from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS
 from webhookd.server.bodies import BodyReader
 from webhookd.server.connection import STARTED_AT
 from webhookd.server.conversion import Converter
@@ -22,7 +24,6 @@ from webhookd.timestamps import parse_duration
 
 # The API server runs at most 200 writes at once by default, each calling a few entries.
 MAX_IN_FLIGHT = 512
-LONGEST_TIMEOUT_SECONDS = 30
 _JSON = "application/json"
 
 # Takes the path, the body and the seconds that the caller will still wait. Returns the reply's body.
@@ -44,7 +45,7 @@ def review_app(
         try:
             body = await bodies.read(request)
             if tally.in_flight >= MAX_IN_FLIGHT and answer is not prove:
-                raise Refused(429, "this replica is overloaded; try again")
+                raise Overloaded
             tally.in_flight += 1
             try:
                 seconds_left = _caller_timeout(scope["query_string"]) - (monotonic() - scope[STARTED_AT])
@@ -56,7 +57,7 @@ def review_app(
 
     async def judge(path: str, body: bytes, timeout: float) -> bytes:
         started = monotonic()
-        if (route := engine.route(path)) is None:
+        if (route := engine.router.route(path)) is None:
             raise Refused(404, NO_SUCH_ROUTE)
         verdict = await engine.answer(route, decode_review(body), timeout)
         reply = verdict.encode()

@@ -5,6 +5,8 @@ import logging
 from webhookd.engine.outcome import Verdict
 from webhookd.logs import RateLimit, log
 
+_EDITS = "it edits the object, which a validator must not; no other policy sees its edit"
+
 
 class VerdictLog:
     def __init__(self) -> None:
@@ -14,9 +16,11 @@ class VerdictLog:
     def write(self, verdict: Verdict) -> None:
         review, request = verdict.review, verdict.review.attributes
         for outcome in verdict.outcomes:
-            quiet = outcome.result in ("allowed", "patched", "excepted")
-            if quiet and not outcome.warnings:
-                continue
+            result, answer = outcome.result, outcome.answer
+            if result in ("allowed", "patched", "excepted"):
+                if not (answer.warnings or answer.edits_object):
+                    continue
+                result = "warned"
             limit = self._limits.get(outcome.name) or self._limits.setdefault(outcome.name, RateLimit(5, 50))
             if not limit.take():
                 continue
@@ -29,8 +33,8 @@ class VerdictLog:
                 "namespace": request.namespace,
                 "name": review.name,
                 "dryRun": bool(request.dry_run),
-                "detail": outcome.record(review),
+                "detail": "; ".join(filter(None, [outcome.record(review), _EDITS if answer.edits_object else ""])),
             }
             fields = {key: value[:1024] if isinstance(value, str) else value for key, value in fields.items()}
-            level = logging.ERROR if outcome.broke else logging.INFO
-            log.log(level, "warned" if quiet else outcome.result, extra={"fields": limit.note_suppressed(fields)})
+            level = logging.ERROR if answer.failure else logging.WARNING if answer.edits_object else logging.INFO
+            log.log(level, result, extra={"fields": limit.note_suppressed(fields)})

@@ -128,6 +128,10 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            {{- /* Variables and not flags, so that an image that is built on 0.1.0 still starts. */}}
+            {{- range $setting, $value := .Values.worker }}
+            - {name: WEBHOOKD_WORKER_{{ upper $setting }}, value: {{ quote $value }}}
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

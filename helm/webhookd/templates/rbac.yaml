@@ -30,14 +30,14 @@ rules:
     resourceNames: [{{ printf "%s-tls" $name | quote }}]
     verbs: [get, list, watch{{ if $leads }}, create, patch{{ end }}]
   {{- end }}
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   {{- if $leads }}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [{{ $name | quote }}]
     verbs: [get, list, watch, create, patch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
   {{- if and $.Values.wait.enabled (not $.Values.offCluster.enabled) }}
   # For `webhookd wait`.
   - apiGroups: [""]

@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.admin.doctor.diagnosis import Evidence, faults
 from webhookd.admin.doctor.findings import Finding, risk
-from webhookd.admin.doctor.risks import expiry_risks, hand_written_risks, idle_risks, neighbour_risks, placement_risks
+from webhookd.admin.doctor.risks import (
+    expiry_risks,
+    hand_written_risks,
+    idle_risks,
+    neighbour_risks,
+    placement_risks,
+    worker_risks,
+)
 from webhookd.admin.doctor.webhook_audit import Backend, audit_entry
 from webhookd.admin.survey import Survey, or_default, survey_all
 from webhookd.cluster.api_errors import ApiError
@@ -47,6 +54,7 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         *idle_risks(survey, configurations),
         *neighbour_risks(survey, others.get("items") or []),
         *cold_start_risks(survey, node_agents),
+        *worker_risks(survey),
         *unserved,
         *expiry_risks(survey),
         *_not_checked([*survey.unread, *unread]),

@@ -1,5 +1,6 @@
 """What works today and will hurt later. Pure."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from webhookd.admin.doctor.findings import Finding, risk
@@ -10,6 +11,13 @@ from webhookd.kube.selectors import matches_label_selector
 from webhookd.timestamps import format_time
 
 _EXPIRY_NOTICE_SECONDS = 14 * 86400
+_RECENT_SECONDS = 3600
+_FIX_POLICY = "correct that code; the replica's log has the writes that it failed on"
+_WORKER_FIXES = {
+    "frozen": "look for a blocking call in an `async def`, or a regular expression that backtracks",
+    "memory": "look for a leak, or raise the values worker.memory and resources.limits.memory",
+    "stuck": "give its network calls a timeout, and look for an endless loop",
+}
 
 
 def placement_risks(survey: Survey, budgets: list[Object], cluster_zones: set[str]) -> Iterator[Finding]:
@@ -81,4 +89,15 @@ def neighbour_risks(survey: Survey, other_pods: list[Object]) -> Iterator[Findin
         yield risk(
             f"webhookd never judges its own namespace, and {namespace} is also used by others{example}",
             "install webhookd in a namespace of its own, with `-n webhookd`",
+        )
+
+
+def worker_risks(survey: Survey) -> Iterator[Finding]:
+    statuses = (replica.status for replica in survey.replicas if replica.status)
+    recent = [
+        found for status in statuses for found in status.worker.recent if survey.now - found.time < _RECENT_SECONDS
+    ]
+    for (cause, message), count in Counter((found.cause, found.message) for found in recent).items():
+        yield risk(
+            f"a worker was replaced {count} time(s) in the last hour: {message}", _WORKER_FIXES.get(cause, _FIX_POLICY)
         )

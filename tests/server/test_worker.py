@@ -1,0 +1,225 @@
+"""No policy can stop a replica: what happens to the worker, and to the reviews around the one that broke it."""
+
+import json
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests.support.api import pod
+from tests.support.process import Server, patched_program, webhookd
+from tests.support.reviews import patch_in, review
+from tests.support.waiting import eventually, throughout
+
+PRELUDE = """
+import asyncio, logging, os, pathlib, re, signal, sys, time
+from webhookd import *
+from webhookd import library
+"""
+# For each: whether it is async, what it does to the Pod named `poison`, what the client is told, and the cause.
+FAULTS = {
+    "holds the GIL": ("", "re.fullmatch('(a+)+', 'a' * 60 + '!')", "froze its worker", "frozen"),
+    "blocks the loop": ("async", "time.sleep(600)", "froze its worker", "frozen"),
+    "segfaults": ("", "os.kill(os.getpid(), signal.SIGSEGV)", "ended its worker (segmentation fault)", "died"),
+    "exits": ("async", "os._exit(0)", "ended its worker (exit code 0)", "died"),
+    "leaks": ("", "[time.sleep(0.01) or b'x' * 2**22 for _ in range(200)]", "took its worker past 128 MiB", "memory"),
+}
+
+
+def serving(folder, text, *arguments, **options):
+    (folder / "rules.py").write_text(PRELUDE + textwrap.dedent(text))
+    return Server(folder, "rules.py", *arguments, **options)
+
+
+def said(server, name="web", path="/validate", **labels):
+    """Ask as the API server does, which tries again after a 429."""
+    status, text, _ = eventually(lambda: (reply := server.post(path, review(pod(name, labels))))[0] != 429 and reply)
+    assert status == 200, text
+    response = json.loads(text)["response"]
+    return response["status"]["message"] if "status" in response else response.get("warnings", "allowed")
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_policy_that_breaks_its_worker_fails_only_its_own_write(tmp_path, fault):
+    kind, action, words, cause = FAULTS[fault]
+    policies = f"""
+        @validate("pods", timeout_seconds=10)
+        def neighbour(request):
+            while request.name == "waiting" and not os.path.exists("release"):
+                pathlib.Path("entered").touch()
+                time.sleep(0.01)
+            return request.labels.get("forbid")
+
+        @validate("pods", timeout_seconds=10, failure_policy="Ignore", object_selector={{"lenient": "yes"}})
+        {kind} def lenient(request):
+            {action}
+
+        @validate("pods", timeout_seconds=10)
+        {kind} def strict(request):
+            if request.name == "poison":
+                {action}
+    """.replace("         def", "        def")
+    with serving(tmp_path, policies, "--worker-memory=128Mi") as server, ThreadPoolExecutor(2) as pool:
+        waiting = pool.submit(said, server, "waiting")
+        eventually((tmp_path / "entered").exists)
+        poison = pool.submit(said, server, "poison")
+        eventually(lambda: server.metric(f'webhookd_worker_replacements_total{{cause="{cause}",policy="strict"') == 1)
+        (tmp_path / "release").touch()
+        assert (said(server), said(server, forbid="no"), waiting.result()) == ("allowed", "neighbour: no", "allowed")
+        assert poison.result() == f"strict: the policy {words}"
+        assert (server.probe("/livez")[0], server.ready) == (200, True)
+        if cause == "died":
+            assert said(server, lenient="yes") == [f"lenient: the policy {words}"]
+            assert said(server, lenient="yes", forbid="no") == "neighbour: no"
+        eventually(lambda: len(server.workers) == 1)
+
+
+def test_a_policy_that_swallows_everything_is_still_late_and_stuck_threads_are_cleared(tmp_path):
+    policies = """
+        @validate("pods")
+        def retries(request):
+            while request.name == "poison":
+                try:
+                    logging.debug("retrying")
+                except BaseException:
+                    return
+    """
+    with serving(tmp_path, policies, "--worker-threads=8") as server, ThreadPoolExecutor(4) as pool:
+        (first,) = server.workers
+        answers = pool.map(lambda _: said(server, "poison", "/validate?timeout=1s"), range(4))
+        assert set(answers) == {"retries: the policy did not answer in time"}
+        eventually(lambda: not first.is_running())
+        assert server.metric('webhookd_worker_replacements_total{cause="stuck",policy="retries"') == 1
+        assert said(server) == "allowed"
+
+
+def test_a_slow_dependency_costs_only_the_writes_that_wait_for_it(tmp_path):
+    policies = """
+        @validate("pods", timeout_seconds=30)
+        def slow(request):
+            pathlib.Path(f"entered-{request.name}").touch()
+            while not os.path.exists("release"):
+                time.sleep(0.01)
+
+        quick = validate("pods", name="quick")(lambda request: None)
+    """
+    with serving(tmp_path, policies, "--worker-threads=8") as server, ThreadPoolExecutor(20) as pool:
+        slow = [pool.submit(said, server, f"p{number}", "/validate/slow") for number in range(20)]
+        eventually(lambda: server.metric("webhookd_reviews_in_flight") == 20)
+        assert server.answer("/validate/quick", review(pod()))["allowed"]
+        status, _, headers = server.post("/validate/slow?timeout=1s", review(pod()))
+        assert (status, headers["Retry-After"], len(list(tmp_path.glob("entered-*")))) == (429, "1", 7)
+        (tmp_path / "release").touch()
+        assert {answer.result() for answer in slow} == {"allowed"}
+
+
+def test_a_new_worker_has_fresh_state_and_answers_nothing_until_it_is_ready(tmp_path):
+    policies = """
+        seen = []
+
+        @readiness_check
+        def warm():
+            seen.append("check")
+            return not os.path.exists("cold")
+
+        @validate("pods")
+        async def shares_state(request):
+            seen.append("review")
+            yield f"{seen[0]} {seen.count('review')}"
+
+        baseline = library.pod_security(level="baseline")
+    """
+    with serving(tmp_path, policies) as server:
+        assert [said(server), said(server)] == ["shares-state: check 1", "shares-state: check 2"]
+        (tmp_path / "cold").touch()
+        server.workers[0].kill()
+        eventually(lambda: server.metric("webhookd_worker_replacements_total") and len(server.workers) == 1)
+        assert server.post("/validate?timeout=2s", review(pod()))[0] == 429
+        # A built-in that was made from Python runs in the server, and its refusal needs no worker.
+        assert "hostPID" in server.answer("/validate?timeout=1s", review(pod(hostPID=True)))["status"]["message"]
+        assert server.answer("/validate/pod-security", review(pod()))["allowed"]
+        (tmp_path / "cold").unlink()
+        assert said(server) == "shares-state: check 1"
+
+
+def test_a_worker_that_loads_other_policies_gets_no_review_and_the_probes_say_so(tmp_path):
+    impatient = "from webhookd.worker import supervisor as s; s.REPLACEMENT_SECONDS = s._HOPELESS_SECONDS = 0.5"
+    with serving(
+        tmp_path, "a = validate('pods', name='a')(lambda _: 'no')", program=patched_program(impatient)
+    ) as server:
+        text = (tmp_path / "rules.py").read_text()
+        (tmp_path / "rules.py").write_text(text.replace("'no'", "None"))
+        server.workers[0].kill()
+        eventually(lambda: "loaded other policies" in server.probe("/livez")[1])
+        assert (server.ready, server.post("/validate?timeout=1s", review(pod()))[0]) == (False, 429)
+        (tmp_path / "rules.py").write_text(text)
+        assert said(server) == "a: no"
+
+
+def test_a_frozen_worker_does_not_outlive_its_server(tmp_path):
+    policy = "a = validate('pods', name='a')(lambda _: open('entered', 'w') and re.fullmatch('(a+)+', 'a' * 60 + '!'))"
+    with serving(tmp_path, policy) as server, ThreadPoolExecutor(1) as pool:
+        (worker,) = server.workers
+        pool.submit(server.post, "/validate", review(pod()))
+        eventually((tmp_path / "entered").exists)
+        server.kill()
+        eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_a_suspended_replica_does_not_take_its_worker_for_frozen(tmp_path):
+    with serving(tmp_path, "a = validate('pods', name='a')(lambda _: None)") as server:
+        processes = [psutil.Process(server.process.pid), *server.workers]
+        for process in processes:
+            process.suspend()
+        throughout(lambda: all(process.is_running() for process in processes), 1.5)
+        for process in processes:
+            process.resume()
+        assert (said(server), server.workers) == ("allowed", processes[1:])
+
+
+def test_users_code_never_runs_in_the_server_and_mutators_keep_their_order(tmp_path):
+    policies = """
+        pathlib.Path(f"imported-{os.getpid()}").touch()
+
+        def counting(name):
+            return mutate("pods", name=name, reinvoke=True)(
+                lambda request: request.object["metadata"]["labels"].update({name: str(len(request.labels))})
+            )
+
+        chain = [
+            counting(name) if name in "bd" else library.default_labels(labels={name: "x"}, name=name)
+            for name in "abcde"
+        ]
+
+        async def exits():
+            sys.exit("no config")
+
+        @validate("pods", mode="warn")
+        async def waits_for_an_exit(request):
+            await asyncio.create_task(exits())
+    """
+    with serving(tmp_path, policies) as server:
+        patch = patch_in(server.answer("/mutate", review(pod())))
+        assert [change["value"] for change in patch] == ["x", "1", "x", "3", "x"]
+        assert "the policy raised SystemExit" in said(server)[0]
+        assert [path.name for path in tmp_path.glob("imported-*")] == [f"imported-{server.workers[0].pid}"]
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("([a-z0-9]+-?)+", 0), ("(?!web)[a-z]+", 1)])
+def test_yaml_needs_a_worker_only_for_a_pattern_that_re2_lacks(tmp_path, pattern, count):
+    policy = {"use": "required-labels", "with": {"patterns": {"app": pattern}}}
+    (tmp_path / "rules.yaml").write_text(json.dumps({"policies": [policy]}))
+    with Server(tmp_path, "rules.yaml") as server:
+        assert said(server, app="shop") == "allowed"
+        assert "use a value that matches" in said(server, app="a" * 60 + ".")
+        assert len(server.workers) == count
+
+
+def test_a_file_that_ends_the_process_while_loading_is_one_clear_message(tmp_path):
+    (tmp_path / "rules.py").write_text("import os\nos._exit(3)")
+    done = webhookd("serve", "--port=0", "--probe-port=0", tmp_path / "rules.py")
+    assert (done.returncode, done.stderr) == (
+        2,
+        "error: a policy file ended the process while it was loading (exit code 3)\n",
+    )

@@ -1,0 +1,43 @@
+"""What one evaluation carries with it, so that several can run at once without sharing anything."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from time import monotonic
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+if TYPE_CHECKING:
+    from webhookd.policy.cache import Cache, Store
+
+# No API server waits longer than this for a webhook.
+LONGEST_TIMEOUT_SECONDS = 30
+
+
+class Deadline(msgspec.Struct, array_like=True, gc=False):
+    """Times on the monotonic clock, which the server and its workers share."""
+
+    at: float  # when a policy is late
+    second_chance: float  # the policies after a late one have until then
+    reply_by: float  # the server stops waiting for a worker; the rest of the time is for the reply
+
+    @classmethod
+    def after(cls, timeout: float) -> "Deadline":
+        now = monotonic()
+        return cls(now + timeout * 0.8, now + timeout * 0.9, now + timeout * 0.95)
+
+    def extend(self) -> None:
+        self.at = self.second_chance
+
+    def start_by(self) -> float:
+        """Return until when work may wait in a queue. After that, a 429 still leaves the caller time to try again."""
+        return (monotonic() + self.at) / 2
+
+
+class Context(NamedTuple):
+    deadline: Deadline
+    # Where caches read from offline. In a replica it is None, and each cache holds its own objects.
+    caches: "Callable[[Cache], Store] | None" = None
+
+
+current_context: ContextVar[Context | None] = ContextVar("webhookd", default=None)

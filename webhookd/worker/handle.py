@@ -1,0 +1,161 @@
+"""One worker, as the server sees it: what it has loaded, the calls that it owes, and what is wrong with it."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+from typing import Literal, NamedTuple
+
+from webhookd.engine.answer import Answer
+from webhookd.policy.policy_set import PolicySet
+from webhookd.worker.cache_copies import CacheSender
+from webhookd.worker.description import Description
+from webhookd.worker.messages import Channel, Checked, Clogged, Fetch, Job, Loaded, LoadFailed, Replied, ToServer
+from webhookd.worker.process import WorkerProcess
+from webhookd.worker.progress import SLOTS
+
+# Ten missed heartbeats. It leaves a review with the default timeout three seconds to be answered by a new worker.
+FROZEN_SECONDS = 1
+Cause = Literal["frozen", "died", "memory", "stuck", "load"]
+
+
+class Fault(NamedTuple):
+    cause: Cause
+    words: str  # what the culprit did, such as "froze its worker"
+    culprit: str = ""  # empty if no policy was running
+
+
+class Call:
+    """One job in one worker."""
+
+    __slots__ = ("_woken", "answers", "is_prime_suspect", "is_wanted", "slot", "was_running")
+
+    def __init__(self, slot: int) -> None:
+        self.slot = slot
+        self.answers: list[Answer] | None = None
+        self.is_wanted = True
+        # Set if the worker breaks: the policy that this call was running, and whether it started after all the others.
+        self.was_running: str | None = None
+        self.is_prime_suspect = False
+        self._woken: asyncio.Future[None] | None = None
+
+    async def wait(self, until: float) -> None:
+        """Return when the worker answers, breaks or ends, and at the latest at `until`."""
+        loop = asyncio.get_running_loop()
+        self._woken = loop.create_future()
+        timer = loop.call_later(until - monotonic(), self.wake)
+        try:
+            await self._woken
+        finally:
+            timer.cancel()
+
+    def wake(self) -> None:
+        if self._woken and not self._woken.done():
+            self._woken.set_result(None)
+
+
+class Worker:
+    def __init__(self, process: WorkerProcess, changed: Callable[[], None]) -> None:
+        self.process = process
+        self.channel = Channel(ToServer, self._receive, changed)
+        self.description: Description | None = None
+        self.caches: CacheSender | None = None  # set once its description has been accepted
+        self.check_results: dict[str, str | None] = {}
+        self.fault: Fault | None = None  # the first reason to replace it
+        self.breakage: Fault | None = None  # set if it can take no more work
+        self.has_ended = False
+        self.runs_tasks = False
+        self.memory_limit = 0
+        self._changed = changed
+        self._calls: dict[int, Call] = {}
+        self._free_slots = list(range(SLOTS))
+        self._beats = 0.0
+        self._silent_for = 0.0
+        self._kill_at: float | None = None
+        self._sending: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        await asyncio.get_running_loop().create_unix_connection(lambda: self.channel, sock=self.process.socket)
+
+    def accept(self, policy_set: PolicySet) -> None:
+        self.process.progress.learn_names(policy_set)
+        self.caches = CacheSender(policy_set.caches, self.channel)
+        self._sending = asyncio.create_task(self.caches.run())
+
+    def send(self, job: Job) -> Call | None:
+        """Return None if it has too much to do already."""
+        if not self._free_slots:
+            return None
+        job.slot = self._free_slots.pop()
+        self.channel.send(job)
+        call = self._calls[job.slot] = Call(job.slot)
+        return call
+
+    @property
+    def is_needed(self) -> bool:
+        return any(call.is_wanted for call in self._calls.values())
+
+    def inspect(self, elapsed: float) -> None:
+        """Look for a fault. `elapsed` leaves out time in which the server itself did not run."""
+        if ending := self.process.how_it_ended():
+            self.has_ended = True
+            self.channel.close()
+            if self._sending:
+                self._sending.cancel()
+            if self.description:
+                self.break_down("died", f"ended its worker ({ending})")
+            else:
+                self.break_down("load", f"a policy file ended the process while it was loading ({ending})")
+        elif self.memory_limit and self.process.memory_bytes > self.memory_limit:
+            self.break_down("memory", f"took its worker past {self.memory_limit // 2**20} MiB")
+            self.process.kill()
+        elif self._kill_at and monotonic() > self._kill_at:
+            self.process.kill()
+        elif self.description and not self.breakage:
+            beats = self.process.progress.beats
+            self._silent_for = self._silent_for + elapsed if beats == self._beats else 0
+            self._beats = beats
+            if self._silent_for >= FROZEN_SECONDS:
+                self.break_down("frozen", "froze its worker")
+                self.process.lower_priority()
+
+    def break_down(self, cause: Cause, words: str) -> None:
+        if not self.breakage:
+            progress = self.process.progress
+            latest = progress.latest(self._calls)
+            self.breakage = Fault(cause, words, "" if latest is None else progress.running(latest) or "")
+            self.fault = self.fault or self.breakage
+            for slot, call in self._calls.items():
+                call.was_running, call.is_prime_suspect = progress.running(slot), slot == latest
+            self._changed()
+        for call in self._calls.values():
+            call.wake()
+
+    def stop(self, grace_seconds: float) -> None:
+        """Hang up, so that it cancels its leader tasks and exits. It is killed if it does not."""
+        if self.breakage or not self.description:
+            self.process.kill()
+        elif not self._kill_at:
+            self._kill_at = monotonic() + grace_seconds
+            self.channel.close()
+
+    def _receive(self, message: ToServer) -> None:
+        if isinstance(message, Replied):
+            call = self._calls.pop(message.slot)
+            self._free_slots.append(message.slot)
+            call.answers = message.answers
+            call.wake()
+            return
+        if isinstance(message, Loaded):
+            self.description = message.description
+        elif isinstance(message, LoadFailed):
+            self.fault = self.breakage = Fault("load", message.error)
+        elif isinstance(message, Checked):
+            self.check_results[message.name] = message.failure
+        elif isinstance(message, Clogged):
+            self.fault = self.fault or Fault("stuck", "left calls stuck in its worker", message.name)
+        elif isinstance(message, Fetch):
+            if self.caches:
+                self.caches.fetch(message)
+        else:
+            self.runs_tasks = False
+        self._changed()

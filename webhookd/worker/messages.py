@@ -1,0 +1,158 @@
+"""What the server and a worker say to each other: MessagePack on a socket, each message after its length."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, cast
+
+import msgspec
+
+from webhookd.admission.review import Attributes, Review
+from webhookd.engine.answer import Answer
+from webhookd.policy.cache import Row
+from webhookd.policy.context import Deadline
+from webhookd.worker.description import Description
+
+_LENGTH_BYTES = 4
+_NULL = msgspec.Raw(b"null")
+_encode = msgspec.msgpack.Encoder().encode
+_encode_json = msgspec.json.Encoder().encode
+_decode_attributes = msgspec.json.Decoder(Attributes).decode
+
+
+class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Job(Message):
+    """Work that gets exactly one Replied."""
+
+    slot: int
+    start_by: float
+    deadline: Deadline
+    names: list[str]  # of the policies, or of the one conversion
+
+
+class Run(Job):
+    attributes: bytes  # without the two objects, which the worker would otherwise have to scan twice
+    object: memoryview
+    old_object: memoryview
+
+    @classmethod
+    def of(cls, names: list[str], review: Review, deadline: Deadline) -> "Run":
+        rest = _encode_json(msgspec.structs.replace(review.attributes, object=_NULL, old_object=_NULL))
+        objects = memoryview(review.encoded), memoryview(review.attributes.old_object)
+        return cls(0, deadline.start_by(), deadline, names, rest, *objects)
+
+    def review(self) -> Review:
+        new, old = msgspec.Raw(self.object), msgspec.Raw(self.old_object)
+        return Review(msgspec.structs.replace(_decode_attributes(self.attributes), object=new, old_object=old))
+
+
+class Convert(Job):
+    objects: bytes
+    version: str
+
+
+class CacheRows(Message):
+    cache: str  # its key
+    rows: list[Row]
+    begins: bool = False  # these are the first rows of a new copy
+    ends: bool = False  # the new copy is complete, and replaces the old one
+    problem: str | None = None  # why the server has no objects to copy
+
+
+class Fetched(Message):
+    number: int
+    object: bytes  # JSON; null if there is none
+    error: str | None = None
+
+
+class Lead(Message):
+    until: float  # when the leader tasks must stop, unless another Lead comes; 0 stops them now
+
+
+class Loaded(Message):
+    description: Description
+
+
+class LoadFailed(Message):
+    error: str
+
+
+class Replied(Message):
+    slot: int
+    answers: list[Answer]
+
+
+class Checked(Message):
+    name: str
+    failure: str | None
+
+
+class Clogged(Message):
+    """Calls that were abandoned are not ending."""
+
+    name: str
+
+
+class Fetch(Message):
+    number: int
+    cache: str
+    name: str
+    namespace: str
+
+
+class TasksEnded(Message):
+    pass
+
+
+ToWorker = Run | Convert | CacheRows | Fetched | Lead
+ToServer = Loaded | LoadFailed | Replied | Checked | Clogged | Fetch | TasksEnded
+
+
+def frame(message: Message) -> bytes:
+    encoded = _encode(message)
+    return len(encoded).to_bytes(_LENGTH_BYTES) + encoded
+
+
+class Channel(asyncio.Protocol):
+    def __init__(self, incoming: Any, receive: Callable[[Any], None], closed: Callable[[], None]) -> None:
+        """`incoming` is ToWorker or ToServer."""
+        self.has_room = asyncio.Event()
+        self._decode = msgspec.msgpack.Decoder(incoming).decode
+        self._receive = receive
+        self._closed = closed
+        self._partial = bytearray()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self.has_room.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._closed()
+
+    def pause_writing(self) -> None:
+        self.has_room.clear()
+
+    def resume_writing(self) -> None:
+        self.has_room.set()
+
+    def send(self, message: Message) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(frame(message))
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def data_received(self, data: bytes) -> None:
+        if self._partial:
+            self._partial += data
+            if len(self._partial) < _LENGTH_BYTES + int.from_bytes(self._partial[:_LENGTH_BYTES]):
+                return
+            view, self._partial = memoryview(self._partial), bytearray()
+        else:
+            view = memoryview(data)
+        while len(view) >= _LENGTH_BYTES and len(view) >= (end := _LENGTH_BYTES + int.from_bytes(view[:_LENGTH_BYTES])):
+            self._receive(self._decode(view[_LENGTH_BYTES:end]))
+            view = view[end:]
+        self._partial += view

@@ -1,0 +1,124 @@
+"""The worker's side of the conversation with the server."""
+
+import asyncio
+import socket
+from collections import Counter
+from functools import partial
+from time import monotonic
+
+from webhookd.background import running
+from webhookd.engine.answer import Answer, not_run
+from webhookd.engine.calls import record_error
+from webhookd.logs import log
+from webhookd.policy.context import Context
+from webhookd.policy.extensions import HealthCheck
+from webhookd.policy.policy_set import PolicySet
+from webhookd.worker.cache_copies import CacheCopies
+from webhookd.worker.leader_tasks import LeaderTasks
+from webhookd.worker.messages import (
+    CacheRows,
+    Channel,
+    Checked,
+    Clogged,
+    Convert,
+    Fetched,
+    Job,
+    Replied,
+    Run,
+    TasksEnded,
+    ToWorker,
+)
+from webhookd.worker.progress import Progress
+from webhookd.worker.runner import Runner
+from webhookd.worker.settings import WorkerSettings
+
+_BEAT_SECONDS = 0.1
+CHECK_EVERY_SECONDS = 2
+# Until a readiness check has passed once, reviews are waiting for it.
+_FIRST_CHECK_EVERY_SECONDS = 0.1
+_MAX_STUCK_CHECKS = 4
+# A call that has been stuck for this long is not going to end, and may be using a whole core.
+STUCK_SECONDS = 30
+
+
+class Service:
+    def __init__(self, policy_set: PolicySet, settings: WorkerSettings, progress: Progress) -> None:
+        self._policy_set = policy_set
+        self._policies = {policy.name: policy for policy in policy_set.policies}
+        self._conversions = {conversion.name: conversion for conversion in policy_set.conversions}
+        self._progress = progress
+        self._runner = Runner(settings.threads)
+        self._hung_up = asyncio.Event()
+        self._channel = Channel(ToWorker, self._receive, self._hung_up.set)
+        self._caches = CacheCopies(policy_set.caches, self._channel)
+        self._tasks = LeaderTasks(policy_set.leader_tasks, settings, partial(self._channel.send, TasksEnded()))
+        self._jobs: set[asyncio.Task[None]] = set()
+        progress.learn_names(policy_set)
+
+    async def serve(self, server: socket.socket) -> None:
+        await asyncio.get_running_loop().create_unix_connection(lambda: self._channel, sock=server)
+        async with running(self._beat, *(partial(self._keep_checking, check) for check in self._policy_set.checks)):
+            await self._hung_up.wait()
+            await self._tasks.stop()
+
+    def _receive(self, message: ToWorker) -> None:
+        if isinstance(message, Job):
+            self._jobs.add(job := asyncio.create_task(self._do(message)))
+            job.add_done_callback(self._jobs.discard)
+        elif isinstance(message, CacheRows):
+            self._caches.receive(message)
+        elif isinstance(message, Fetched):
+            self._caches.fetched(message)
+        else:
+            self._tasks.lead_until(message.until)
+
+    async def _do(self, job: Run | Convert) -> None:
+        announce = partial(self._progress.announce, job.slot)
+        try:
+            if monotonic() > job.start_by:
+                answers = not_run(len(job.names))
+            elif isinstance(job, Run):
+                policies = [self._policies[name] for name in job.names]
+                answers = await self._runner.run(policies, job.review(), Context(job.deadline), announce)
+            else:
+                announce(job.names[0])
+                conversion = self._conversions[job.names[0]]
+                answers = [await self._runner.convert(conversion, job.objects, job.version, job.deadline)]
+        except (Exception, asyncio.CancelledError) as error:  # a policy may cancel every task, or exhaust the threads
+            record_error(failure := Answer(), error)
+            answers = [failure] * len(job.names)
+        announce(None)
+        self._channel.send(Replied(job.slot, answers))
+
+    async def _beat(self) -> None:
+        stuck, reported = self._runner.stuck, False
+        while True:
+            self._progress.beat()
+            await asyncio.sleep(_BEAT_SECONDS)
+            if stuck and not reported:
+                lasting = [call for call in stuck.values() if monotonic() - call.since > _BEAT_SECONDS]
+                if 2 * len(lasting) >= self._runner.threads.size or (
+                    lasting and monotonic() - lasting[0].since > STUCK_SECONDS
+                ):
+                    self._channel.send(Clogged(Counter(call.name for call in lasting).most_common(1)[0][0]))
+                    reported = True
+
+    async def _keep_checking(self, check: HealthCheck) -> None:
+        reported: str | None = ""
+        has_passed = check.probe != "readyz"
+        while True:
+            failure = await self._check(check)
+            if failure != reported:
+                self._channel.send(Checked(check.name, reported := failure))
+                if failure:
+                    log.warning("the check %s %s", check.name, failure)
+            has_passed = has_passed or failure is None
+            await asyncio.sleep(CHECK_EVERY_SECONDS if has_passed else _FIRST_CHECK_EVERY_SECONDS)
+
+    async def _check(self, check: HealthCheck) -> str | None:
+        if sum(call.name == check.name for call in self._runner.stuck.values()) >= _MAX_STUCK_CHECKS:
+            return "is still stuck in earlier calls"
+        result, answer = await self._runner.call(check.name, check.function, (), monotonic() + check.timeout_seconds)
+        if answer.failure == "timeout":
+            return f"did not answer within {check.timeout_seconds:g} s"
+        return answer.reason or ("returned False" if result is False else None)
