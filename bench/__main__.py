@@ -116,9 +116,8 @@ def main():
                 with contextlib.redirect_stdout(io.StringIO()):
                     starts, (early, late) = start_and_memory(plane, folder, source, folder / "passing", 300_000)
                 print(f"In a cluster with {source}: ready in {spread(starts, 2)} s;", end=" ")
-                print(
-                    f"{early:.1f} and {late:.1f} MiB after 30,000 and 300,000 reviews. At most {most}: {verdict(late <= most)}"
-                )
+                print(f"{early:.1f} and {late:.1f} MiB after 30,000 and 300,000 reviews.", end=" ")
+                print(f"At most {most}: {verdict(late <= most)}")
         if "check" in parts:
             print(*check_figures(plane, folder), sep="\n")
 

@@ -110,13 +110,13 @@ rules:
     resources: [secrets]
     resourceNames: ["webhookd-tls"]
     verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: ["webhookd"]
     verbs: [get, list, watch, create, patch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -233,10 +233,10 @@ spec:
             readOnlyRootFilesystem: true
           resources:
             limits:
-              memory: 512Mi
+              memory: 1Gi
             requests:
               cpu: 100m
-              memory: 128Mi
+              memory: 192Mi
           args:
             - serve
             - /etc/webhookd/policies
@@ -253,6 +253,8 @@ spec:
             - name: POD_NAME
               valueFrom:
                 fieldRef: {apiVersion: v1, fieldPath: metadata.name}
+            - {name: WEBHOOKD_WORKER_MEMORY, value: "256Mi"}
+            - {name: WEBHOOKD_WORKER_THREADS, value: "64"}
           ports:
             - {name: https, containerPort: 9443}
             - {name: http, containerPort: 8080}

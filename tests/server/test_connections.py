@@ -239,7 +239,7 @@ def with_a_mark(app):
     @app.middleware("http")
     async def mark(request, call_next):
         response = await call_next(request)
-        response.headers["x-route"] = type(request.scope["route"]).__module__
+        response.headers["x-route"] = f"{type(request.app).__name__} {request.scope['endpoint'].__name__}"
         return response
     return build(app)
 
@@ -247,4 +247,4 @@ fastapi.FastAPI.build_middleware_stack = lambda app: build(app) if app.max_body_
 """
     with server_with(tmp_path, marking) as server:
         _, text, headers = server.post("/validate", review(pod()))
-    assert ("add a team label" in text, headers["x-route"]) == (True, "fastapi.routing")
+    assert ("add a team label" in text, headers["x-route"]) == (True, "FastAPI admission")

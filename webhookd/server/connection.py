@@ -40,6 +40,7 @@ class Connection(HttpToolsProtocol):
         self._header_room = MAX_HEADER_BYTES
         self._in_request = False
         self._ignores_input = False
+        self._head = b""
         self._early_bytes = bytearray()  # received before the layer that reads them was in place
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -64,9 +65,19 @@ class Connection(HttpToolsProtocol):
             self.data_received(bytes(self._early_bytes))
 
     def _start_http(self, stream: asyncio.BaseTransport) -> None:
-        passed = ("write", "is_closing", "pause_reading", "resume_reading", "get_extra_info")
-        lingering = SimpleNamespace(close=self._let_client_close, **{name: getattr(stream, name) for name in passed})
-        super().connection_made(cast(asyncio.Transport, lingering))
+        self._stream = cast(asyncio.Transport, stream)
+        passed = ("is_closing", "pause_reading", "resume_reading", "get_extra_info")
+        own = {"write": self._write, "close": self._let_client_close}
+        wrapped = SimpleNamespace(**own, **{name: getattr(stream, name) for name in passed})
+        super().connection_made(cast(asyncio.Transport, wrapped))
+
+    def _write(self, data: bytes) -> None:
+        """Send a verdict's headers together with its body, which halves the system calls."""
+        if not self._head and data.startswith(b"HTTP/1.1 200") and self.cycle.scope["method"] == "POST":
+            self._head = data
+        else:
+            self._stream.write(self._head + data)
+            self._head = b""
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.connections.discard(self)
@@ -74,7 +85,7 @@ class Connection(HttpToolsProtocol):
             super().connection_lost(exc)
             self._unset_keepalive_if_required()
             # These make cycles, which would keep the connection's TLS buffers until a full collection.
-            self.transport.close = self._tcp.close  # type: ignore[method-assign]
+            vars(self.transport).update(write=self._stream.write, close=self._tcp.close)
             if self.cycle:
                 self.cycle.on_response = lambda: None
 

@@ -25,6 +25,7 @@ from webhookd.timestamps import parse_duration
 # The API server runs at most 200 writes at once by default, each calling a few entries.
 MAX_IN_FLIGHT = 512
 _JSON = "application/json"
+_USUAL_CONTENT_TYPE = (b"content-type", _JSON.encode())
 
 # Takes the path, the body and the seconds that the caller will still wait. Returns the reply's body.
 Answerer = Callable[[str, bytes, float], Awaitable[bytes]]
@@ -33,14 +34,15 @@ Answerer = Callable[[str, bytes, float], Awaitable[bytes]]
 def review_app(
     engine: Engine, converter: Converter, tally: Tally, canary_reply: Callable[[str], CanaryReply]
 ) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app = FastAPI(
+        openapi_url=None, redirect_slashes=False, telemetry={"tracing": False, "metrics": False, "logs": False}
+    )
     handle_refusals(app, tally.count_refused)
     bodies, verdict_log = BodyReader(), VerdictLog()
 
     async def respond(request: Request, answer: Answerer) -> Response:
         scope = request.scope
-        content_type = request.headers.get("content-type", "")
-        if content_type != _JSON and content_type.partition(";")[0].strip().lower() != _JSON:
+        if _USUAL_CONTENT_TYPE not in scope["headers"] and not _is_json(request.headers.get("content-type", "")):
             raise Refused(415, "set the header Content-Type: application/json")
         try:
             body = await bodies.read(request)
@@ -78,22 +80,27 @@ def review_app(
         nonce = annotations.get(CANARY, "-") if isinstance(annotations, dict) else "-"
         return encode_response(review, warnings=[f"canary: {canary_reply(str(nonce)[:100])}"])
 
-    @app.post("/validate{policies:path}")
-    @app.post("/mutate{policies:path}")
     async def admission(request: Request) -> Response:
         return await respond(request, judge)
 
-    @app.post(CONVERT_PATH)
     async def conversion(request: Request) -> Response:
         return await respond(request, convert)
 
-    @app.post(CANARY_PATH)
     async def canary(request: Request) -> Response:
         response = await respond(request, prove)
         response.headers["connection"] = "close"  # so that every probe proves a new handshake
         return response
 
+    # Not @app.post: these take no parameters, and resolving none would cost as much as judging a Pod does.
+    app.add_route("/validate{policies:path}", admission, ["POST"])
+    app.add_route("/mutate{policies:path}", admission, ["POST"])
+    app.add_route(CONVERT_PATH, conversion, ["POST"])
+    app.add_route(CANARY_PATH, canary, ["POST"])
     return app
+
+
+def _is_json(content_type: str) -> bool:
+    return content_type.partition(";")[0].strip().lower() == _JSON
 
 
 @lru_cache(64)

@@ -123,8 +123,10 @@ class Channel(asyncio.Protocol):
         self._receive = receive
         self._closed = closed
         self._partial = bytearray()
+        self._outgoing: list[bytes] = []
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._loop = asyncio.get_running_loop()
         self._transport = cast(asyncio.Transport, transport)
         self.has_room.set()
 
@@ -138,8 +140,15 @@ class Channel(asyncio.Protocol):
         self.has_room.set()
 
     def send(self, message: Message) -> None:
+        """Messages leave together at the end of the loop's turn, since each write wakes the other process."""
+        if not self._outgoing:
+            self._loop.call_soon(self._flush)
+        self._outgoing.append(frame(message))
+
+    def _flush(self) -> None:
+        outgoing, self._outgoing = self._outgoing, []
         if not self._transport.is_closing():
-            self._transport.write(frame(message))
+            self._transport.write(b"".join(outgoing))
 
     def close(self) -> None:
         self._transport.abort()
