@@ -21,7 +21,7 @@ from webhookd import library
 FAULTS = {
     "holds the GIL": ("", "re.fullmatch('(a+)+', 'a' * 60 + '!')", "froze its worker", "frozen"),
     "blocks the loop": ("async", "time.sleep(600)", "froze its worker", "frozen"),
-    "segfaults": ("", "os.kill(os.getpid(), signal.SIGSEGV)", "ended its worker (segmentation fault)", "died"),
+    "segfaults": ("", "signal.raise_signal(signal.SIGSEGV)", "ended its worker (segmentation fault)", "died"),
     "exits": ("async", "os._exit(0)", "ended its worker (exit code 0)", "died"),
     "leaks": ("", "[time.sleep(0.01) or b'x' * 2**22 for _ in range(200)]", "took its worker past 128 MiB", "memory"),
 }
@@ -223,3 +223,104 @@ def test_a_file_that_ends_the_process_while_loading_is_one_clear_message(tmp_pat
         2,
         "error: a policy file ended the process while it was loading (exit code 3)\n",
     )
+
+
+@pytest.mark.parametrize("fault", ["holds the GIL", "blocks the loop", "segfaults", "exits"])
+def test_a_policy_that_waits_before_it_breaks_is_told_from_those_that_started_later(tmp_path, fault):
+    kind, action, words, _ = FAULTS[fault]
+    policies = f"""
+        import itertools
+        arrived = itertools.count(1)
+        are_waiting = False
+
+        @validate("pods", timeout_seconds=15)
+        {kind} def bad(request):
+            pathlib.Path("entered").touch()
+            for _ in range(1000 if not os.path.exists("once") else 30):
+                {"await asyncio" if kind else "time"}.sleep(0.01)
+                if are_waiting:
+                    break
+            pathlib.Path("once").touch()
+            {action}
+
+        @validate("pods", timeout_seconds=15, failure_policy="Ignore")
+        def good(request):
+            global are_waiting
+            are_waiting = are_waiting or next(arrived) == 4
+            time.sleep(1)
+            return "forbidden"
+    """.replace("         def", "        def")
+    with serving(tmp_path, policies) as server, ThreadPoolExecutor(5) as pool:
+        poison = pool.submit(said, server, path="/validate/bad")
+        eventually((tmp_path / "entered").exists)
+        others = [pool.submit(said, server, path="/validate/good") for _ in range(4)]
+        assert [other.result() for other in others] == ["good: forbidden"] * 4
+        assert poison.result() == f"bad: the policy {words}"
+        if fault != "segfaults":  # a thread that ends the process leaves no trace
+            assert [policy for _, policy, _ in server.status["worker"]["counts"]] == ["bad"]
+
+
+def test_short_blocks_of_the_loop_are_named_and_not_blamed_on_another_policy(tmp_path):
+    policies = """
+        @validate("pods")
+        async def blocker(request):
+            while not os.path.exists("release"):
+                time.sleep(0.3)
+                await asyncio.sleep(0)
+
+        @validate("pods", timeout_seconds=2)
+        async def patient(request):
+            for _ in range(20):
+                await asyncio.sleep(0.001)
+    """
+    with serving(tmp_path, policies) as server, ThreadPoolExecutor(1) as pool:
+        blocking = pool.submit(said, server, path="/validate/blocker")
+        eventually(lambda: "blocker blocked the event loop for" in server.log)
+        assert server.post("/validate/patient", review(pod()))[0] == 429
+        (tmp_path / "release").touch()
+        blocking.result()
+
+
+def test_a_check_may_block_for_its_timeout_and_a_name_may_be_a_subclass(tmp_path):
+    policies = """
+        class Name(str): ...
+
+        @readiness_check(timeout_seconds=10)
+        async def slow():
+            time.sleep(1.5)
+
+        @validate("pods", name=Name("named"), object_selector={Name("app"): Name("web")})
+        def policy(request):
+            return "no"
+    """
+    with serving(tmp_path, policies) as server:
+        assert (said(server, app="web"), server.status["worker"]["counts"]) == ("named: no", [])
+
+
+def test_a_worker_that_hangs_or_leaks_before_it_is_ready_is_replaced_and_leaves_nothing_open(tmp_path):
+    policies = """
+        held = []
+        if os.path.exists("hang"):
+            os.unlink("hang")
+            time.sleep(600)
+
+        @readiness_check
+        def leaky():
+            if os.path.exists("leak"):
+                held.append(b"x" * 2**25)
+            return not held
+
+        @validate("pods")
+        def policy(request): ...
+    """
+    (tmp_path / "rules.py").write_text(PRELUDE + textwrap.dedent(policies))
+    program = patched_program("from webhookd.worker import supervisor; supervisor._EXTRA_LOAD_SECONDS = 0")
+    with Server(tmp_path, "rules.py", "--worker-memory=64Mi", program=program) as server:
+        for trouble, logged in [("hang", "did not load the policy files in"), ("leak", "took its worker past")]:
+            (tmp_path / trouble).touch()
+            server.workers[0].kill()
+            eventually(lambda logged=logged: logged in server.log, 30)
+            (tmp_path / trouble).unlink(missing_ok=True)
+            assert said(server) == "allowed"
+        maps = psutil.Process(server.process.pid).memory_maps(grouped=False)
+        assert sum("progress" in mapped.path for mapped in maps) == 1

@@ -1,8 +1,8 @@
 """Calling one policy's function and making sense of what comes back."""
 
 import inspect
-import math
 from collections.abc import Iterator
+from decimal import Decimal
 from time import monotonic
 from types import AsyncGeneratorType
 from typing import Any
@@ -22,6 +22,8 @@ MAX_VIOLATIONS = 10_000
 # The API server passes on only 4,096 characters of warnings for a request.
 MAX_WARNINGS = 100
 MAX_MESSAGE_LENGTH = 2048
+# The server reads the object again, within Python's recursion limit.
+_MAX_DEPTH = 800
 _SEVERAL: tuple[type[Any], ...] = (list, tuple, Iterator)
 # Python's own errors for common mistakes, and the fix for each.
 _SLIPS = {
@@ -84,15 +86,17 @@ def encode_as_json(obj: Any) -> bytes:
         raise InvalidPolicyResult(f"left an object that is not JSON ({type(error).__name__})") from None
 
 
-def refuse_lookalikes(value: Any) -> None:
-    """The encoder would silently write bytes as base64, and NaN as null."""
+def refuse_lookalikes(value: Any, depth: int = 0) -> None:
+    """The encoder would silently write bytes as base64, and NaN as null or as text."""
+    if depth > _MAX_DEPTH:
+        raise InvalidPolicyResult(f"left an object that is nested more than {_MAX_DEPTH} deep")
     if isinstance(value, dict | list | tuple | set | frozenset):
         for item in value.values() if isinstance(value, dict) else value:
             if type(item) is not str:
-                refuse_lookalikes(item)
+                refuse_lookalikes(item, depth + 1)
     elif isinstance(value, bytes | bytearray | memoryview):
         raise InvalidPolicyResult("left bytes in the object, which JSON cannot hold; decode them")
-    elif isinstance(value, float) and not math.isfinite(value):
+    elif isinstance(value, float | Decimal) and not Decimal(value).is_finite():
         raise InvalidPolicyResult(f"left {value} in the object, which JSON cannot hold")
 
 

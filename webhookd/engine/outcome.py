@@ -117,11 +117,12 @@ class Verdict(msgspec.Struct, eq=False):
 
     def _refusal(self) -> tuple[int, str] | None:
         refusing = [outcome for outcome in self.outcomes if outcome.refuses]
-        lines = [printable(f"{outcome.name}: {finding}") for outcome in refusing for finding in outcome.findings]
+        lines = [f"{outcome.name}: {finding}" for outcome in refusing for finding in outcome.findings]
         if not lines:
             return None
         code = 403 if any(outcome.result == "denied" for outcome in refusing) else 500
-        return code, lines[0] if len(lines) == 1 else "\n- ".join([f"{len(lines)} violations", *_within_limit(lines)])
+        shown = [printable(line) for line in _within_limit(lines)]
+        return code, shown[0] if len(lines) == 1 else "\n- ".join([f"{len(lines)} violations", *shown])
 
     def _audit_annotations(self) -> dict[str, str]:
         by_result: dict[str, dict[str, str]] = {}

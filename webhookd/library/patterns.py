@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-# RE2 compiles these too, but gives them another meaning: `a{,3}` and `[[:alpha:]]`.
-_READ_DIFFERENTLY = re.compile(r"\{,|\[:")
+# RE2 compiles these too, but gives them another meaning: `a{,3}`, `a{02}` and `[[:alpha:]]`.
+_READ_DIFFERENTLY = re.compile(r"\{,|\{(\d+,)?0\d|\[:")
 
 
 class Pattern(NamedTuple):

@@ -27,6 +27,7 @@ class Deadline(msgspec.Struct, array_like=True, gc=False):
         return cls(now + timeout * 0.8, now + timeout * 0.9, now + timeout * 0.95)
 
     def extend(self) -> None:
+        """Call it once a policy has been late, so that those after it are still heard. It extends only once."""
         self.at = self.second_chance
 
     def start_by(self) -> float:

@@ -85,7 +85,7 @@ class Connection(HttpToolsProtocol):
             super().connection_lost(exc)
             self._unset_keepalive_if_required()
             # These make cycles, which would keep the connection's TLS buffers until a full collection.
-            vars(self.transport).update(write=self._stream.write, close=self._tcp.close)
+            vars(self.transport).update(write=lambda _: None, close=lambda: None)
             if self.cycle:
                 self.cycle.on_response = lambda: None
 
@@ -137,9 +137,13 @@ class Connection(HttpToolsProtocol):
             self._tcp.close()
 
     def abort_if_overdue(self, now: float) -> None:
-        # Go may dial a spare connection and leave it unused, so a new connection counts as idle, not as slow.
-        allowed = REQUEST_SECONDS if self._in_request else REQUEST_SECONDS + self.timeout_keep_alive
-        if now > self._active_at + (allowed if self.cycle or self._in_request else self.timeout_keep_alive):
+        if self._in_request:
+            allowed = REQUEST_SECONDS
+        elif self.cycle:
+            allowed = REQUEST_SECONDS + self.timeout_keep_alive  # the time to answer, and then to stay idle
+        else:
+            allowed = self.timeout_keep_alive  # Go may dial a spare connection and leave it unused
+        if now > self._active_at + allowed:
             self._abort()
 
     @property

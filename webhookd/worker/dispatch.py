@@ -1,8 +1,8 @@
 """Sending users' Python to the worker, and getting an answer in time whatever happens to that worker.
 
 When a worker breaks, a job that was not running a policy is innocent: it goes to the next worker, or gets a 429. A job
-that was running one may be the cause, so it gets one more try and never a 429. The job that started last is the
-likeliest cause, and has that try in a worker of its own.
+that was running one may be the cause, so it is tried again and never gets a 429. The prime suspect has that try in a
+worker of its own, and the others have it together in the next worker.
 """
 
 import asyncio
@@ -19,8 +19,13 @@ from webhookd.worker.handle import Call, Worker
 from webhookd.worker.messages import Convert, Job, Run
 from webhookd.worker.supervisor import Supervisor
 
+# The others' try is repeated once, in case the wrong job was taken out from among them.
+_MAX_BREAKS = 3
 
-class _PolicyBrokeWorker(Exception):
+
+class _NoAnswer(Exception):
+    """The worker did not reply, so the server answers for the policy that was running."""
+
     def __init__(self, name: str, answer: Answer) -> None:
         self.name = name
         self.answer = answer
@@ -35,7 +40,7 @@ class Dispatcher:
         deadline, names = context.deadline, [policy.name for policy in policies]
         try:
             answers = await self._submit(Run.of(names, review, deadline))
-        except _PolicyBrokeWorker as broken:
+        except _NoAnswer as broken:
             # The others are still heard: if the entry ignores failures, one of them may have to refuse.
             deadline.extend()
             others = [policy for policy in policies if policy.name != broken.name]
@@ -49,11 +54,12 @@ class Dispatcher:
 
     async def convert(self, conversion: Conversion, objects: bytes, version: str, deadline: Deadline) -> Answer:
         try:
-            return (await self._submit(Convert(0, deadline.start_by(), deadline, [conversion.name], objects, version)))[
-                0
-            ]
-        except _PolicyBrokeWorker as broken:
+            (answer,) = await self._submit(
+                Convert(0, deadline.start_by(), deadline, [conversion.name], objects, version)
+            )
+        except _NoAnswer as broken:
             return broken.answer
+        return answer
 
     async def _submit(self, job: Job) -> list[Answer]:
         while (worker := self._supervisor.serving or await self._next_worker(job)) and (call := worker.send(job)):
@@ -62,10 +68,11 @@ class Dispatcher:
                 if call.answers is not None:
                     return call.answers
                 if call.was_running:
-                    return await self._try_again(job, worker, call)
-                if not worker.breakage:
-                    if late := worker.process.progress.running(call.slot):
-                        raise _PolicyBrokeWorker(late, Answer(failure="timeout", reason="did not answer in time"))
+                    return await self._first_answer(job, worker, call)
+                if not call.broken_by:
+                    progress = worker.process.progress
+                    if (late := progress.running(call.slot)) and progress.on_loop in (None, call.slot):
+                        raise _NoAnswer(late, Answer(failure="timeout", reason="did not answer in time"))
                     break
             finally:
                 call.is_wanted = False
@@ -78,11 +85,11 @@ class Dispatcher:
                     await self._supervisor.next_tick()
         return self._supervisor.serving
 
-    async def _try_again(self, job: Job, worker: Worker, first: Call) -> list[Answer]:
-        """A worker that was only slow may still answer the first try, so take whichever answer comes first."""
+    async def _first_answer(self, job: Job, worker: Worker, first: Call) -> list[Answer]:
+        """A worker that was only slow may still answer, so take that or the new try's answer, whichever comes first."""
         job.start_by = job.deadline.at
-        second = self._run_alone(job) if first.is_prime_suspect else self._run_in_next_worker(job)
-        tries = [asyncio.create_task(_answers_of(worker, first, job)), asyncio.create_task(second)]
+        broken = [first]
+        tries = [asyncio.create_task(_answers_of(worker, first, job)), asyncio.create_task(self._retry(job, broken))]
         try:
             with suppress(TimeoutError):
                 for finished in asyncio.as_completed(tries, timeout=job.deadline.at - monotonic()):
@@ -91,27 +98,28 @@ class Dispatcher:
         finally:
             for attempt in tries:
                 attempt.cancel()
-        assert first.was_running and worker.breakage
-        cause = worker.breakage
-        reason = cause.words if first.is_prime_suspect else f"was running when {cause.culprit} {cause.words}"
-        raise _PolicyBrokeWorker(
-            first.was_running, Answer(failure="timeout" if cause.cause == "frozen" else "error", reason=reason)
-        )
+        name, fault = broken[-1].was_running, broken[-1].broken_by
+        assert name and fault
+        reason = fault.words if broken[-1].is_prime_suspect else f"was running when {fault}"
+        raise _NoAnswer(name, Answer(failure="timeout" if fault.cause == "frozen" else "error", reason=reason))
 
-    async def _run_alone(self, job: Job) -> list[Answer] | None:
-        async with self._one_alone, self._supervisor.borrow_worker() as worker:
-            call = worker and worker.send(job)
-            return await _answers_of(worker, call, job) if worker and call else None
-
-    async def _run_in_next_worker(self, job: Job) -> list[Answer] | None:
-        while (worker := await self._next_worker(job)) and (call := worker.send(job)):
+    async def _retry(self, job: Job, broken: list[Call]) -> list[Answer] | None:
+        """Each further call that is running when its worker breaks is added to `broken`."""
+        while not broken[-1].is_prime_suspect:
+            worker = await self._next_worker(job) if len(broken) < _MAX_BREAKS else None
+            if not (worker and (call := worker.send(job, len(broken)))):
+                return None
             try:
                 await call.wait(job.deadline.at)
-                if call.was_running or not worker.breakage or call.answers is not None:
-                    return await _answers_of(worker, call, job)
             finally:
                 call.is_wanted = False
-        return None
+            if not call.broken_by:
+                return call.answers
+            if call.was_running:
+                broken.append(call)
+        async with self._one_alone, self._supervisor.borrow_worker() as alone:
+            call = alone.send(job) if alone else None
+            return await _answers_of(alone, call, job) if alone and call else None
 
 
 async def _answers_of(worker: Worker, call: Call, job: Job) -> list[Answer] | None:

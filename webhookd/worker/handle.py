@@ -7,33 +7,50 @@ from typing import Literal, NamedTuple
 
 from webhookd.engine.answer import Answer
 from webhookd.policy.policy_set import PolicySet
+from webhookd.worker.blame import Suspect, prime_suspect
 from webhookd.worker.cache_copies import CacheSender
 from webhookd.worker.description import Description
 from webhookd.worker.messages import Channel, Checked, Clogged, Fetch, Job, Loaded, LoadFailed, Replied, ToServer
 from webhookd.worker.process import WorkerProcess
-from webhookd.worker.progress import SLOTS
+from webhookd.worker.progress import A_CHECK, SLOTS
 
 # Ten missed heartbeats. It leaves a review with the default timeout three seconds to be answered by a new worker.
 FROZEN_SECONDS = 1
+# A thread that uses this much CPU while the worker is silent is the one that holds the GIL.
+_BUSY_SECONDS = 0.05
 Cause = Literal["frozen", "died", "memory", "stuck", "load"]
 
 
 class Fault(NamedTuple):
     cause: Cause
     words: str  # what the culprit did, such as "froze its worker"
-    culprit: str = ""  # empty if no policy was running
+    culprit: str = ""  # empty if it was no policy
+
+    def __str__(self) -> str:
+        return f"{self.culprit or 'a check, a leader task or something outside webhookd'} {self.words}"
 
 
 class Call:
     """One job in one worker."""
 
-    __slots__ = ("_woken", "answers", "is_prime_suspect", "is_wanted", "slot", "was_running")
+    __slots__ = (
+        "_woken",
+        "answers",
+        "broken_by",
+        "earlier_breaks",
+        "is_prime_suspect",
+        "is_wanted",
+        "slot",
+        "was_running",
+    )
 
-    def __init__(self, slot: int) -> None:
+    def __init__(self, slot: int, earlier_breaks: int) -> None:
         self.slot = slot
+        self.earlier_breaks = earlier_breaks
         self.answers: list[Answer] | None = None
         self.is_wanted = True
-        # Set if the worker breaks: the policy that this call was running, and whether it started after all the others.
+        # These three are set if the worker breaks.
+        self.broken_by: Fault | None = None
         self.was_running: str | None = None
         self.is_prime_suspect = False
         self._woken: asyncio.Future[None] | None = None
@@ -61,7 +78,7 @@ class Worker:
         self.caches: CacheSender | None = None  # set once its description has been accepted
         self.check_results: dict[str, str | None] = {}
         self.fault: Fault | None = None  # the first reason to replace it
-        self.breakage: Fault | None = None  # set if it can take no more work
+        self.is_broken = False  # it takes no more work, whereas a worker with only a fault serves until it is replaced
         self.has_ended = False
         self.runs_tasks = False
         self.memory_limit = 0
@@ -70,6 +87,8 @@ class Worker:
         self._free_slots = list(range(SLOTS))
         self._beats = 0.0
         self._silent_for = 0.0
+        self._cpu_before: dict[int, float] | None = None
+        self._check_seconds = 0.0
         self._kill_at: float | None = None
         self._sending: asyncio.Task[None] | None = None
 
@@ -78,16 +97,17 @@ class Worker:
 
     def accept(self, policy_set: PolicySet) -> None:
         self.process.progress.learn_names(policy_set)
+        self._check_seconds = max((check.timeout_seconds for check in policy_set.checks), default=0)
         self.caches = CacheSender(policy_set.caches, self.channel)
         self._sending = asyncio.create_task(self.caches.run())
 
-    def send(self, job: Job) -> Call | None:
+    def send(self, job: Job, earlier_breaks: int = 0) -> Call | None:
         """Return None if it has too much to do already."""
         if not self._free_slots:
             return None
         job.slot = self._free_slots.pop()
         self.channel.send(job)
-        call = self._calls[job.slot] = Call(job.slot)
+        call = self._calls[job.slot] = Call(job.slot, earlier_breaks)
         return call
 
     @property
@@ -96,6 +116,8 @@ class Worker:
 
     def inspect(self, elapsed: float) -> None:
         """Look for a fault. `elapsed` leaves out time in which the server itself did not run."""
+        if self.has_ended:
+            return
         if ending := self.process.how_it_ended():
             self.has_ended = True
             self.channel.close()
@@ -105,34 +127,51 @@ class Worker:
                 self.break_down("died", f"ended its worker ({ending})")
             else:
                 self.break_down("load", f"a policy file ended the process while it was loading ({ending})")
+            self.process.progress.close()
         elif self.memory_limit and self.process.memory_bytes > self.memory_limit:
             self.break_down("memory", f"took its worker past {self.memory_limit // 2**20} MiB")
             self.process.kill()
         elif self._kill_at and monotonic() > self._kill_at:
             self.process.kill()
-        elif self.description and not self.breakage:
-            beats = self.process.progress.beats
-            self._silent_for = self._silent_for + elapsed if beats == self._beats else 0
-            self._beats = beats
-            if self._silent_for >= FROZEN_SECONDS:
-                self.break_down("frozen", "froze its worker")
-                self.process.lower_priority()
+        elif self.description and not self.is_broken:
+            self._listen_for_heartbeat(elapsed)
 
-    def break_down(self, cause: Cause, words: str) -> None:
-        if not self.breakage:
+    def _listen_for_heartbeat(self, elapsed: float) -> None:
+        progress = self.process.progress
+        if progress.beats != self._beats:
+            self._beats, self._silent_for, self._cpu_before = progress.beats, 0, None
+            return
+        self._silent_for += elapsed
+        if self._cpu_before is None and self._silent_for > FROZEN_SECONDS / 4:
+            self._cpu_before = self.process.thread_seconds()
+        if self._silent_for >= max(FROZEN_SECONDS, self._check_seconds if progress.on_loop == A_CHECK else 0):
+            before = self._cpu_before or {}
+            used = {thread: now - before.get(thread, 0) for thread, now in self.process.thread_seconds().items()}
+            busy = [thread for thread in used if used[thread] > _BUSY_SECONDS]
+            self.break_down("frozen", "froze its worker", max(busy, key=used.__getitem__, default=None))
+            self.process.lower_priority()
+
+    def break_down(self, cause: Cause, words: str, busy_thread: int | None = None) -> None:
+        if not self.is_broken:
             progress = self.process.progress
-            latest = progress.latest(self._calls)
-            self.breakage = Fault(cause, words, "" if latest is None else progress.running(latest) or "")
-            self.fault = self.fault or self.breakage
+            suspects = [
+                Suspect(slot, name, progress.started(slot), progress.thread(slot), call.earlier_breaks)
+                for slot, call in self._calls.items()
+                if (name := progress.running(slot))
+            ]
+            prime = prime_suspect(suspects, busy_thread, progress.on_loop)
+            fault = Fault(cause, words, prime.policy if prime else "")
+            self.fault, self.is_broken = self.fault or fault, True
             for slot, call in self._calls.items():
-                call.was_running, call.is_prime_suspect = progress.running(slot), slot == latest
+                call.broken_by, call.was_running = fault, progress.running(slot)
+                call.is_prime_suspect = prime is not None and prime.slot == slot
             self._changed()
         for call in self._calls.values():
             call.wake()
 
     def stop(self, grace_seconds: float) -> None:
         """Hang up, so that it cancels its leader tasks and exits. It is killed if it does not."""
-        if self.breakage or not self.description:
+        if self.is_broken or not self.description:
             self.process.kill()
         elif not self._kill_at:
             self._kill_at = monotonic() + grace_seconds
@@ -148,7 +187,7 @@ class Worker:
         if isinstance(message, Loaded):
             self.description = message.description
         elif isinstance(message, LoadFailed):
-            self.fault = self.breakage = Fault("load", message.error)
+            self.break_down("load", message.error)
         elif isinstance(message, Checked):
             self.check_results[message.name] = message.failure
         elif isinstance(message, Clogged):

@@ -9,6 +9,8 @@ from webhookd.background import Backoff
 from webhookd.errors import WebhookdError, describe_exception
 from webhookd.logs import log
 from webhookd.policy.extensions import LeaderTask
+from webhookd.worker.loop_watch import task_owner
+from webhookd.worker.progress import A_LEADER_TASK
 from webhookd.worker.settings import WorkerSettings
 
 _LONGEST_BACKOFF_SECONDS = 60
@@ -34,7 +36,9 @@ class LeaderTasks:
         if self._expiry:
             self._expiry.cancel()
         if until > monotonic() and not self._runs:
+            token = task_owner.set(A_LEADER_TASK)
             self._runs = [asyncio.create_task(self._keep_running(task)) for task in self._tasks]
+            task_owner.reset(token)
         self._expiry = asyncio.get_running_loop().call_later(max(0, until - monotonic()), self._begin_stopping)
 
     async def stop(self) -> None:

@@ -7,7 +7,7 @@ from time import monotonic
 
 from webhookd.background import Backoff, running
 from webhookd.logs import log
-from webhookd.worker.handle import Worker
+from webhookd.worker.handle import Fault, Worker
 from webhookd.worker.messages import Lead
 from webhookd.worker.supervisor import Supervisor
 
@@ -53,9 +53,10 @@ class TaskLeader:
         worker.channel.send(Lead(0))
         kill_at = monotonic() + self._grace_seconds
         while worker.runs_tasks and not worker.has_ended:
-            if monotonic() > kill_at and not worker.breakage:
+            if monotonic() > kill_at and not worker.is_broken:
                 log.error("a leader task ignores its cancellation, so its worker is ended")
+                worker.fault = worker.fault or Fault("stuck", "ignored its cancellation")  # and no policy is to blame
                 worker.break_down("stuck", "ignored its cancellation")
-            if worker.breakage:
+            if worker.is_broken:
                 worker.process.kill()
             await self._supervisor.next_tick()

@@ -14,7 +14,6 @@ from webhookd.worker.description import Description
 
 _LENGTH_BYTES = 4
 _NULL = msgspec.Raw(b"null")
-_encode = msgspec.msgpack.Encoder().encode
 _encode_json = msgspec.json.Encoder().encode
 _decode_attributes = msgspec.json.Decoder(Attributes).decode
 
@@ -110,6 +109,18 @@ ToWorker = Run | Convert | CacheRows | Fetched | Lead
 ToServer = Loaded | LoadFailed | Replied | Checked | Clogged | Fetch | TasksEnded
 
 
+def _as_built_in(value: object) -> object:
+    """Users' files may give a subclass where we expect a string or a number."""
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, int | float):
+        return value + 0
+    raise TypeError(f"a {type(value).__name__} cannot be sent to the server")
+
+
+_encode = msgspec.msgpack.Encoder(enc_hook=_as_built_in).encode
+
+
 def frame(message: Message) -> bytes:
     encoded = _encode(message)
     return len(encoded).to_bytes(_LENGTH_BYTES) + encoded
@@ -151,7 +162,8 @@ class Channel(asyncio.Protocol):
             self._transport.write(b"".join(outgoing))
 
     def close(self) -> None:
-        self._transport.abort()
+        if hasattr(self, "_transport"):
+            self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
         if self._partial:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from time import monotonic
 
 import msgspec
 import psutil
@@ -21,6 +22,7 @@ _HASH_SEED = os.environ.get("PYTHONHASHSEED") or str(1 + secrets.randbelow(2**32
 
 class WorkerProcess:
     def __init__(self, settings: WorkerSettings) -> None:
+        self.started_at = monotonic()
         self.socket, theirs = socket.socketpair()
         # The worker has the kernel end it when our end of this pipe closes, which works even if it is frozen.
         lifeline, self._lifeline = os.pipe()
@@ -49,6 +51,13 @@ class WorkerProcess:
         with suppress(psutil.Error):
             return self._usage.memory_info().rss
         return 0
+
+    def thread_seconds(self) -> dict[int, float]:
+        """Return the CPU time of each thread but the event loop's."""
+        with suppress(psutil.Error):
+            threads = self._usage.threads()
+            return {found.id: found.user_time + found.system_time for found in threads if found.id != self._child.pid}
+        return {}
 
     def how_it_ended(self) -> str | None:
         """Return None while it runs."""

@@ -4,22 +4,31 @@ A worker that is frozen or dead can send no message, and this is how the server 
 """
 
 import mmap
-from collections.abc import Iterable
+import threading
 from time import monotonic
 
 from webhookd.policy.policy_set import PolicySet
 
 # Room for every review in flight, with those whose callers have left but which the worker has not answered yet.
 SLOTS = 2048
-PROGRESS_BYTES = 8 * (1 + 2 * SLOTS)
+# Checks and leader tasks have no slot, and go by these numbers.
+A_CHECK, A_LEADER_TASK = SLOTS, SLOTS + 1
+# The memory is an array of numbers. After these two, each slot has a name's number, a start time and a thread's id.
+_BEATS, _ON_LOOP = 0, 1
+_NAME, _STARTED, _THREAD = 2, 3, 4
+PROGRESS_BYTES = 8 * (2 + 3 * SLOTS)
 
 
 class Progress:
     def __init__(self, descriptor: int) -> None:
-        # The first number counts heartbeats. Then each slot has the number of a name, or 0, and a start time.
-        self._numbers = memoryview(mmap.mmap(descriptor, PROGRESS_BYTES)).cast("d")
-        self._names: list[str | None] = []
+        self._memory = mmap.mmap(descriptor, PROGRESS_BYTES)
+        self._numbers = memoryview(self._memory).cast("d")
+        self._names: list[str | None] = [None]
         self._number_of: dict[str | None, int] = {}
+
+    def close(self) -> None:
+        self._numbers.release()
+        self._memory.close()
 
     def learn_names(self, policy_set: PolicySet) -> None:
         names = [*(policy.name for policy in policy_set.policies), *(found.name for found in policy_set.conversions)]
@@ -28,20 +37,35 @@ class Progress:
 
     @property
     def beats(self) -> float:
-        return self._numbers[0]
+        return self._numbers[_BEATS]
 
     def beat(self) -> None:
-        self._numbers[0] += 1
+        self._numbers[_BEATS] += 1
+
+    @property
+    def on_loop(self) -> int | None:
+        """The slot whose `async` code the event loop is running at this instant."""
+        return int(number) - 1 if (number := self._numbers[_ON_LOOP]) else None
+
+    @on_loop.setter
+    def on_loop(self, slot: int | None) -> None:
+        self._numbers[_ON_LOOP] = 0 if slot is None else slot + 1
 
     def announce(self, slot: int, name: str | None) -> None:
-        numbers = self._numbers
-        numbers[0] += 1  # a worker that gets through a long queue is busy, not frozen
-        numbers[1 + 2 * slot] = self._number_of[name]
-        numbers[2 + 2 * slot] = monotonic()
+        numbers, offset = self._numbers, 3 * slot
+        numbers[_BEATS] += 1  # a worker that gets through a long queue is busy, not frozen
+        if name:
+            numbers[offset + _NAME], numbers[offset + _THREAD] = self._number_of[name], threading.get_native_id()
+        numbers[offset + _STARTED] = monotonic() if name else 0
 
     def running(self, slot: int) -> str | None:
-        return self._names[int(self._numbers[1 + 2 * slot])]
+        return self.last_announced(slot) if self.started(slot) else None
 
-    def latest(self, slots: Iterable[int]) -> int | None:
-        """Return the slot whose running call started last."""
-        return max(filter(self.running, slots), key=lambda slot: self._numbers[2 + 2 * slot], default=None)
+    def last_announced(self, slot: int) -> str | None:
+        return self._names[int(self._numbers[3 * slot + _NAME])]
+
+    def started(self, slot: int) -> float:
+        return self._numbers[3 * slot + _STARTED]
+
+    def thread(self, slot: int) -> int:
+        return int(self._numbers[3 * slot + _THREAD])

@@ -15,6 +15,7 @@ from webhookd.policy.extensions import HealthCheck
 from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.cache_copies import CacheCopies
 from webhookd.worker.leader_tasks import LeaderTasks
+from webhookd.worker.loop_watch import LoopWatch, task_owner
 from webhookd.worker.messages import (
     CacheRows,
     Channel,
@@ -28,7 +29,7 @@ from webhookd.worker.messages import (
     TasksEnded,
     ToWorker,
 )
-from webhookd.worker.progress import Progress
+from webhookd.worker.progress import A_CHECK, Progress
 from webhookd.worker.runner import Runner
 from webhookd.worker.settings import WorkerSettings
 
@@ -39,6 +40,9 @@ _FIRST_CHECK_EVERY_SECONDS = 0.1
 _MAX_STUCK_CHECKS = 4
 # A call that has been stuck for this long is not going to end, and may be using a whole core.
 STUCK_SECONDS = 30
+# Each thread that spins makes the loop wait longer for the GIL. A few of them and such a wait mean a new worker too.
+_FEW_STUCK_CALLS = 4
+_SLOW_LOOP_SECONDS = 0.01
 
 
 class Service:
@@ -47,6 +51,7 @@ class Service:
         self._policies = {policy.name: policy for policy in policy_set.policies}
         self._conversions = {conversion.name: conversion for conversion in policy_set.conversions}
         self._progress = progress
+        self._loop_watch = LoopWatch(progress)
         self._runner = Runner(settings.threads)
         self._hung_up = asyncio.Event()
         self._channel = Channel(ToWorker, self._receive, self._hung_up.set)
@@ -56,6 +61,7 @@ class Service:
         progress.learn_names(policy_set)
 
     async def serve(self, server: socket.socket) -> None:
+        asyncio.get_running_loop().set_task_factory(self._loop_watch.create_task)
         await asyncio.get_running_loop().create_unix_connection(lambda: self._channel, sock=server)
         async with running(self._beat, *(partial(self._keep_checking, check) for check in self._policy_set.checks)):
             await self._hung_up.wait()
@@ -74,6 +80,8 @@ class Service:
 
     async def _do(self, job: Run | Convert) -> None:
         announce = partial(self._progress.announce, job.slot)
+        task_owner.set(job.slot)
+        blocked_before = self._loop_watch.blocked_by_others(job.slot)
         try:
             if monotonic() > job.start_by:
                 answers = not_run(len(job.names))
@@ -88,22 +96,33 @@ class Service:
             record_error(failure := Answer(), error)
             answers = [failure] * len(job.names)
         announce(None)
+        if self._loop_watch.blocked_by_others(job.slot) - blocked_before > _BEAT_SECONDS:
+            for answer in answers:
+                if answer.failure == "timeout" and not answer.violations:
+                    answer.failure = "overloaded"  # it may only have been short of time
         self._channel.send(Replied(job.slot, answers))
 
     async def _beat(self) -> None:
-        stuck, reported = self._runner.stuck, False
+        reported = False
         while True:
             self._progress.beat()
+            due = monotonic() + _BEAT_SECONDS
             await asyncio.sleep(_BEAT_SECONDS)
-            if stuck and not reported:
-                lasting = [call for call in stuck.values() if monotonic() - call.since > _BEAT_SECONDS]
-                if 2 * len(lasting) >= self._runner.threads.size or (
-                    lasting and monotonic() - lasting[0].since > STUCK_SECONDS
-                ):
-                    self._channel.send(Clogged(Counter(call.name for call in lasting).most_common(1)[0][0]))
-                    reported = True
+            if not reported and (culprit := self._clogged_by(lag=monotonic() - due)):
+                self._channel.send(Clogged(culprit))
+                reported = True
+
+    def _clogged_by(self, lag: float) -> str | None:
+        stuck = [call for call in self._runner.stuck.values() if monotonic() - call.since > _BEAT_SECONDS]
+        is_clogged = stuck and (
+            2 * len(stuck) >= self._runner.threads.size
+            or monotonic() - stuck[0].since > STUCK_SECONDS
+            or (len(stuck) >= _FEW_STUCK_CALLS and lag > _SLOW_LOOP_SECONDS)
+        )
+        return Counter(call.name for call in stuck).most_common(1)[0][0] if is_clogged else None
 
     async def _keep_checking(self, check: HealthCheck) -> None:
+        task_owner.set(A_CHECK)
         reported: str | None = ""
         has_passed = check.probe != "readyz"
         while True:

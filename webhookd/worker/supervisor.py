@@ -29,9 +29,11 @@ MAX_WORKERS = 3
 TICK_SECONDS = 0.05
 # Probes keep their last result for this long while a worker is replaced.
 REPLACEMENT_SECONDS = 10
-# With no worker loading for this long, only restarting the replica can help, so liveness fails.
-_HOPELESS_SECONDS = 120
-_EXIT_SECONDS = 5
+# If no worker has managed to load for this long, liveness fails, since only restarting the replica can help.
+_GIVE_UP_SECONDS = 120
+# A later worker may take this much longer to load than the first did.
+_EXTRA_LOAD_SECONDS = 10
+_EXIT_SECONDS = 3
 _MISMATCH = "a new worker loaded other policies than the first did; restart the replica if its files have changed"
 
 
@@ -55,6 +57,8 @@ class Supervisor:
         self._load_problem = ""
         self._load_backoff = Backoff(0.2, 10)
         self._start_at = 0.0
+        self._starting = asyncio.Lock()
+        self._load_seconds = float("inf")
         self._counts: Counter[tuple[str, str]] = Counter()
         self._recent: deque[WorkerReplacement] = deque(maxlen=10)
 
@@ -68,6 +72,7 @@ class Supervisor:
             await wait_for_event(self._changed, TICK_SECONDS)
             self._changed.clear()
         self.policy_set, self._fingerprint = rebuild(first.description), first.description.fingerprint
+        self._load_seconds = 2 * (monotonic() - first.process.started_at) + _EXTRA_LOAD_SECONDS
         self._tick(0)
         return self.policy_set
 
@@ -86,7 +91,7 @@ class Supervisor:
         self.serving = self.newest = None
         while self._alive:
             for worker in self._alive:
-                worker.stop(1)
+                worker.stop(_EXIT_SECONDS)
                 worker.inspect(0)
             self._alive = [worker for worker in self._alive if not worker.has_ended]
             await asyncio.sleep(0.01)
@@ -112,17 +117,17 @@ class Supervisor:
                 worker.caches.changed(cache, place)
 
     def check_result(self, check: HealthCheck) -> str | None:
-        """A check that has not run yet is unready but alive."""
-        results = self._last_results if self._is_bridging() or not self.newest else self.newest.check_results
+        """Return why it fails. Before its first run, a readiness check fails and a liveness check passes."""
+        results = self._last_results if self._has_served_lately() or not self.newest else self.newest.check_results
         return results.get(check.name, "has not run yet" if check.probe == "readyz" else None)
 
     def unready_reason(self) -> str | None:
-        if self._is_bridging():
+        if self._has_served_lately():
             return None
         return self._load_problem or "waiting for a worker to load the policies and caches and pass its checks"
 
     def dead_reason(self) -> str | None:
-        return self.unready_reason() if monotonic() - self._loaded_at > _HOPELESS_SECONDS else None
+        return self.unready_reason() if monotonic() - self._loaded_at > _GIVE_UP_SECONDS else None
 
     def status(self) -> WorkerStatus:
         counts = [(cause, policy, count) for (cause, policy), count in self._counts.items()]
@@ -130,19 +135,22 @@ class Supervisor:
             len(self._alive), sum(worker.process.memory_bytes for worker in self._alive), counts, list(self._recent)
         )
 
-    def _is_bridging(self) -> bool:
+    def _has_served_lately(self) -> bool:
         return self.serving is not None or monotonic() - self._served_at < REPLACEMENT_SECONDS
 
     async def _start(self, process: WorkerProcess | None = None) -> Worker:
-        while len(self._alive) >= MAX_WORKERS:
-            for worker in self._retired()[:1]:
-                worker.process.kill()
-            await asyncio.sleep(0.005)
-            self._tick(0)
-        worker = Worker(process or WorkerProcess(self._settings), self._changed.set)
-        await worker.connect()
-        self._alive.append(worker)
-        return worker
+        async with self._starting:
+            while len(self._alive) >= MAX_WORKERS:
+                for worker in self._retired()[:1]:
+                    worker.process.kill()
+                await asyncio.sleep(0.005)
+                self._tick(0)
+            worker = Worker(process or WorkerProcess(self._settings), self._changed.set)
+            try:
+                await worker.connect()
+            finally:
+                self._alive.append(worker)  # if we were cancelled, nobody needs it, and the next tick ends it
+            return worker
 
     def _retired(self) -> list[Worker]:
         return [worker for worker in self._alive if worker not in (self.serving, self.newest, self._borrowed)]
@@ -152,13 +160,15 @@ class Supervisor:
             worker.inspect(elapsed)
             if worker.description and not worker.caches and not worker.fault:
                 self._accept(worker, worker.description.fingerprint)
+            elif not worker.description and monotonic() - worker.process.started_at > self._load_seconds:
+                worker.break_down("load", f"a new worker did not load the policy files in {self._load_seconds:.0f} s")
         self._alive = [worker for worker in self._alive if not worker.has_ended]
         if self.newest and self.newest.fault:
             self._note_fault(self.newest.fault)
             self.newest = None
         if self.newest and self.newest is not self.serving and self._is_ready(self.newest):
             self.serving = self.newest
-        if self.serving and self.serving.breakage:
+        if self.serving and self.serving.is_broken:
             self.serving = None
         if self.serving:
             self._served_at, self._last_results = monotonic(), self.serving.check_results
@@ -172,7 +182,7 @@ class Supervisor:
 
     def _accept(self, worker: Worker, fingerprint: str) -> None:
         if fingerprint != self._fingerprint:
-            worker.fault = worker.breakage = Fault("load", _MISMATCH)
+            worker.break_down("load", _MISMATCH)
             return
         worker.accept(self.policy_set)
         self._load_problem = ""
@@ -181,11 +191,12 @@ class Supervisor:
         checks = (check.name for check in self.policy_set.checks if check.probe == "readyz")
         if not (worker.caches and worker.caches.is_complete and self.caches_are_filled()):
             return False
-        if any(worker.check_results.get(name, "has not run yet") for name in checks):
-            return False
         # A worker that needs most of the limit just to start would otherwise be replaced for ever.
-        if limit := self._settings.memory_bytes:
-            worker.memory_limit = max(limit, 2 * worker.process.memory_bytes)
+        limit = self._settings.memory_bytes and max(self._settings.memory_bytes, 2 * worker.process.memory_bytes)
+        if any(worker.check_results.get(name, "has not run yet") for name in checks):
+            worker.memory_limit = worker.memory_limit or 2 * limit  # a readiness check may be loading something
+            return False
+        worker.memory_limit = limit
         return True
 
     def _note_fault(self, fault: Fault) -> None:
@@ -196,7 +207,7 @@ class Supervisor:
         if fault.cause == "load":
             message = self._load_problem = fault.words
         else:
-            message = f"{fault.culprit or 'a check, a leader task or something outside webhookd'} {fault.words}"
+            message = str(fault)
         self._counts[fault.cause, fault.culprit] += 1
         self._recent.append(WorkerReplacement(time.time(), fault.cause, fault.culprit, message))
         log.error(
