@@ -18,6 +18,7 @@ from webhookd.tables import table
 TARGETS = [
     *((work, peer, most) for work in ("async def", "plain def") for peer, most in (("floor", 2.4), ("OPA", 1 / 2))),
     ("sidecar", "floor", 3.5),
+    ("CEL", "floor", 2),
     ("pod-security", "floor", 2),
     ("pod-security, passing", "floor", 2),
     ("200 more", "async def", 1.1),
@@ -39,6 +40,7 @@ def start_all(servers, plane):
         "async def": servers.webhookd("async_def.py"),
         "200 more": servers.webhookd("async_def.py", "unmatched.py"),
         "plain def": servers.webhookd("plain_def.py"),
+        "CEL": servers.webhookd("checks.yaml"),
         "OPA": servers.opa(),
         "sidecar": servers.webhookd("sidecar.py"),
         "pod-security": servers.webhookd("restricted.yaml"),

@@ -72,14 +72,14 @@ metadata:
     app.kubernetes.io/name: webhookd
     app.kubernetes.io/instance: "webhookd"
 rules:
+  # For namespaceObject, and for a policy's namespaceSelector during a rollout.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: ["webhookd"]
     verbs: [get, list, watch, patch]
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: ["webhookd"]
-    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

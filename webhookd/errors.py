@@ -19,10 +19,14 @@ class LoadError(WebhookdError, ValueError):
 class OptionError(LoadError):
     """One option or parameter is wrong. A YAML loader uses `option` to find its line."""
 
-    def __init__(self, option: str, problem: str) -> None:
-        super().__init__(f"{option}: {problem}")
+    def __init__(self, option: str, problem: str, path: tuple[int | str, ...] = (), offset: int | None = None) -> None:
+        """`path` leads to the part of the option's value that is wrong, and `offset` to the character in that."""
+        steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+        super().__init__(f"{option}{steps}{'' if offset is None else f', at character {offset + 1}'}: {problem}")
         self.option = option
         self.problem = problem
+        self.path = path
+        self.offset = offset
 
 
 class Problem(NamedTuple):

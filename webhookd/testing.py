@@ -54,26 +54,32 @@ def admit(
     groups: Iterable[str] = (),
     namespace_labels: Mapping[str, str] | None = None,
     cached: Iterable[_Manifest] = (),
+    match_conditions: bool = False,
 ) -> Result:
     """Run mutators, then validators, on a dict or a manifest's path. For a subresource, give an AdmissionReview.
 
     `policies` are policies, or sources as `serve` takes them. The operation is CREATE, or UPDATE with `old`.
-    Caches hold the objects of `cached`. Match conditions are taken to hold, and no namespace is excluded.
+    Caches hold the objects of `cached`. No namespace is excluded. Our policies' match conditions are taken to hold
+    unless `match_conditions` is set; those of a ValidatingAdmissionPolicy are always evaluated.
     """
-    policy_set = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies)
+    policy_set = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies, offline=True)
     operation = (operation or ("CREATE" if old is None else "UPDATE")).upper()
     if operation not in ("CREATE", "UPDATE", "DELETE") or (operation == "UPDATE") != (old is not None):
         raise LoadError(
             "operation is CREATE, DELETE, or UPDATE together with old=; for CONNECT, give an AdmissionReview"
         )
-    cluster = OfflineCluster(obj for manifest in cached for obj in _objects(manifest))
+    cluster = OfflineCluster(policy_set, (obj for manifest in cached for obj in _objects(manifest)))
     subject = _only(obj)
     writer = user_named(user, tuple(groups))
     review = review_of(cluster, subject, None if old is None else _only(old), cast(Operation, operation), writer)
-    if namespace_labels is not None or review.attributes.namespace not in cluster.namespace_labels:
-        cluster.namespace_labels[review.attributes.namespace] = dict(namespace_labels or {})
+    namespace = cluster.namespaces.get(review.attributes.namespace, {"metadata": {"name": review.attributes.namespace}})
+    labels = {} if namespace_labels is None else {"labels": dict(namespace_labels)}
+    cluster.add_namespace({**namespace, "metadata": namespace["metadata"] | labels})
     # In a thread of its own, so that it also works inside a running event loop.
-    with Judge(policy_set, cluster, (), assume_conditions=True) as judge, ThreadPoolExecutor(1) as thread:
+    with (
+        Judge(policy_set, cluster, (), assume_conditions=not match_conditions) as judge,
+        ThreadPoolExecutor(1) as thread,
+    ):
         judged = thread.submit(run_to_completion, judge.judge(review)).result()
     if judged.allowed is None:
         raise LoadError(f"{judged.title} cannot be judged: {'; '.join(judged.notes)}")

@@ -144,7 +144,7 @@ def test_a_new_worker_has_fresh_state_and_answers_nothing_until_it_is_ready(tmp_
 
 
 def test_a_worker_that_loads_other_policies_gets_no_review_and_the_probes_say_so(tmp_path):
-    impatient = "from webhookd.worker import supervisor as s; s.REPLACEMENT_SECONDS = s._HOPELESS_SECONDS = 0.5"
+    impatient = "from webhookd.worker import supervisor as s; s.REPLACEMENT_SECONDS = s._GIVE_UP_SECONDS = 0.5"
     with serving(
         tmp_path, "a = validate('pods', name='a')(lambda _: 'no')", program=patched_program(impatient)
     ) as server:

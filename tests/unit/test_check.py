@@ -110,7 +110,7 @@ def test_what_cannot_be_known_is_said_and_is_no_pass(tmp_path):
     )
     cel = source(
         tmp_path,
-        "a = validate('pods', name='a', match_conditions=[{'name': 'a', 'expression': 'true'}])(lambda r: 'no')",
+        "a = validate('pods', name='a', match_conditions=[{'name': 'a', 'expression': 'authorizer'}])(lambda r: 'no')",
     )
     assert json.loads(check("-", "-o", "json", policies=cel, given=pod()).stdout)["results"][0]["allowed"] is None
     assert "kube-system is excluded" in check("-", "-n", "kube-system", given=pod()).stdout

@@ -48,6 +48,10 @@ class Attributes(msgspec.Struct, frozen=True, rename="camel", gc=False):
     object: msgspec.Raw = _NULL
     old_object: msgspec.Raw = _NULL
     dry_run: bool | None = False
+    # Only CEL reads these.
+    request_kind: msgspec.Raw = _NULL
+    request_resource: msgspec.Raw = _NULL
+    options: msgspec.Raw = _NULL
 
 
 class _Envelope(msgspec.Struct, rename="camel", gc=False):
@@ -105,6 +109,11 @@ class Review:
     def metadata(self) -> dict[str, Any]:
         """Of the object, or of the old one on DELETE. Empty on CONNECT."""
         return metadata_of(self.object or self.old_object)
+
+    @property
+    def is_namespaced(self) -> bool:
+        # A request for a Namespace carries its own name as the namespace.
+        return bool(self.attributes.namespace) and self.attributes.resource.resource != "namespaces"
 
     @property
     def name(self) -> str:

@@ -1,13 +1,15 @@
 """`webhookd check --cluster`: judge what is stored now, as if it were created again. Read-only, a page at a time."""
 
 import sys
+from collections.abc import Iterator
+from itertools import product
 
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import collection_of
 from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, group_names, locate, served_in
 from webhookd.cluster.references import ref
-from webhookd.kube.objects import GroupVersionResource, labels_of
+from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.workloads import WORKLOAD_RULES
 from webhookd.offline.checking import Scenario
@@ -24,7 +26,7 @@ _BAR_WIDTH = 30
 async def scan(
     client: Client, policy_set: PolicySet, scenario: Scenario, report: Report, *, only_namespace: str | None
 ) -> None:
-    cluster = OfflineCluster()
+    cluster = OfflineCluster(policy_set)
     judge = Judge(policy_set, cluster, scenario.excluded)
     await _learn(client, policy_set, cluster, report)
     listed = 0
@@ -51,9 +53,8 @@ async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster,
     """What selectors and caches need. What may not be read stays unknown, and the judge says so where it matters."""
     try:
         async for page in client.pages(ref("Namespace")):
-            cluster.namespace_labels.update(
-                {namespace["metadata"]["name"]: labels_of(namespace) for namespace in page["items"]}
-            )
+            for namespace in page["items"]:
+                cluster.add_namespace(namespace)
     except ApiError as error:
         if error.status != 403:
             raise
@@ -72,17 +73,37 @@ async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster,
 async def _targets(client: Client, policy_set: PolicySet, report: Report) -> list[Served]:
     rules = [rule for policy in policy_set.policies for rule in policy.rules]
     rules += WORKLOAD_RULES if any(policy.sees_new_pods for policy in policy_set.policies) else ()
+    rules += ((resource, ("CREATE",)) for resource in _native_resources(policy_set))
     targets: list[Served] = []
     for resource in dict.fromkeys(
         resource for resource, operations in rules if "CREATE" in operations and not resource.subresource
     ):
         try:
             targets += (
-                await _expand(client, resource, report) if resource.plural == ANY else [await locate(client, resource)]
+                await _expand(client, resource, report)
+                if ANY in (resource.plural, resource.group)
+                else [await locate(client, resource)]
             )
         except ApiError as error:
             report.skipped.append(f"skipped {resource}: {error}")
     return list(dict.fromkeys(targets))
+
+
+def _native_resources(policy_set: PolicySet) -> Iterator[Resource]:
+    for policy, _ in policy_set.native.bound if policy_set.native else ():
+        for rule in policy.spec.match_constraints.resource_rules:
+            if {"CREATE", ANY} & set(rule.operations):
+                for group, version, name in product(rule.api_groups, rule.api_versions, rule.resources):
+                    plural, _, subresource = name.partition("/")
+                    if subresource in ("", ANY):
+                        yield _NativeResource(group, version, plural)
+
+
+class _NativeResource(Resource):
+    """Kubernetes' own wildcards leave nothing out, and may stand for the group alone."""
+
+    def matches(self, resource: GroupVersionResource, subresource: str, *, namespaced: bool) -> bool:
+        return self.plural in (ANY, resource.resource)
 
 
 async def _expand(client: Client, wildcard: Resource, report: Report) -> list[Served]:

@@ -68,7 +68,7 @@ def check(
     scenario = Scenario(writer, namespace or "default", options.comma_list(excluded_namespaces), operation)
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
     with redirect_stdout(sys.stderr):  # a print() in a policy must not break the report
-        policy_set = load(policies)
+        policy_set = load(policies, offline=True)
         report.skipped += (
             exemption.summary for exemption in policy_set.exemptions if exemption.has_expired(time.time())
         )

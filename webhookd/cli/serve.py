@@ -122,7 +122,7 @@ def serve(
 
 
 def _memory(name: str, text: str) -> int:
-    from webhookd.library.quantity import parse_quantity
+    from webhookd.kube.quantity import parse_quantity
 
     with suppress(ValueError):
         if (size := int(parse_quantity(text))) == 0 or 2**20 <= size < 2**60:

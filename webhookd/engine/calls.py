@@ -13,7 +13,7 @@ from webhookd.admission.patch import diff
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
-from webhookd.engine.answer import Answer
+from webhookd.engine.answer import Answer, Failure
 from webhookd.errors import describe_exception, exception_text
 from webhookd.policy.definition import Policy
 
@@ -36,6 +36,19 @@ _encode = msgspec.json.Encoder().encode
 
 class InvalidPolicyResult(Exception):
     """The function returned something that is neither a yes nor a no. The message is safe to log."""
+
+
+class Unanswered(Exception):
+    """A built-in or a match condition could give no answer. The fields are as in Answer."""
+
+    def __init__(self, failure: Failure, reason: str, private_detail: str = "") -> None:
+        self.failure = failure
+        self.reason = reason
+        self.private_detail = private_detail
+
+    def answer(self) -> Answer:
+        record_error(answer := Answer(), self)
+        return answer
 
 
 def call_plain(policy: Policy, review: Review, answer: Answer) -> None:
@@ -71,7 +84,10 @@ def finish(answer: Answer, started: float) -> None:
 
 def record_error(answer: Answer, error: BaseException) -> None:
     answer.failure = "error"
-    if isinstance(error, InvalidPolicyResult):
+    if isinstance(error, Unanswered):
+        answer.failure, answer.reason = error.failure, _bounded(error.reason)
+        answer.private_detail = _bounded(error.private_detail)
+    elif isinstance(error, InvalidPolicyResult):
         answer.reason = _bounded(str(error))
     else:
         text = exception_text(error)

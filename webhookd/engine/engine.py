@@ -1,6 +1,6 @@
 """The one place where a review gets its verdict, for the server, `check` and `webhookd.testing` alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from webhookd.admission.cleanup import is_cleanup
 from webhookd.admission.review import Review
@@ -10,7 +10,8 @@ from webhookd.engine.outcome import Verdict
 from webhookd.engine.preview import preview_workload
 from webhookd.engine.routing import Route, Router, selects_object
 from webhookd.policy.cache import Cache, Store
-from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, Context, Deadline
+from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, Context, Deadline, NamespaceLookup
+from webhookd.policy.entries import Binding
 from webhookd.policy.policy_set import PolicySet
 
 
@@ -18,10 +19,12 @@ class Engine:
     def __init__(self, policy_set: PolicySet, python: PythonRunner | None = None) -> None:
         self.policy_set = policy_set
         self.router = Router(policy_set)
+        self.namespaces: NamespaceLookup | None = None
         self._executor = Executor(python)
 
     def evaluation(self, timeout: float, caches: Callable[[Cache], Store] | None = None) -> Evaluation:
-        return Evaluation(self.policy_set, self.router, self._executor, Context(Deadline.after(timeout), caches))
+        context = Context(Deadline.after(timeout), caches, self.namespaces)
+        return Evaluation(self.policy_set, self.router, self._executor, context)
 
     async def answer(
         self,
@@ -38,7 +41,12 @@ class Engine:
             return Verdict(review, [])
         evaluation = self.evaluation(min(timeout, plan.timeout_seconds), caches)
         direct = plan.direct if route.hash else [binding for binding in plan.direct if selects_object(binding, review)]
-        outcomes = await evaluation.judge(direct, review)
-        if plan.on_workloads:
-            outcomes += await preview_workload(evaluation, plan.on_workloads, review)
+        on_workloads: Sequence[Binding] = plan.on_workloads
+        if route.is_rescoped:
+            outcomes = await evaluation.judge_in_scope(direct, review, route.hash)
+            on_workloads = [binding for binding in on_workloads if await evaluation.may_apply(binding, review)]
+        else:
+            outcomes = await evaluation.judge(direct, review)
+        if on_workloads:
+            outcomes += await preview_workload(evaluation, on_workloads, review)
         return Verdict(review, outcomes, plan.notices)

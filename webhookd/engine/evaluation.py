@@ -7,17 +7,19 @@ import msgspec
 
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer
+from webhookd.engine.calls import Unanswered
 from webhookd.engine.executor import Executor
 from webhookd.engine.existing import new_violations
 from webhookd.engine.outcome import Outcome, Verdict
-from webhookd.engine.routing import Router
+from webhookd.engine.routing import Router, selects_object
+from webhookd.engine.scope import meets_conditions, selects_namespace
 from webhookd.kube.pod_defaults import apply_pod_defaults
 from webhookd.kube.workloads import PODS
 from webhookd.policy.context import Context
 from webhookd.policy.entries import Binding, Entry
 from webhookd.policy.policy_set import PolicySet
 
-Applies = Callable[[Entry, Review], bool]
+Applies = Callable[[Entry, Review], Awaitable[bool]]
 
 
 class Overloaded(Exception):
@@ -25,13 +27,13 @@ class Overloaded(Exception):
 
 
 class Evaluation:
-    __slots__ = ("_context", "_executor", "_policy_set", "router")
+    __slots__ = ("_executor", "_policy_set", "context", "router")
 
     def __init__(self, policy_set: PolicySet, router: Router, executor: Executor, context: Context) -> None:
         self._policy_set = policy_set
         self.router = router
         self._executor = executor
-        self._context = context
+        self.context = context
 
     async def judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
         """Raises Overloaded, unless the policies that did run have denied the request."""
@@ -46,6 +48,29 @@ class Evaluation:
             if not any(outcome.result == "denied" for outcome in outcomes):
                 raise Overloaded
         return outcomes
+
+    async def judge_in_scope(
+        self, bindings: Sequence[Binding], review: Review, entry_hash: str | None
+    ) -> list[Outcome]:
+        """For an entry that another version wrote. A policy whose scope cannot be decided is run."""
+        chosen, failed = [], []
+        for binding in bindings:
+            try:
+                if binding.shared.hash == entry_hash or await self.may_apply(binding, review):
+                    chosen.append(binding)
+            except Unanswered as error:
+                if error.failure == "overloaded":
+                    raise Overloaded from None
+                failed.append(Outcome(binding, error.answer()))
+        return failed + await self.judge(chosen, review)
+
+    async def may_apply(self, binding: Binding, review: Review) -> bool:
+        """Raises Unanswered if a match condition fails."""
+        return (
+            selects_object(binding, review)
+            and await selects_namespace(binding.shared.namespace_selector, review, self.context) is not False
+            and await meets_conditions(binding.shared.match_conditions, review, self.context) is not False
+        )
 
     async def forgive_existing(
         self, outcomes: list[Outcome], review: Review, old: Review, *, warn: bool = False
@@ -84,7 +109,7 @@ class Evaluation:
         return [*await self._run(judged, review), *excepted.values()]
 
     async def _run(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
-        answers = await self._executor.run([binding.policy for binding in bindings], review, self._context)
+        answers = await self._executor.run([binding.policy for binding in bindings], review, self.context)
         return list(map(Outcome, bindings, answers))
 
 
@@ -99,7 +124,7 @@ async def mutate_as_api_server(
         for entry in router.mutating_entries:
             if again and not (entry.shared.reinvoke and seen.get(entry, current) is not current):
                 continue
-            if router.matching(entry, current) and applies(entry, current):
+            if router.matching(entry, current) and await applies(entry, current):
                 verdict = Verdict(current, await call(entry, current))
                 outcomes += verdict.outcomes
                 if not verdict.allowed:

@@ -5,8 +5,8 @@ from typing import Protocol
 
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer, not_run
-from webhookd.engine.calls import call_plain
-from webhookd.policy.context import Context
+from webhookd.engine.calls import call_async, call_plain
+from webhookd.policy.context import Context, current_context
 from webhookd.policy.definition import Policy
 
 
@@ -25,29 +25,34 @@ class Executor:
         """The policies are all validators or all mutators."""
         written_in_python = [index for index, policy in enumerate(policies) if policy.built_in is None]
         if not written_in_python:
-            return _run_built_ins(policies, review)
+            return await _run_built_ins(policies, review, context)
         if self._python is None:
             raise RuntimeError("there are Python policies, and nothing to run them")
         if len(written_in_python) == len(policies):
             return await self._python.run(policies, review, context)
         if not policies[0].mutates:
             theirs = iter(await self._python.run([policies[index] for index in written_in_python], review, context))
-            ours = iter(_run_built_ins([policy for policy in policies if policy.built_in], review))
+            ours = iter(await _run_built_ins([policy for policy in policies if policy.built_in], review, context))
             return [next(ours if policy.built_in else theirs) for policy in policies]
         # Mutators run in order, so the built-ins between two Python ones go along with them.
         first, end = written_in_python[0], written_in_python[-1] + 1
-        answers = _run_built_ins(policies[:first], review)
+        answers = await _run_built_ins(policies[:first], review, context)
         answers += await self._python.run(policies[first:end], _after(answers, review), context)
         if answers[-1].failure == "overloaded":
             return answers + not_run(len(policies) - end)
-        return answers + _run_built_ins(policies[end:], _after(answers, review))
+        return answers + await _run_built_ins(policies[end:], _after(answers, review), context)
 
 
-def _run_built_ins(policies: Sequence[Policy], review: Review) -> list[Answer]:
+async def _run_built_ins(policies: Sequence[Policy], review: Review, context: Context) -> list[Answer]:
     answers = []
     for policy in policies:
         answers.append(answer := Answer())
-        call_plain(policy, review.copy() if policy.mutates else review, answer)
+        if policy.is_async:
+            token = current_context.set(context)
+            await call_async(policy, review, answer)
+            current_context.reset(token)
+        else:
+            call_plain(policy, review.copy() if policy.mutates else review, answer)
         if answer.edited:
             review = review.with_object(answer.edited)
     return answers

@@ -21,10 +21,10 @@ def _bindings_of(policy: Policy) -> Iterator[Binding]:
         by_version_key.setdefault("wildcard" if rule[0].plural == ANY else rule[0].version, []).append(rule)
     for version_key, rules in by_version_key.items():
         yield Binding(policy, _shared(policy, version_key, options.mode), tuple(rules), options.mode)
-    if policy.sees_new_pods and not policy.mutates and options.workloads != "off" and not options.match_conditions:
+    if policy.sees_new_pods and not policy.mutates and options.workloads != "off":
         mode = options.workloads if options.mode == "enforce" else options.mode
-        # The selector is meant for the template's labels, which only we can look at.
-        shared = replace(_shared(policy, "workloads", mode), object_selector=Selector())
+        # The selector and the conditions are meant for the template's Pod, which only we can look at.
+        shared = replace(_shared(policy, "workloads", mode), object_selector=Selector(), match_conditions=())
         yield Binding(policy, shared, WORKLOAD_RULES, mode, on_workloads=True)
 
 

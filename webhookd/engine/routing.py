@@ -20,6 +20,7 @@ class Route:
     hash: str | None = None  # set for a generated entry, whose selectors the API server has applied
     unknown_names: int = 0
     runs_all: bool = False
+    is_rescoped: bool = False  # the entry was written for another scope than one of these policies now has
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,8 +52,7 @@ class Router:
 
     def plan(self, route: Route, review: Review) -> Plan:
         request = review.attributes
-        namespaced = bool(request.namespace) and request.resource.resource != "namespaces"
-        return self._plan(route, request.resource, request.sub_resource, request.operation, namespaced)
+        return self._plan(route, request.resource, request.sub_resource, request.operation, review.is_namespaced)
 
     def matching(self, entry: Entry, review: Review) -> tuple[Binding, ...]:
         """Return the entry's policies whose resources and operations match."""
@@ -76,7 +76,8 @@ class Router:
         chosen = tuple(
             binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped
         )
-        return Route(verb, chosen, entry_hash, len(names - {binding.policy.name for binding in ours}))
+        unknown_names = len(names - {binding.policy.name for binding in ours})
+        return Route(verb, chosen, entry_hash, unknown_names, is_rescoped=len(rescoped) > unknown_names)
 
 
 def selects_object(binding: Binding, review: Review) -> bool:

@@ -8,7 +8,6 @@ _SPEC_DEFAULTS = {
     "dnsPolicy": "ClusterFirst",
     "schedulerName": "default-scheduler",
     "terminationGracePeriodSeconds": 30,
-    "enableServiceLinks": True,
 }
 
 
@@ -16,28 +15,35 @@ def apply_pod_defaults(pod: dict[str, Any]) -> None:
     spec = pod.get("spec")
     if not isinstance(spec, dict):
         return
+    apply_template_defaults(spec)
+    spec.setdefault("enableServiceLinks", True)
+    spec["serviceAccountName"] = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+    for container in (*mappings_in(spec, "containers"), *mappings_in(spec, "initContainers")):
+        for port in mappings_in(container, "ports"):
+            if spec.get("hostNetwork") is True and not port.get("hostPort") and "containerPort" in port:
+                port["hostPort"] = port["containerPort"]
+        if isinstance(container["resources"], dict):
+            _request_the_limits(container["resources"])
+
+
+def apply_template_defaults(spec: dict[str, Any]) -> None:
+    """Those that a workload's template gets too."""
     for field, value in _SPEC_DEFAULTS.items():
         spec.setdefault(field, value)
     spec.setdefault("securityContext", {})
-    spec["serviceAccountName"] = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
-    for volume in _mappings(spec, "volumes"):
+    for volume in mappings_in(spec, "volumes"):
         if set(volume) == {"name"}:
             volume["emptyDir"] = {}
-    for container in (*_mappings(spec, "containers"), *_mappings(spec, "initContainers")):
-        _default_container(container, host_network=spec.get("hostNetwork") is True)
+    for container in (*mappings_in(spec, "containers"), *mappings_in(spec, "initContainers")):
+        name, _, digest = str(container.get("image", "")).partition("@")
+        tag = name.rpartition("/")[2].partition(":")[2]
+        container.setdefault("imagePullPolicy", "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent")
+        container.setdefault("resources", {})
+        for port in mappings_in(container, "ports"):
+            port.setdefault("protocol", "TCP")
 
 
-def _default_container(container: dict[str, Any], *, host_network: bool) -> None:
-    name, _, digest = str(container.get("image", "")).partition("@")
-    tag = name.rpartition("/")[2].partition(":")[2]
-    container.setdefault("imagePullPolicy", "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent")
-    for port in _mappings(container, "ports"):
-        port.setdefault("protocol", "TCP")
-        if host_network and not port.get("hostPort") and "containerPort" in port:
-            port["hostPort"] = port["containerPort"]
-    resources = container.setdefault("resources", {})
-    if not isinstance(resources, dict):
-        return
+def _request_the_limits(resources: dict[str, Any]) -> None:
     limits, requests = resources.get("limits") or {}, resources.get("requests") or {}
     if isinstance(limits, dict) and isinstance(requests, dict):
         for section, amounts in (("limits", limits), ("requests", limits | requests)):
@@ -45,6 +51,6 @@ def _default_container(container: dict[str, Any], *, host_network: bool) -> None
                 resources[section] = {resource: str(amount) for resource, amount in amounts.items()}
 
 
-def _mappings(parent: dict[str, Any], field: str) -> Iterator[dict[str, Any]]:
+def mappings_in(parent: dict[str, Any], field: str) -> Iterator[dict[str, Any]]:
     items = parent.get(field)
     return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))

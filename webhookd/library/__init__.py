@@ -1,5 +1,7 @@
 """Built-in policies, and the helpers that they share with yours. Each function returns a `Policy`."""
 
+from webhookd.kube.quantity import parse_quantity
+from webhookd.library.cel_policy import cel
 from webhookd.library.compute import default_resources, required_resources
 from webhookd.library.deletion import protect_deletion
 from webhookd.library.image_reference import Image, parse_image
@@ -7,11 +9,11 @@ from webhookd.library.images import allowed_registries, pinned_images, rewrite_r
 from webhookd.library.injection import inject_container
 from webhookd.library.labels import default_labels, required_labels
 from webhookd.library.pod_security_standards import pod_security
-from webhookd.library.quantity import parse_quantity
 
 __all__ = [
     "Image",
     "allowed_registries",
+    "cel",
     "default_labels",
     "default_resources",
     "inject_container",

@@ -8,6 +8,7 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
+from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import (
     SIZED_CONTAINERS,
     as_list,
@@ -18,7 +19,6 @@ from webhookd.library.building import (
     section,
     validator,
 )
-from webhookd.library.quantity import parse_quantity
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
 

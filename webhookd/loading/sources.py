@@ -4,12 +4,14 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from webhookd.documents.text import files_under, read_text
 from webhookd.engine.grouping import entries_of
+from webhookd.engine.scope import compile_condition
 from webhookd.errors import LoadError, closest, suggest
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.cache import Cache
@@ -17,6 +19,9 @@ from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
 from webhookd.policy.policy_set import PolicySet
+
+if TYPE_CHECKING:
+    from webhookd.native.definitions import NativeSet
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _SUFFIXES = (".py", *_YAML_SUFFIXES)
@@ -28,15 +33,15 @@ _DEFINES_A_POLICY = re.compile(
 Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
 
 
-def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> PolicySet:
-    """Raises LoadError. Nothing is half loaded: one bad file stops all."""
+def load(sources: Iterable[str | os.PathLike[str] | Policy], *, offline: bool = False) -> PolicySet:
+    """Raises LoadError. Nothing is half loaded: one bad file stops all. Only `offline` takes Kubernetes' policies."""
     digest = hashlib.sha256()
-    found: dict[Any, None] = {}
+    found: dict[int, Any] = {}
     read: dict[Path, list[Any]] = {}
     warnings: list[str] = []
     for source in sources:
         if isinstance(source, Policy):
-            found[source] = None
+            found[id(source)] = source
             continue
         items = []
         for path, root in _files_of(os.fspath(source), warnings):
@@ -50,8 +55,31 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy]) -> PolicySet:
                 f"{source}: holds no policy; decorate a function with @validate or @mutate, "
                 "or list built-ins under `policies:` in a .yaml file" + "".join(f"\n{text}" for text in warnings)
             )
-        found.update(dict.fromkeys(items))
-    return _policy_set(list(found), digest.hexdigest(), tuple(dict.fromkeys(warnings)))
+        found.update({id(item): item for item in items})
+    items = list(found.values())
+    warnings += (warning for item in items if isinstance(item, Policy) for warning in _condition_warnings(item))
+    if native := _native_set(items):
+        if not offline:
+            raise LoadError(
+                f"{native.origin}: the cluster runs a ValidatingAdmissionPolicy itself; apply it with kubectl and "
+                "test it with `webhookd check`, or copy its rules into `use: cel`"
+            )
+        warnings += native.notes
+    return replace(_policy_set(items, digest.hexdigest(), tuple(dict.fromkeys(warnings))), native=native)
+
+
+def _native_set(items: Sequence[Any]) -> "NativeSet | None":
+    if all(isinstance(item, Policy | Exemption | Cache | HealthCheck | LeaderTask | Conversion) for item in items):
+        return None
+    from webhookd.native.definitions import native_set  # brings in CEL
+
+    return native_set(items)
+
+
+def _condition_warnings(policy: Policy) -> Iterator[str]:
+    for name, expression in policy.options.match_conditions:
+        if isinstance(problem := compile_condition(expression), str):
+            yield f"{policy.origin}: the match condition {name} is left to the API server, unchanged: {problem}"
 
 
 def source_files(sources: Iterable[str]) -> list[Path]:

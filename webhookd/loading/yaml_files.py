@@ -8,6 +8,7 @@ from typing import Any
 from webhookd.documents.parser import Document, parse_documents
 from webhookd.errors import LoadError, OptionError, suggest
 from webhookd.kube.selectors import parse_selector
+from webhookd.loading.error_places import locate_error
 from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS, yaml_key
 from webhookd.loading.shapes import read_value
 from webhookd.policy.definition import Policy
@@ -17,17 +18,18 @@ from webhookd.timestamps import LAST_TIME, parse_time
 _DAY = 86400
 
 
-def load_yaml(text: str, file: str) -> list[Policy | Exemption]:
-    found: list[Policy | Exemption] = []
+def load_yaml(text: str, file: str) -> list[Any]:
+    found: list[Any] = []
     for document in parse_documents(text, file):
         top = document.data
         if not isinstance(top, dict) or "apiVersion" in top:
-            raise LoadError(
-                f"{file}:{document.line}: not a policy file, which starts with `policies:` or `exceptions:`"
-            )
+            from webhookd.loading.native_files import read_objects  # brings in CEL
+
+            found += read_objects(document, top, text)
+            continue
         # As in Compose files, a key that starts with x- is a place to define anchors.
         _refuse_unknown(document, top, ["policies", "exceptions", *(key for key in top if key.startswith("x-"))])
-        found += (_policy(document, item) for item in _items(document, top, "policies"))
+        found += (_policy(document, item, text) for item in _items(document, top, "policies"))
         found += (_exemption(document, item) for item in _items(document, top, "exceptions"))
     return found
 
@@ -54,7 +56,7 @@ def _required(document: Document, mapping: dict[str, Any], key: str, meaning: st
     return str(text)
 
 
-def _policy(document: Document, item: dict[str, Any]) -> Policy:
+def _policy(document: Document, item: dict[str, Any], text: str) -> Policy:
     use = _required(document, item, "use", f"one of: {', '.join(BUILT_IN_POLICIES)}")
     if not (built_in := BUILT_IN_POLICIES.get(use.lower())):
         raise document.error(item, "use", f"unknown use {use!r}{suggest(use, BUILT_IN_POLICIES)}")
@@ -79,7 +81,7 @@ def _policy(document: Document, item: dict[str, Any]) -> Policy:
         policy = built_in.function(**arguments)
     except OptionError as error:
         key = yaml_key(error.option)
-        raise document.error(given if key in given else item, key, f"{key}: {error.problem}") from None
+        raise locate_error(document, given if key in given else item, key, error, text) from None
     except LoadError as error:
         raise document.error(item, "use", str(error)) from None
     return replace(policy, origin=f"{document.file}:{document.line_of(item)}")

@@ -27,7 +27,9 @@ class Scenario:
 
 
 async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenario: Scenario, report: Report) -> None:
-    cluster = OfflineCluster((manifest.obj for manifest in (*old.manifests, *inputs.manifests)), scenario.namespace)
+    cluster = OfflineCluster(
+        policy_set, (manifest.obj for manifest in (*old.manifests, *inputs.manifests)), scenario.namespace
+    )
     stored = {_identity(cluster, manifest.obj): manifest.obj for manifest in old.manifests}
     report.skipped += inputs.skipped
     report.errors += [*old.errors, *inputs.errors]

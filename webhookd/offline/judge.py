@@ -10,13 +10,14 @@ import msgspec
 from webhookd.admission.patch import diff
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
+from webhookd.engine.calls import Unanswered
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded, after_mutation, mutate_as_api_server
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.routing import Route, selects_object
+from webhookd.engine.scope import meets_conditions, selects_namespace
 from webhookd.engine.workload_pods import locate, pod_review, workload_of
 from webhookd.errors import LoadError
-from webhookd.kube.objects import labels_of
 from webhookd.kube.resources import ANY
 from webhookd.offline.manifests import object_problem
 from webhookd.offline.offline_cluster import OfflineCluster
@@ -44,6 +45,12 @@ class Judge:
     ) -> None:
         self._runner = Runner()
         self._engine = Engine(policy_set, self._runner)
+        self._engine.namespaces = cluster.namespace
+        self._native = None
+        if policy_set.native:
+            from webhookd.offline.native_verdicts import NativeJudge  # brings in CEL
+
+            self._native = NativeJudge(policy_set.native, cluster)
         self._cluster = cluster
         self._excluded = excluded
         self._assume_conditions = assume_conditions
@@ -64,13 +71,19 @@ class Judge:
         result = Judgement(request.kind.kind, namespace, review.name or review.metadata.get("generateName", ""))
         result.object = review.object
         if request.namespace in self._excluded:
-            result.notes.append(f"not judged: the namespace {request.namespace} is excluded")
+            if self._native:
+                self._native.add_to(result, _named(review))
+            if not self._native or self._engine.policy_set.policies:
+                whose = " by webhookd's policies" if self._native else ""
+                result.notes.append(f"not judged{whose}: the namespace {request.namespace} is excluded")
             return result
         self._cluster.partial_reads.clear()
         with offering_to_threads(self._cluster.store_for):
             mutation = await self._decide(review, result, result.title, lambda violation: violation)
             result.object = msgspec.json.decode(mutation.final.encoded)
             result.patch = diff(review.object, result.object)
+            if self._native and mutation.allowed:
+                self._native.add_to(result, _named(after_mutation(mutation)))
             workload = workload_of(review)
             if workload and (template := workload.template(result.object)):
                 await self._decide(
@@ -140,15 +153,27 @@ class Judge:
         return shown.mutation
 
     async def _run(self, review: Review, unknown: dict[Entry, str], assumed: dict[str, bool]) -> _Run:
-        def applies(entry: Entry, current: Review) -> bool:
+        failed: list[Outcome] = []
+
+        async def applies(entry: Entry, current: Review) -> bool:
             matching = self._engine.router.matching(entry, current)
             if not matching or not selects_object(matching[0], current):
                 return False
-            selected = self._selects_namespace(entry, current)
-            if selected is False or (selected and (self._assume_conditions or not entry.shared.match_conditions)):
-                return selected
+            context = self._engine.evaluation(entry.shared.timeout_seconds).context
+            selected = await selects_namespace(entry.shared.namespace_selector, current, context)
+            conditions = () if self._assume_conditions else entry.shared.match_conditions
+            try:
+                met = selected is not False and await meets_conditions(conditions, current, context)
+            except Unanswered as error:
+                if selected or assumed[entry.shared.verb]:
+                    failed.extend(Outcome(binding, error.answer()) for binding in matching)
+                if selected:
+                    return False
+                met = None
+            if met is False or (met and selected):
+                return bool(met)
             why = (
-                "only the API server evaluates match conditions"
+                "only the API server can evaluate its match conditions"
                 if selected
                 else f"the Namespace {current.attributes.namespace} was not given"
             )
@@ -164,22 +189,14 @@ class Judge:
         ]
         mutated = _named(after_mutation(mutation))
         for entry in self._validating if mutation.allowed else ():
-            if applies(entry, mutated):
+            if await applies(entry, mutated):
                 outcomes += await self._call_entry(entry, mutated)
         notes += (
             f"{outcome.name} edits the object, which a validator must not; use @mutate"
             for outcome in outcomes
             if outcome.answer.edits_object
         )
-        return _Run(mutation, Verdict(review, outcomes), notes)
-
-    def _selects_namespace(self, entry: Entry, review: Review) -> bool | None:
-        selector, namespace = entry.shared.namespace_selector, review.attributes.namespace
-        if review.attributes.resource.resource == "namespaces":
-            return selector.matches(labels_of(review.object or review.old_object))
-        return (
-            selector.matches_namespace(namespace, self._cluster.namespace_labels.get(namespace)) if namespace else True
-        )
+        return _Run(mutation, Verdict(review, [*outcomes, *failed]), notes)
 
     async def _edits_again(self, outcome: Outcome, review: Review) -> bool:
         route = self._engine.router.route(f"/mutate/{outcome.name}") if outcome.answer.edited else None

@@ -8,7 +8,9 @@ from webhookd.errors import suggest
 from webhookd.field_paths import follow
 from webhookd.kube.builtin_resources import BY_KIND, guess_plural, split_api_version
 from webhookd.kube.objects import GroupVersionKind, GroupVersionResource, Object, labels_of, metadata_of
+from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
 from webhookd.policy.cache import Cache, Store
+from webhookd.policy.policy_set import PolicySet
 
 
 @dataclass(frozen=True)
@@ -20,22 +22,42 @@ class ObjectType:
 
 
 class OfflineCluster:
-    def __init__(self, objects: Iterable[Object] = (), default_namespace: str = "default") -> None:
+    def __init__(
+        self, policy_set: PolicySet, objects: Iterable[Object] = (), default_namespace: str = "default"
+    ) -> None:
         self.default_namespace = default_namespace
-        self.namespace_labels: dict[str, dict[str, str]] = {}
+        self.namespaces: dict[str, Object] = {}
         self.complete_stores: dict[Cache, Store] = {}
         self.partial_reads: set[str] = set()
         self._objects = list(objects)
         self._partial_stores: dict[Cache, Store] = {}
         self._custom: dict[tuple[Any, Any], tuple[str, bool]] = {}
-        for obj in self._objects:
+        self._learn_from([*(policy_set.native.objects if policy_set.native else ()), *self._objects])
+
+    def _learn_from(self, objects: Iterable[Object]) -> None:
+        """Take note of the Namespaces and the CRDs among them."""
+        for obj in objects:
             if (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace"):
-                self.namespace_labels[metadata_of(obj).get("name", "")] = labels_of(obj)
+                self.add_namespace(obj)
             elif obj["kind"] == "CustomResourceDefinition":
                 group, kind, plural, scope = (
                     str(follow(obj, f"spec.{path}")[1]) for path in ("group", "names.kind", "names.plural", "scope")
                 )
                 self.define(group, kind, plural, namespaced=scope != "Cluster")
+
+    def add_namespace(self, obj: Object) -> None:
+        name = str(metadata_of(obj).get("name", ""))
+        metadata = {key: value for key, value in metadata_of(obj).items() if value and key != "managedFields"}
+        metadata["labels"] = {**labels_of(obj), NAMESPACE_NAME_LABEL: name}
+        self.namespaces[name] = {
+            "spec": {"finalizers": ["kubernetes"]},
+            "status": {"phase": "Active"},
+            **obj,
+            "metadata": metadata,
+        }
+
+    async def namespace(self, name: str) -> Object | None:
+        return self.namespaces.get(name)
 
     def define(self, group: str, kind: str, plural: str, *, namespaced: bool) -> None:
         self._custom[group, kind] = (plural, namespaced)

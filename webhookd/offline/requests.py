@@ -8,10 +8,11 @@ import msgspec
 from webhookd.admission.review import Attributes, MalformedReview, Operation, Review, User, decode_review, encode_raw
 from webhookd.errors import LoadError
 from webhookd.kube.builtin_resources import BY_KIND
+from webhookd.kube.decoding import decode_pod_spec, decode_service
 from webhookd.kube.objects import Object
 from webhookd.kube.pod_defaults import apply_pod_defaults
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
-from webhookd.kube.workloads import PODS
+from webhookd.kube.workloads import HAND_WRITTEN_WORKLOADS, PODS
 from webhookd.offline.offline_cluster import OfflineCluster
 
 _REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet")
@@ -40,8 +41,8 @@ def review_of(
         raise LoadError("an UPDATE needs the stored object; give one of the same kind and name with --old")
     if problem := cluster.misspelling(obj):
         raise LoadError(problem)
-    found, sent = cluster.type_of(obj), _as_received(cluster, obj)
-    before = sent if operation == "DELETE" else old and _as_received(cluster, old)
+    found, sent = cluster.type_of(obj), as_received(cluster, obj)
+    before = sent if operation == "DELETE" else old and as_received(cluster, old)
     name = sent["metadata"].get("name", "")
     attributes = Attributes(
         uid="offline",
@@ -58,7 +59,7 @@ def review_of(
     return Review(attributes)
 
 
-def _as_received(cluster: OfflineCluster, obj: Object) -> Object:
+def as_received(cluster: OfflineCluster, obj: Object) -> Object:
     found = cluster.type_of(obj)
     # The API server decodes a built-in kind into a struct, which forgets nulls and empty lists.
     received: Object = _without_empties(obj) if (found.kind.group, found.kind.kind) in BY_KIND else dict(obj)
@@ -67,12 +68,18 @@ def _as_received(cluster: OfflineCluster, obj: Object) -> Object:
     metadata.pop("namespace", None)
     if found.namespaced:
         metadata["namespace"] = cluster.namespace_of(obj)
+    workload = HAND_WRITTEN_WORKLOADS.get((found.resource.group, found.resource.resource))
+    if workload and (template := workload.template(received)):
+        decode_pod_spec(template)
     if found.resource == PODS:
+        decode_pod_spec(received)
         apply_pod_defaults(received)
     elif found.resource.group == "apps" and obj["kind"] in _REPLICATED and isinstance(received.get("spec"), dict):
         received["spec"].setdefault("replicas", 1)
     elif (obj["apiVersion"], obj["kind"]) == ("v1", "Namespace"):
         metadata.setdefault("labels", {})[NAMESPACE_NAME_LABEL] = metadata.get("name", "")
+    elif (obj["apiVersion"], obj["kind"]) == ("v1", "Service"):
+        decode_service(received)
     elif (obj["apiVersion"], obj["kind"]) == ("v1", "Secret"):
         received.setdefault("type", "Opaque")
         if isinstance(text := received.pop("stringData", None), dict) and isinstance(received.get("data", {}), dict):

@@ -1,17 +1,20 @@
 """What one evaluation carries with it, so that several can run at once without sharing anything."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
+from webhookd.kube.objects import Object
+
 if TYPE_CHECKING:
     from webhookd.policy.cache import Cache, Store
 
 # No API server waits longer than this for a webhook.
 LONGEST_TIMEOUT_SECONDS = 30
+NamespaceLookup = Callable[[str], Awaitable[Object | None]]
 
 
 class Deadline(msgspec.Struct, array_like=True, gc=False):
@@ -39,6 +42,11 @@ class Context(NamedTuple):
     deadline: Deadline
     # Where caches read from offline. In a replica it is None, and each cache holds its own objects.
     caches: "Callable[[Cache], Store] | None" = None
+    namespaces: NamespaceLookup | None = None
+
+    async def namespace(self, name: str) -> Object | None:
+        """Return None if it is not known."""
+        return await self.namespaces(name) if self.namespaces else None
 
 
 current_context: ContextVar[Context | None] = ContextVar("webhookd", default=None)

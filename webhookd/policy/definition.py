@@ -9,6 +9,7 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import LoadError, OptionError
 from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.resources import Resource, parse_resource
+from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
 from webhookd.policy.introspection import check_signature, is_async, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
 
@@ -17,6 +18,8 @@ Rule = tuple[Resource, tuple[str, ...]]  # a resource and the operations judged 
 
 # Both change a running Pod's containers without an update of `pods` itself.
 _POD_SUBRESOURCES = ("ephemeralcontainers", "resize")
+# An attribute of a policy's function, set if it reads `namespaceObject`.
+READS_NAMESPACE = "reads_namespace"
 
 
 class BuiltInCall(NamedTuple):
@@ -49,6 +52,11 @@ class Policy:
     def sees_new_pods(self) -> bool:
         return any(resource.is_pods and "CREATE" in operations for resource, operations in self.rules)
 
+    @property
+    def needs_namespaces(self) -> bool:
+        keys = {requirement.key for requirement in self.options.namespace_selector.requirements}
+        return bool(keys - {NAMESPACE_NAME_LABEL}) or getattr(self.function, READS_NAMESPACE, False)
+
     def __repr__(self) -> str:
         return f"<Policy {self.name}: {self.verb} {', '.join(map(str, self.resources))}>"
 
@@ -70,7 +78,7 @@ def _decorator(
         raise OptionError("resources", f'name at least one, as in @{"mutate" if mutates else "validate"}("pods")')
     options = parse_options(given, mutates=mutates)
     if options.workloads == "enforce" and options.match_conditions:
-        raise OptionError("workloads", "match conditions are written for Pods and cannot select workloads; drop one")
+        raise OptionError("workloads", "a match condition may read what a template cannot tell; drop one of them")
     try:
         resources = tuple(dict.fromkeys(map(parse_resource, names)))
     except LoadError as error:

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from webhookd.kube.objects import Object
 from webhookd.policy.cache import Cache
@@ -11,6 +12,9 @@ from webhookd.policy.definition import Policy
 from webhookd.policy.entries import Entry
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
+
+if TYPE_CHECKING:
+    from webhookd.native.definitions import NativeSet
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class PolicySet:
     conversions: tuple[Conversion, ...] = ()
     source_digest: str = ""
     warnings: tuple[str, ...] = ()  # what the loader left out, and a person may have meant it to load
+    native: "NativeSet | None" = None  # Kubernetes' own policies, which only `check` and `admit` load
 
     @cached_property
     def exemptions_by_policy(self) -> dict[str, list[Exemption]]:

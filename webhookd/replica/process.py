@@ -7,6 +7,7 @@ import resource
 import secrets
 import signal
 import socket
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
@@ -134,6 +135,8 @@ class Replica:
         self._membership = Membership(
             client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._supervisor
         )
+        if self._membership.namespaces:
+            self._engine.namespaces = self._membership.namespaces.get
 
     def _add_checks(self, review_socket: socket.socket | None) -> list[Callable[[], Awaitable[None]]]:
         """Return what must run in the background for them."""
@@ -242,4 +245,6 @@ def serve(settings: Settings, policies: PolicyLoading) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
     gc.set_threshold(5000)
+    # A long CEL evaluation in a thread keeps the GIL for this long each time that the event loop wants it.
+    sys.setswitchinterval(0.001)
     uvloop.run(run())

@@ -58,6 +58,7 @@ class Connection(HttpToolsProtocol):
         try:
             stream = await accept_tls(self._tcp, self, tls, self._early_bytes, REQUEST_SECONDS)
         except (OSError, RuntimeError):
+            vars(self).update(parser=None)  # it makes a cycle
             self._abort()
         else:
             self._handshake_seconds = monotonic() - self._active_at

@@ -71,7 +71,11 @@ async def accept_tls(
         memoryview(layer.get_buffer(len(received)))[: len(received)] = received
         layer.buffer_updated(len(received))
     received.clear()
-    if (stream := await starting) is None or tcp.is_closing():
+    try:
+        stream = await starting
+    finally:
+        del starting  # with its exception's traceback, it would make a cycle
+    if stream is None or tcp.is_closing():
         raise ConnectionResetError
     return stream
 

@@ -53,20 +53,16 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "webhookd.metadata" (list $ $suffix "cluster") | nindent 2 }}
-{{- if or $leads $.Values.rbac.read }}
 rules:
-{{- end }}
+  # For namespaceObject, and for a policy's namespaceSelector during a rollout.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
   {{- if $leads }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [{{ $name | quote }}]
     verbs: [get{{ if $.Values.webhooks.enabled }}, list, watch, patch{{ end }}]
-  {{- if $.Values.namespaceOwner }}
-  - apiGroups: [""]
-    resources: [namespaces]
-    resourceNames: [{{ $.Release.Namespace | quote }}]
-    verbs: [get]
-  {{- end }}
   {{- range $kind, $names := $injected }}
   - apiGroups: [{{ ternary "apiextensions.k8s.io" "admissionregistration.k8s.io" (hasPrefix "custom" $kind) }}]
     resources: [{{ $kind }}s]

@@ -1,0 +1,68 @@
+"""Applying selectors and match conditions, where the API server has not done that for us."""
+
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from webhookd.admission.review import Review
+from webhookd.engine.calls import Unanswered
+from webhookd.kube.objects import labels_of
+from webhookd.kube.selectors import Selector
+from webhookd.policy.context import Context
+
+if TYPE_CHECKING:
+    from webhookd.cel.meter import Meter
+    from webhookd.cel.program import Program
+
+Conditions = tuple[tuple[str, str], ...]  # each a name and an expression
+
+
+async def selects_namespace(selector: Selector, review: Review, context: Context) -> bool | None:
+    """Return None if that depends on the labels of a Namespace that is not known."""
+    if review.attributes.resource.resource == "namespaces":
+        return selector.matches(labels_of(review.object or review.old_object))
+    if not (name := review.attributes.namespace):
+        return True
+    selected = selector.matches_namespace(name, None)
+    if selected is None and (namespace := await context.namespace(name)):
+        return selector.matches_namespace(name, labels_of(namespace))
+    return selected
+
+
+@lru_cache(1024)
+def compile_condition(expression: str) -> "Program | str":
+    """Return the program, or why there is none."""
+    # Imported here, so that a program with no CEL does not pay for it.
+    from webhookd.cel.errors import CompileError
+    from webhookd.cel.program import Program
+    from webhookd.engine.cel_inputs import REVIEW_INPUTS
+
+    try:
+        program = Program(expression, {**REVIEW_INPUTS, "authorizer": None})
+    except CompileError as error:
+        return str(error)
+    return "only the API server can ask its authorizer" if "authorizer" in program.inputs_used else program
+
+
+async def meets_conditions(conditions: Conditions, review: Review, context: Context) -> bool | None:
+    """Return None if that depends on one that we cannot compile. Raises Unanswered if one fails."""
+    if not conditions:
+        return True
+    from webhookd.cel.errors import CelError
+    from webhookd.engine.cel_inputs import Inputs
+    from webhookd.engine.cel_rules import conditions_hold
+    from webhookd.engine.cel_running import run_bounded
+
+    compiled = [compile_condition(expression) for _, expression in conditions]
+    programs = [program for program in compiled if not isinstance(program, str)]
+    all_compiled = len(programs) == len(compiled)
+
+    def work(meter: "Meter") -> bool:
+        # The API server gives a webhook's conditions no Namespace.
+        return conditions_hold(programs, Inputs(review, meter, {}, {"namespaceObject": None}))
+
+    try:
+        return await run_bounded(work, context.deadline) and (all_compiled or None)
+    except CelError as error:
+        if not all_compiled:
+            return None
+        raise Unanswered("error", "has a match condition that failed", str(error)) from None

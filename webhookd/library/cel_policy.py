@@ -1,0 +1,72 @@
+"""Rules in CEL."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Unpack
+
+from webhookd.admission.request import AdmissionRequest
+from webhookd.admission.violation import Violation
+from webhookd.engine.calls import Unanswered
+from webhookd.errors import OptionError
+from webhookd.library.building import as_list, built_in
+from webhookd.policy.context import current_context
+from webhookd.policy.definition import READS_NAMESPACE, Policy, validate
+from webhookd.policy.options import ValidateOptions
+
+if TYPE_CHECKING:
+    from webhookd.cel.meter import Meter
+    from webhookd.engine.cel_rules import Failed
+
+_SHOWN_LENGTH = 200
+
+
+@built_in
+def cel(
+    *,
+    validations: Sequence[Mapping[str, str]],
+    variables: Sequence[Mapping[str, str]] = (),
+    resources: Sequence[str] = (),
+    **options: Unpack[ValidateOptions],
+) -> Policy:
+    """Every validation's expression must be true.
+
+    `variables` and `validations` are as in a ValidatingAdmissionPolicy, and a validation may name its `field`. It needs
+    `resources`. See [CEL](cel.md).
+
+        with: {validations: [{expression: "!has(object.spec.hostPID)", message: remove it, field: spec.hostPID}]}
+        resources: [pods]
+    """
+    # Imported here, so that a program with no CEL does not pay for it.
+    from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs, namespace_input
+    from webhookd.engine.cel_rules import Rules
+    from webhookd.engine.cel_running import run_bounded
+
+    if not resources:
+        raise OptionError("resources", "name what the rules are for, as in [pods]")
+    rules = Rules(variables, validations, REVIEW_INPUTS)
+    if not rules.validations:
+        raise OptionError("validations", "give at least one, with an expression")
+    reads_namespace = rules.reads("namespaceObject")
+
+    async def cel(request: AdmissionRequest) -> AsyncIterator[Violation]:
+        """Every validation's expression must be true."""
+        review, context, given = request._review, current_context.get(), {}
+        assert context
+        if reads_namespace:
+            namespace = await context.namespace(request.namespace) if review.is_namespaced else None
+            given = namespace_input(review, namespace)
+
+        def work(meter: "Meter") -> "list[Failed]":
+            return rules.failures(Inputs(review, meter, rules.variables, given))
+
+        failures = await run_bounded(work, context.deadline)
+        for failed in failures:
+            if not failed.error:
+                yield Violation(failed.message, failed.validation.field)
+        for failed in failures:
+            if failed.error:
+                shown = " ".join(failed.validation.program.source.split())
+                shown = shown if len(shown) <= _SHOWN_LENGTH else f"{shown[:_SHOWN_LENGTH]}..."
+                raise Unanswered("error", f"could not evaluate `{shown}`", str(failed.error))
+
+    setattr(cel, READS_NAMESPACE, reads_namespace)
+    return validate(*as_list(resources), **options)(cel)

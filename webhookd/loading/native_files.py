@@ -1,0 +1,60 @@
+"""Reading ValidatingAdmissionPolicies, their bindings and their parameter objects, as kubectl would apply them."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from webhookd.documents.parser import Document
+from webhookd.errors import LoadError, OptionError
+from webhookd.kube.objects import Object, metadata_of
+from webhookd.loading.error_places import locate_error
+from webhookd.native.definitions import NativeBinding, NativePolicy, OtherObject
+from webhookd.native.schema import BindingSpec, PolicySpec
+
+Spec = TypeVar("Spec")
+
+
+def read_objects(document: Document, obj: Any, text: str) -> Iterator[NativePolicy | NativeBinding | OtherObject]:
+    origin = f"{document.file}:{document.line_of(obj)}"
+    if not isinstance(obj, dict) or not all(isinstance(obj.get(key), str) for key in ("apiVersion", "kind")):
+        raise LoadError(f"{origin}: not a policy file, which starts with `policies:` or `exceptions:`")
+    kind, name = obj["kind"], metadata_of(obj).get("name")
+    if kind.endswith("List") and isinstance(obj.get("items"), list):
+        for item in obj["items"]:
+            yield from read_objects(document, item, text)
+    elif kind.startswith("MutatingAdmissionPolicy"):
+        raise LoadError(f"{origin}: a {kind} is not supported yet; remove it from the sources")
+    elif kind == "Kustomization":
+        return
+    elif not (name and isinstance(name, str)):
+        raise LoadError(f"{origin}: not a policy file, nor a {kind} with a metadata.name")
+    elif kind == "ValidatingAdmissionPolicy":
+        try:
+            yield NativePolicy(name, _spec(document, obj, PolicySpec), origin)
+        except OptionError as error:
+            raise locate_error(document, obj["spec"], error.option, error, text) from None
+    elif kind == "ValidatingAdmissionPolicyBinding":
+        yield NativeBinding(name, _spec(document, obj, BindingSpec), origin)
+    elif not all(isinstance(metadata_of(obj).get(key), dict | None) for key in ("labels", "annotations")):
+        raise LoadError(f"{origin}: metadata.labels and metadata.annotations must be mappings")
+    else:
+        yield OtherObject(obj, origin)
+
+
+def _spec(document: Document, obj: Object, shape: type[Spec]) -> Spec:
+    try:
+        return msgspec.convert(_without_nulls(obj.get("spec") or {}), shape)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at `$")
+        field = f"spec{path.rstrip('`').removesuffix('[...]')}"
+        unknown = re.search(r"unknown field `(.*)`", problem)
+        line = document.line_of_field(obj, f"{field}.{unknown[1]}" if unknown else field)
+        raise LoadError(f"{document.file}:{line}: {field}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -1,0 +1,1 @@
+"""Kubernetes' own ValidatingAdmissionPolicy, judged offline by Kubernetes' rules."""

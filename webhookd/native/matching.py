@@ -1,0 +1,76 @@
+"""Whether a policy's matchConstraints, or a binding's matchResources, select a request."""
+
+from webhookd.admission.review import Review
+from webhookd.cel.errors import Unknown
+from webhookd.kube.objects import Object, labels_of
+from webhookd.kube.selectors import Requirement, Selector
+from webhookd.native.schema import LabelSelector, MatchResources, ResourceRule
+
+_ANY = "*"
+
+
+def selector_of(written: LabelSelector) -> Selector:
+    labels = (Requirement(key, "In", (value,)) for key, value in written.match_labels.items())
+    expressions = (Requirement(found.key, found.operator, tuple(found.values)) for found in written.match_expressions)
+    return Selector((*labels, *expressions))
+
+
+def selects(match: MatchResources, review: Review, namespace: Object | None) -> bool | Unknown:
+    """The result is an Unknown, which says why, if it depends on something that is not known offline."""
+    objects = selector_of(match.object_selector)
+    if objects and not any(obj and objects.matches(labels_of(obj)) for obj in (review.object, review.old_object)):
+        return False
+    return all_of(_selects_resource(match, review), _selects_namespace(match, review, namespace))
+
+
+def all_of(*results: bool | Unknown) -> bool | Unknown:
+    return False not in results and next((result for result in results if result is not True), True)
+
+
+def _selects_namespace(match: MatchResources, review: Review, namespace: Object | None) -> bool | Unknown:
+    selector, name = selector_of(match.namespace_selector), review.attributes.namespace
+    if review.attributes.resource.resource == "namespaces":
+        return selector.matches(labels_of(review.object or review.old_object))
+    selected = selector.matches_namespace(name, labels_of(namespace) if namespace else None) if name else True
+    return Unknown(f"the Namespace {name} was not given") if selected is None else selected
+
+
+def _selects_resource(match: MatchResources, review: Review) -> bool | Unknown:
+    def in_this_version(rule: ResourceRule) -> bool:
+        return _is_listed(review.attributes.resource.version, rule.api_versions)
+
+    converts = match.match_policy == "Equivalent"
+    excluding = [rule for rule in match.exclude_resource_rules if _matches_in_some_version(rule, review)]
+    including = [rule for rule in match.resource_rules if _matches_in_some_version(rule, review)]
+    if any(map(in_this_version, excluding)):
+        return False
+    if not match.resource_rules or any(map(in_this_version, including)):
+        others = excluding if converts else []
+    elif converts and including:
+        others = including
+    else:
+        return False
+    if not others:
+        return True
+    return Unknown(
+        f"a rule names {others[0].api_versions[0]}, to which the API server may convert it; write it in that version"
+    )
+
+
+def _matches_in_some_version(rule: ResourceRule, review: Review) -> bool:
+    request = review.attributes
+    names = (written.partition("/") for written in rule.resources)
+    return (
+        _is_listed(request.operation, list(rule.operations))
+        and _is_listed(request.resource.group, rule.api_groups)
+        and any(
+            plural in (_ANY, request.resource.resource) and sub in (_ANY, request.sub_resource)
+            for plural, _, sub in names
+        )
+        and rule.scope in (_ANY, "Namespaced" if review.is_namespaced else "Cluster")
+        and (not rule.resource_names or review.name in rule.resource_names)
+    )
+
+
+def _is_listed(value: str, listed: list[str]) -> bool:
+    return value in listed or _ANY in listed

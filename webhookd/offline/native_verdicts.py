@@ -1,0 +1,54 @@
+"""Adding what Kubernetes' own policies say to a judgement."""
+
+from webhookd.admission.review import Review
+from webhookd.native.admission import Parameters, judge
+from webhookd.native.definitions import NativeSet
+from webhookd.native.schema import ParamKind
+from webhookd.offline.offline_cluster import OfflineCluster
+from webhookd.offline.requests import as_received
+from webhookd.offline.result import Judgement, PolicyViolation
+
+
+class NativeJudge:
+    def __init__(self, native: NativeSet, cluster: OfflineCluster) -> None:
+        self._native = native
+        self._cluster = cluster
+        self._parameters: dict[tuple[str, str], Parameters] = {}
+
+    def add_to(self, result: Judgement, review: Review) -> None:
+        namespace = self._cluster.namespaces.get(review.attributes.namespace)
+        for policy, binding in self._native.bound:
+            found = judge(policy, binding, review, namespace, self._parameters_of)
+            result.matched |= found.matched
+            refusals = [PolicyViolation(policy.name, message, None) for message in found.denials]
+            tolerated = [PolicyViolation(policy.name, message, None) for message in (*found.warnings, *found.audited)]
+            result.violations = list(dict.fromkeys([*result.violations, *refusals]))
+            result.tolerated = list(dict.fromkeys([*result.tolerated, *(() if refusals else tolerated)]))
+            result.warnings += (
+                f"Validation failed for ValidatingAdmissionPolicy '{policy.name}' "
+                f"with binding '{binding.name}': {message}"
+                for message in dict.fromkeys(found.warnings)
+            )
+            notes = [f"{policy.name} could not be judged: {doubt}" for doubt in found.doubts]
+            notes += (f"audit annotation {policy.name}/{key}: {value}" for key, value in found.annotations)
+            result.notes = list(dict.fromkeys([*result.notes, *notes]))
+            if refusals:
+                result.allowed = False
+            elif found.may_deny and result.allowed:
+                result.allowed = None
+
+    def _parameters_of(self, kind: ParamKind) -> Parameters:
+        if (key := (kind.api_version, kind.kind)) not in self._parameters:
+            cluster, sample = self._cluster, {"apiVersion": kind.api_version, "kind": kind.kind}
+            objects = [obj for obj in self._native.objects if (obj["apiVersion"], obj["kind"]) == key]
+            if (
+                cluster.type_of(sample).guessed
+                and objects
+                and not any("namespace" in obj["metadata"] for obj in objects)
+            ):
+                # With no CRD, only the objects themselves say whether their kind has namespaces.
+                self._parameters[key] = Parameters(objects, are_namespaced=False)
+            else:
+                received = [as_received(cluster, obj) for obj in objects]
+                self._parameters[key] = Parameters(received, cluster.type_of(sample).namespaced)
+        return self._parameters[key]
