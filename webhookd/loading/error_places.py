@@ -27,7 +27,7 @@ def locate_error(document: Document, container: Any, key: Any, error: OptionErro
 
 def _position_of(source: str, offset: int, key: str, text: str) -> int | None:
     """YAML adds quotes, escapes and indentation, so walk through the text until it has shown the same characters."""
-    wanted = "".join(source[: offset + 1].split())
+    wanted = re.sub(r"[ \t\r\n]", "", source[: offset + 1])
     for start in re.finditer(rf"""\b{key}["']?\s*:\s*([|>][^\n]*\n|["'])?""", text):
         position = start.end()
         for character in wanted:
