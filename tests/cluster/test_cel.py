@@ -9,6 +9,7 @@ import pytest
 from tests.support import cel_generator
 from tests.support.api import pod, simple
 from tests.support.cel_oracle import collection_of, compare, native
+from tests.support.process import webhookd
 from tests.support.reviews import review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
@@ -52,7 +53,7 @@ TESTS = [
     "request.operation == 'CREATE' && request.kind.kind != 'Pod' && request.dryRun",
     "request.resource.resource.startsWith('c') || request.name == 'a'",
     "request.namespace != ''",
-    "oldObject == null",
+    "oldObject == null && has(object.metadata.uid) && has(object.metadata.creationTimestamp)",
     "variables.team != 'shop'",
 ]
 MESSAGES = ["'team ' + variables.team", "''", "'a\\nb'", "' ' + request.name + ' '", "string(object.nope)"]
@@ -255,3 +256,20 @@ def test_a_rule_reads_a_namespace_that_was_made_a_moment_ago(site, granted):
     else:
         assert site.write(asked).message.endswith(f"the Namespace {site.workloads} is not known")
         assert "grant get, list and watch on namespaces" in "".join(replica.status["problems"])
+
+
+def test_check_cluster_says_what_a_native_policy_would_refuse_today(plane, tmp_path):
+    namespace = plane.new_namespace({"tier": "prod"})
+    for name in ("good", "bad"):
+        plane.api.create(simple("ConfigMap", name), namespace)
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["configmaps"]}
+    validation = {"expression": "object.metadata.name != 'bad' || namespaceObject.metadata.labels.tier != 'prod'"}
+    spec = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+    (source := tmp_path / "policy.yaml").write_text(json.dumps(native("Policy", "p", spec)))
+    done = webhookd(
+        "check", "-p", source, "--cluster", "-n", namespace, "-o", "json", f"--kubeconfig={plane.kubeconfig}"
+    )
+    assert {found["name"]: found["allowed"] for found in json.loads(done.stdout)["results"]} == {
+        "good": True,
+        "bad": False,
+    }

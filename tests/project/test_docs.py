@@ -37,10 +37,13 @@ def test_the_cel_guide_gives_the_output_that_it_shows(tmp_path):
     text = (page := ROOT / "docs/cel.md").read_text()
     for name, content in re.findall(r"this as\s+`(.*?)`[^`]*```\w+\n(.*?)```", text, re.DOTALL):
         (tmp_path / name).write_text(content)
-    assert len(sessions := samples(page, "console")) == 2
+    sessions = samples(page, "console")
+    assert len(sessions) == 2
     for session in sessions:
         command, shown = session.split("\n", 1)
-        done = subprocess.run([sys.executable, "-m", *command.split()[1:]], cwd=tmp_path, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [sys.executable, "-m", *command.split()[1:]], cwd=tmp_path, capture_output=True, text=True, check=False
+        )
         assert (done.returncode, done.stdout) == (1, shown)
     subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, check=True)
 

@@ -15,7 +15,7 @@ from tests.support.reviews import ask, engine_of, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from webhookd import library, mutate, validate
-from webhookd.cel.errors import CelError, CompileError, TooMuchWork
+from webhookd.cel.errors import CelError, CompileError, Interrupted, TooMuchWork
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
 from webhookd.errors import LoadError
@@ -89,12 +89,26 @@ def test_a_huge_expression_is_refused_when_it_loads(source):
         "object.text.replace('', object.text)",
         "object.items.map(a, object.text).join()",
         "lists.range(9000000000)",
+        "object.items.slice(0, 300).map(a, object.items.map(b, {'a': b}))",
         "[object.items].map(a, [a, a]).map(a, [a, a]).map(a, object.items.map(b, a)).all(a, [a, a] == [a, a])",
     ],
 )
 def test_too_much_work_is_refused_and_nothing_absorbs_that(source):
     with pytest.raises(TooMuchWork, match="steps"):
         Program(source, {"object": None}).evaluate(THOUSAND, Meter())
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["'a'.matches(object.text.substring(0, 9))", f"[1, 2].all(a, {' && '.join(['a != 0'] * 400)})"],
+    ids=["a new pattern", "a long body"],
+)
+def test_work_that_is_slow_but_takes_few_steps_leaves_the_event_loop(source):
+    subject = {"object": {"text": "xxxxxxxxx"}}
+    program = Program(source, {"object": None})
+    program._base_work = 0
+    with pytest.raises(Interrupted):
+        program.evaluate(subject, Meter(due=0, is_hurried=True))
 
 
 def test_fuzzed_expressions_give_a_value_or_one_of_our_errors(figure):
@@ -211,6 +225,20 @@ def test_what_needs_the_authorizer_could_not_be_judged(tmp_path):
         admit(source, pod("other"))
 
 
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"auditAnnotations": [{"key": "a", "valueExpression": "authorizer.path('/').check('get').reason()"}]},
+        {"paramKind": {"apiVersion": "v1", "kind": "ConfigMapp"}},
+    ],
+    ids=["an annotation that may fail", "an unknown kind"],
+)
+def test_what_the_api_server_might_deny_is_no_pass(tmp_path, spec):
+    bound = binding("Deny", paramRef={"name": "a", "parameterNotFoundAction": "Allow"})
+    with pytest.raises(LoadError, match="could not be judged"):
+        admit(saved(tmp_path, policy("true", **spec), bound), pod())
+
+
 def test_audit_annotations_and_custom_parameters_come_from_the_same_sources(tmp_path):
     spec = {
         "paramKind": {"apiVersion": "example.com/v1", "kind": "Limit"},
@@ -226,6 +254,7 @@ def test_audit_annotations_and_custom_parameters_come_from_the_same_sources(tmp_
     ("objects", "words"),
     [
         ([{**policy("true"), "kind": "MutatingAdmissionPolicy"}], "not supported yet"),
+        ([{**policy("true"), "apiVersion": "v1"}], "write apiVersion"),
         ([policy("params.a")], "unknown variable 'params'"),
         ([policy("true", failurPolicy="Fail")], "unknown field `failurPolicy`"),
         ([policy("true"), binding("Deny", "Warn")], "both Deny and Warn"),

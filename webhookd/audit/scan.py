@@ -46,7 +46,7 @@ async def scan(
         finally:
             _show_progress("", 0, 0)
     if not listed:
-        report.errors.append("nothing that the policies judge could be listed")
+        report.errors.append("nothing that the policies judge could be listed; only their rules for CREATE are tried")
 
 
 async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster, report: Report) -> None:

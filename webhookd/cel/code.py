@@ -11,6 +11,8 @@ from webhookd.cel.values import NOTHING, Optional, store
 Frame = list[Any]
 METER, INPUTS, FIRST_LOCAL = 0, 1, 2
 Code = Callable[[Frame], Any]
+# What the API server charges for making one. It keeps a loop from filling the memory with them.
+_LIST_UNITS, _MAP_UNITS = 10, 30
 
 
 def constant(value: Any) -> Code:
@@ -85,7 +87,7 @@ def list_of(items: Sequence[tuple[Code, bool]]) -> Code:
     """Each item says whether it is optional."""
 
     def run(frame: Frame) -> list[Any]:
-        frame[METER].spend_on_items(len(items))
+        frame[METER].spend(_LIST_UNITS + len(items) // 4)
         made = []
         for item, optional in items:
             value = item(frame)
@@ -100,7 +102,7 @@ def list_of(items: Sequence[tuple[Code, bool]]) -> Code:
 
 def map_of(items: Sequence[tuple[Code, Code, bool]]) -> Code:
     def run(frame: Frame) -> dict[Any, Any]:
-        frame[METER].spend(len(items))
+        frame[METER].spend(_MAP_UNITS + len(items) // 4)
         made: dict[Any, Any] = {}
         for key_code, value_code, optional in items:
             key, value = key_code(frame), value_code(frame)

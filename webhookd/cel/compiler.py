@@ -81,7 +81,7 @@ class Compiler:
         """Work out now what depends only on constants. An error is left for later, since that code may never run."""
         if all(part in self._constants for part in parts):
             with suppress(CelError, Interrupted):
-                return self._constant(compiled([Meter(_FOLDING_LIMIT)]))
+                return self._constant(compiled([Meter(_FOLDING_LIMIT, is_hurried=True)]))
         return compiled
 
     def _chain(self, node: Node) -> tuple[Code, list[access.Step]]:
@@ -151,9 +151,11 @@ class Compiler:
         start = FIRST_LOCAL + len(self._locals)
         self._locals += names
         self.frame_size = max(self.frame_size, start + len(names))
+        nodes_before = self.nodes
         bodies = list(map(self.compile, node.arguments[macro.variables :]))
         del self._locals[-len(names) :]
-        return macro.build(Loop(target, start if len(names) == 1 else slice(start, start + 2)), *bodies)
+        place = start if len(names) == 1 else slice(start, start + 2)
+        return macro.build(Loop(target, place, (self.nodes - nodes_before) // 4), *bodies)
 
     def _call(self, node: Call) -> Code:
         name, operands, table = node.function, node.arguments, FUNCTIONS

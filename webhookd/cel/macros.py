@@ -18,6 +18,7 @@ _TURNS_AT_ONCE = 8
 class Loop(NamedTuple):
     target: Code
     place: Any  # in the frame: the index of one variable, or the slice of two
+    effort: int  # of one turn, going by the size of its body
 
     def turns(self, frame: Frame) -> Iterable[Any]:
         """Return what to bind in each turn: an item or a key, or else an index or a key together with its value."""
@@ -28,13 +29,15 @@ class Loop(NamedTuple):
         if type(self.place) is slice:
             turns = container.items() if isinstance(container, dict) else enumerate(container)
         if len(container) > _TURNS_AT_ONCE:
-            return _paying(iter(turns), frame[METER])
+            return _paying(iter(turns), frame[METER], self.effort)
+        frame[METER].expect_effort(len(container) * self.effort)
         frame[METER].spend(len(container))
         return turns
 
 
-def _paying(turns: Iterator[Any], meter: Meter) -> Iterator[Any]:
+def _paying(turns: Iterator[Any], meter: Meter, effort: int) -> Iterator[Any]:
     while some := list(islice(turns, _TURNS_AT_ONCE)):
+        meter.expect_effort(len(some) * effort)
         meter.spend(len(some))
         yield from some
 

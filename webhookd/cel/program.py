@@ -6,7 +6,7 @@ from typing import Any
 from webhookd.cel.code import FIRST_LOCAL
 from webhookd.cel.compiler import Compiler, Declarations
 from webhookd.cel.errors import CelError, CompileError
-from webhookd.cel.meter import EXPRESSION_LIMIT, Meter
+from webhookd.cel.meter import Meter
 from webhookd.cel.parser import TOO_DEEP, parse
 
 
@@ -27,13 +27,11 @@ class Program:
 
     def evaluate(self, inputs: Mapping[str, Any], meter: Meter) -> Any:
         """Raises CelError, TooMuchWork and Interrupted. `inputs` may work out a value when it is first asked for."""
-        # An input may run another expression. Each has a limit of its own, as in the API server.
-        outer_room = meter.ceiling - meter.spent
-        meter.ceiling = meter.spent + EXPRESSION_LIMIT
+        left = meter.begin_expression()  # an input may run another expression
         try:
             meter.spend(self._base_work)
             return self._code([meter, inputs, *self._locals])
         except RecursionError:
             raise CelError("a value or a chain of variables is nested too deeply") from None
         finally:
-            meter.ceiling = meter.spent + outer_room
+            meter.end_expression(left)

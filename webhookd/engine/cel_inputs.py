@@ -52,6 +52,7 @@ class Inputs(dict[str, Any]):
         elif name == "namespaceObject":
             raise Unknown(f"the Namespace {self._review.attributes.namespace} is not known")
         else:
+            assert name == "authorizer"
             raise Unknown("only the API server can ask its authorizer")
         self[name] = value
         return value

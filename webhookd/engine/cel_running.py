@@ -12,8 +12,8 @@ from webhookd.engine.calls import Unanswered
 from webhookd.policy.context import Deadline
 
 T = TypeVar("T")
-# A few milliseconds. Four checks on a Pod with ten containers take about 150 units.
-_INLINE_UNITS = 3000
+# The event loop gives a policy this much. Four checks on a Pod with ten containers take about 150 units.
+_INLINE_UNITS, _INLINE_SECONDS = 3000, 0.005
 # The API server allows the expressions of one policy a cost of 10,000,000 in all.
 TOTAL_UNITS = 12_000_000
 # Each one that runs makes the event loop wait longer for the GIL.
@@ -23,7 +23,7 @@ _THREADS = ThreadPoolExecutor(4, "cel")
 async def run_bounded(work: Callable[[Meter], T], deadline: Deadline) -> T:
     """Work that turns out to be long starts again in a thread. Raises Unanswered."""
     try:
-        return work(Meter(_INLINE_UNITS))
+        return work(Meter(_INLINE_UNITS, monotonic() + _INLINE_SECONDS, is_hurried=True))
     except Interrupted:
         pass
     queued = _THREADS.submit(work, Meter(TOTAL_UNITS, deadline.at))

@@ -14,6 +14,7 @@ from webhookd.native.definitions import NativeBinding, NativePolicy, OtherObject
 from webhookd.native.schema import BindingSpec, PolicySpec
 
 Spec = TypeVar("Spec")
+_API_VERSIONS = [f"admissionregistration.k8s.io/{version}" for version in ("v1", "v1beta1", "v1alpha1")]
 
 
 def read_objects(document: Document, obj: Any, text: str) -> Iterator[NativePolicy | NativeBinding | OtherObject]:
@@ -30,6 +31,8 @@ def read_objects(document: Document, obj: Any, text: str) -> Iterator[NativePoli
         return
     elif not (name and isinstance(name, str)):
         raise LoadError(f"{origin}: not a policy file, nor a {kind} with a metadata.name")
+    elif kind.startswith("ValidatingAdmissionPolicy") and obj["apiVersion"] not in _API_VERSIONS:
+        raise LoadError(f"{origin}: {obj['apiVersion']!r} has no {kind}; write apiVersion: {_API_VERSIONS[0]}")
     elif kind == "ValidatingAdmissionPolicy":
         try:
             yield NativePolicy(name, _spec(document, obj, PolicySpec), origin)

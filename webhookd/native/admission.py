@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import Any, NamedTuple
 
 from webhookd.admission.review import Review
@@ -23,6 +24,8 @@ _NEVER_JUDGED = (
     "mutatingadmissionpolicies",
     "mutatingadmissionpolicybindings",
 )
+_LONGEST_SECONDS = 30
+_OUT_OF_BUDGET = "validation failed due to running out of cost budget, no further validation rules will be run"
 _NOT_FOUND = "no params found for policy binding with `Deny` parameterNotFoundAction"
 
 
@@ -31,6 +34,7 @@ class Parameters(NamedTuple):
 
     objects: list[Object]
     are_namespaced: bool
+    kind_is_known: bool = True
 
 
 @dataclass
@@ -41,6 +45,7 @@ class Findings:
     audited: list[str] = field(default_factory=list)
     annotations: list[tuple[str, str]] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # why the API server might say more
+    notes: list[str] = field(default_factory=list)
     may_deny: bool = False
 
 
@@ -58,7 +63,11 @@ def judge(
         return Findings()
     run = _Run(policy, binding, review, namespace_input(review, namespace))
     try:
-        for params in _parameters(policy, binding, review, parameters_of):
+        if not (chosen := _parameters(policy, binding, review, parameters_of)):
+            run.findings.notes.append(
+                f"{policy.name} allows it, since the sources hold no parameter for {binding.name}"
+            )
+        for params in chosen:
             run.evaluate(params)
     except Unknown as unknown:
         run.doubt(unknown)
@@ -77,6 +86,8 @@ def _parameters(
     if not (kind := policy.spec.param_kind):
         return [None]
     given = parameters_of(kind)
+    if not given.kind_is_known:
+        raise Unknown(f"its paramKind {kind.kind} in {kind.api_version} is not known; give its CRD, or an object of it")
     if not (wanted := binding.spec.param_ref):
         if binding.name == ASSUMED_BINDING:
             raise Unknown(f"it takes a {kind.kind} as its parameter; give a binding with a paramRef")
@@ -111,7 +122,7 @@ class _Run:
         self._ignores_errors = policy.spec.failure_policy == "Ignore"
 
     def evaluate(self, params: Any) -> None:
-        rules, meter = self._policy.rules, Meter(TOTAL_UNITS)
+        rules, meter = self._policy.rules, Meter(TOTAL_UNITS, monotonic() + _LONGEST_SECONDS)
         try:
             # Match conditions are given no Namespace.
             inputs = Inputs(self._review, meter, rules.variables, {"namespaceObject": None, "params": params})
@@ -128,10 +139,7 @@ class _Run:
             self.doubt(unknown)
         except (CelError, Interrupted) as error:
             if not self._ignores_errors:
-                self._act(
-                    str(error)
-                    or "validation failed due to running out of cost budget, no further validation rules will be run"
-                )
+                self._act(_OUT_OF_BUDGET if isinstance(error, Interrupted) else str(error))
 
     def doubt(self, unknown: Unknown) -> None:
         self.findings.doubts.append(str(unknown))
@@ -153,6 +161,7 @@ class _Run:
                 value = program.evaluate(inputs, inputs.meter)
             except Unknown as unknown:
                 self.findings.doubts.append(str(unknown))
+                self.findings.may_deny |= not self._ignores_errors  # it may fail, which denies
             except (CelError, TooMuchWork) as error:
                 self.deny_unless_ignored(error_message(program, error))
             else:

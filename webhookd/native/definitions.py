@@ -25,7 +25,7 @@ class NativePolicy:
             if validation.field:
                 raise OptionError("validations", "unknown key 'field'; only `use: cel` has it", (index, "field"))
         self.conditions = [
-            compile_item("matchConditions", index, "expression", item["expression"], self.rules.declarations)
+            compile_item("matchConditions", index, "expression", item["expression"], declared)
             for index, item in enumerate(read_items("matchConditions", spec.match_conditions, ("name", "expression")))
         ]
         annotations = read_items("auditAnnotations", spec.audit_annotations, ("key", "valueExpression"))

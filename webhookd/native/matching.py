@@ -44,17 +44,13 @@ def _selects_resource(match: MatchResources, review: Review) -> bool | Unknown:
     including = [rule for rule in match.resource_rules if _matches_in_some_version(rule, review)]
     if any(map(in_this_version, excluding)):
         return False
-    if not match.resource_rules or any(map(in_this_version, including)):
-        others = excluding if converts else []
-    elif converts and including:
-        others = including
-    else:
-        return False
-    if not others:
-        return True
-    return Unknown(
-        f"a rule names {others[0].api_versions[0]}, to which the API server may convert it; write it in that version"
-    )
+    if match.resource_rules and not any(map(in_this_version, including)):
+        return _may_be_converted(including[0]) if converts and including else False
+    return _may_be_converted(excluding[0]) if converts and excluding else True
+
+
+def _may_be_converted(rule: ResourceRule) -> Unknown:
+    return Unknown(f"the API server may convert it to {rule.api_versions[0]} for a rule; write it in that version")
 
 
 def _matches_in_some_version(rule: ResourceRule, review: Review) -> bool:

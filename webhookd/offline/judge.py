@@ -1,9 +1,11 @@
 """What the API server does around the engine: exclusions, selectors, mutators, then validators."""
 
+import time
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import product
 from typing import NamedTuple, Self
+from uuid import UUID
 
 import msgspec
 
@@ -25,6 +27,7 @@ from webhookd.offline.result import Edit, Judgement, PolicyViolation
 from webhookd.policy.cache import offering_to_threads
 from webhookd.policy.entries import Entry
 from webhookd.policy.policy_set import PolicySet
+from webhookd.timestamps import format_time
 from webhookd.worker.runner import Runner
 
 
@@ -32,6 +35,12 @@ class _Run(NamedTuple):
     mutation: Verdict
     whole: Verdict
     notes: list[str]
+
+
+class _Scope(NamedTuple):
+    applies: bool
+    doubt: str = ""  # why the entry might be passed over all the same
+    error: Unanswered | None = None  # of a match condition
 
 
 class Judge:
@@ -72,7 +81,7 @@ class Judge:
         result.object = review.object
         if request.namespace in self._excluded:
             if self._native:
-                self._native.add_to(result, _named(review))
+                self._native.add_to(result, _as_validated(review))
             if not self._native or self._engine.policy_set.policies:
                 whose = " by webhookd's policies" if self._native else ""
                 result.notes.append(f"not judged{whose}: the namespace {request.namespace} is excluded")
@@ -83,7 +92,7 @@ class Judge:
             result.object = msgspec.json.decode(mutation.final.encoded)
             result.patch = diff(review.object, result.object)
             if self._native and mutation.allowed:
-                self._native.add_to(result, _named(after_mutation(mutation)))
+                self._native.add_to(result, _as_validated(after_mutation(mutation)))
             workload = workload_of(review)
             if workload and (template := workload.template(result.object)):
                 await self._decide(
@@ -131,6 +140,7 @@ class Judge:
         runs = [await self._run(review, unknown, {"mutate": False, "validate": False})]
         for mutate, validate in list(product((False, True), repeat=2))[1:] if unknown else ():
             runs.append(await self._run(review, unknown, {"mutate": mutate, "validate": validate}))
+        # Show a refusal, or else the run in which the doubtful validators were asked.
         shown = next((run for run in runs if not run.whole.allowed), runs[min(1, len(runs) - 1)])
         answers = {run.whole.allowed for run in runs}
         allowed = answers.pop() if len(answers) == 1 else None
@@ -159,26 +169,13 @@ class Judge:
             matching = self._engine.router.matching(entry, current)
             if not matching or not selects_object(matching[0], current):
                 return False
-            context = self._engine.evaluation(entry.shared.timeout_seconds).context
-            selected = await selects_namespace(entry.shared.namespace_selector, current, context)
-            conditions = () if self._assume_conditions else entry.shared.match_conditions
-            try:
-                met = selected is not False and await meets_conditions(conditions, current, context)
-            except Unanswered as error:
-                if selected or assumed[entry.shared.verb]:
-                    failed.extend(Outcome(binding, error.answer()) for binding in matching)
-                if selected:
-                    return False
-                met = None
-            if met is False or (met and selected):
-                return bool(met)
-            why = (
-                "only the API server can evaluate its match conditions"
-                if selected
-                else f"the Namespace {current.attributes.namespace} was not given"
-            )
+            scope = await self._scope_of(entry, current)
+            if scope.error and (not scope.doubt or assumed[entry.shared.verb]):
+                failed.extend(Outcome(binding, scope.error.answer()) for binding in matching)
+            if not (why := scope.doubt):
+                return scope.applies
             unknown[entry] = f"{', '.join(binding.policy.name for binding in matching)} may or may not apply: {why}"
-            return assumed[entry.shared.verb]
+            return scope.applies and assumed[entry.shared.verb]
 
         mutation = await mutate_as_api_server(self._engine.router, review, applies, self._call_entry)
         outcomes = list(mutation.outcomes)
@@ -187,7 +184,7 @@ class Judge:
             for outcome in outcomes
             if await self._edits_again(outcome, review)
         ]
-        mutated = _named(after_mutation(mutation))
+        mutated = _as_validated(after_mutation(mutation))
         for entry in self._validating if mutation.allowed else ():
             if await applies(entry, mutated):
                 outcomes += await self._call_entry(entry, mutated)
@@ -197,6 +194,20 @@ class Judge:
             if outcome.answer.edits_object
         )
         return _Run(mutation, Verdict(review, [*outcomes, *failed]), notes)
+
+    async def _scope_of(self, entry: Entry, review: Review) -> _Scope:
+        context = self._engine.evaluation(entry.shared.timeout_seconds).context
+        selected = await selects_namespace(entry.shared.namespace_selector, review, context)
+        if selected is False:
+            return _Scope(applies=False)
+        doubt = "" if selected else f"the Namespace {review.attributes.namespace} was not given"
+        try:
+            met = self._assume_conditions or await meets_conditions(entry.shared.match_conditions, review, context)
+        except Unanswered as error:
+            return _Scope(False, doubt, error)
+        if met is None:
+            return _Scope(True, doubt or "only the API server can evaluate its match conditions")
+        return _Scope(True, doubt) if met else _Scope(applies=False)
 
     async def _edits_again(self, outcome: Outcome, review: Review) -> bool:
         route = self._engine.router.route(f"/mutate/{outcome.name}") if outcome.answer.edited else None
@@ -213,10 +224,12 @@ class Judge:
             raise LoadError(f"no thread is free, since earlier calls of {stuck} have not returned") from None
 
 
-def _named(review: Review) -> Review:
-    """Validators see the name that the API server makes from generateName."""
-    if review.name or not review.object or not (prefix := review.metadata.get("generateName")):
+def _as_validated(review: Review) -> Review:
+    """Between mutators and validators, the API server gives a new object its name, its uid and its time."""
+    if not review.object or review.attributes.operation != "CREATE" or review.attributes.sub_resource:
         return review
-    return review.with_object(
-        msgspec.json.encode({**review.object, "metadata": {**review.metadata, "name": f"{prefix}xxxxx"}})
-    )
+    filled = {"uid": str(UUID(int=0)), "creationTimestamp": format_time(time.time())}
+    if not review.name and (prefix := review.metadata.get("generateName")):
+        filled["name"] = f"{prefix}xxxxx"
+    metadata = {**review.metadata, **{key: value for key, value in filled.items() if not review.metadata.get(key)}}
+    return review.with_object(msgspec.json.encode({**review.object, "metadata": metadata}))

@@ -31,7 +31,7 @@ class NativeJudge:
             )
             notes = [f"{policy.name} could not be judged: {doubt}" for doubt in found.doubts]
             notes += (f"audit annotation {policy.name}/{key}: {value}" for key, value in found.annotations)
-            result.notes = list(dict.fromkeys([*result.notes, *notes]))
+            result.notes = list(dict.fromkeys([*result.notes, *notes, *found.notes]))
             if refusals:
                 result.allowed = False
             elif found.may_deny and result.allowed:
@@ -41,14 +41,10 @@ class NativeJudge:
         if (key := (kind.api_version, kind.kind)) not in self._parameters:
             cluster, sample = self._cluster, {"apiVersion": kind.api_version, "kind": kind.kind}
             objects = [obj for obj in self._native.objects if (obj["apiVersion"], obj["kind"]) == key]
-            if (
-                cluster.type_of(sample).guessed
-                and objects
-                and not any("namespace" in obj["metadata"] for obj in objects)
-            ):
+            found = cluster.type_of(sample)
+            if found.guessed and not any("namespace" in obj["metadata"] for obj in objects):
                 # With no CRD, only the objects themselves say whether their kind has namespaces.
-                self._parameters[key] = Parameters(objects, are_namespaced=False)
+                self._parameters[key] = Parameters(objects, are_namespaced=False, kind_is_known=bool(objects))
             else:
-                received = [as_received(cluster, obj) for obj in objects]
-                self._parameters[key] = Parameters(received, cluster.type_of(sample).namespaced)
+                self._parameters[key] = Parameters([as_received(cluster, obj) for obj in objects], found.namespaced)
         return self._parameters[key]

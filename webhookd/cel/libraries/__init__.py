@@ -22,7 +22,7 @@ from webhookd.cel.libraries import (  # noqa: F401
 
 # By function and position: how to check an argument that is written as a string.
 _LITERAL_CHECKS: dict[tuple[str, int], Callable[[str], object]] = {
-    **{(name, 1): regex.compile_pattern for name in ("matches", "find", "findAll")},
+    **{(name, 1): regex.compile_written for name in ("matches", "find", "findAll")},
     ("duration", 0): times.parse_duration,
     ("timestamp", 0): times.parse_timestamp,
 }

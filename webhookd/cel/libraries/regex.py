@@ -1,6 +1,5 @@
 """Regular expressions, on RE2: the syntax of Go's, in linear time."""
 
-from functools import lru_cache
 from typing import Any
 
 import re2
@@ -9,25 +8,47 @@ from webhookd.cel.errors import CelError
 from webhookd.cel.meter import Meter
 from webhookd.cel.overloads import function, method
 
-_OPTIONS = re2.Options()
-_OPTIONS.log_errors, _OPTIONS.never_capture = False, True
-# A pattern may come from an object, so the memory of those that are kept is bounded.
-_OPTIONS.max_mem = 2 * 2**20
-_KEPT_PATTERNS = 128
+# `[\pL\pN]{1,253}` alone needs over 4 MiB. A pattern that is worked out at run time may come from an object, so it gets
+# less, and few of those are kept.
+_WRITTEN_BYTES, _COMPUTED_BYTES = 32 * 2**20, 2 * 2**20
+_KEPT_COMPUTED = 32
+# By pattern: the compiled one, or why there is none.
+_written: dict[str, Any] = {}
+_computed: dict[str, Any] = {}
 
 
-@lru_cache(_KEPT_PATTERNS)
-def compile_pattern(pattern: str) -> Any:
+def compile_written(pattern: str) -> None:
+    """Compile a pattern that stands in an expression as a constant, and keep it. Raises CelError."""
+    _written[pattern] = _or_raise(_written.get(pattern) or _compile(pattern, _WRITTEN_BYTES))
+
+
+def _compile(pattern: str, most_bytes: int) -> Any:
+    options = re2.Options()
+    options.log_errors, options.never_capture, options.max_mem = False, True, most_bytes
     try:
-        return re2.compile(pattern.encode(), _OPTIONS)
+        return re2.compile(pattern.encode(), options)
     except re2.error as error:
-        raise CelError(f"error parsing regexp: {error.args[0].decode(errors='replace')[:200]}") from None
+        return f"error parsing regexp: {error.args[0].decode(errors='replace')[:200]}"
+    finally:
+        re2.purge()  # its own cache would keep 128
+
+
+def _or_raise(compiled: Any) -> Any:
+    if isinstance(compiled, str):
+        raise CelError(compiled)
+    return compiled
 
 
 def _charged_pattern(meter: Meter, pattern: str, text: str) -> Any:
     # At worst RE2 takes time in proportion to the text times the pattern, as the API server assumes too.
     meter.spend(2 + len(pattern) // 4 + len(text) * len(pattern) // 64)
-    return compile_pattern(pattern)
+    if not (compiled := _written.get(pattern) or _computed.get(pattern)):
+        meter.before_slow_step()
+        if len(_computed) >= _KEPT_COMPUTED:
+            _computed.clear()
+        compiled = _computed[pattern] = _compile(pattern, _COMPUTED_BYTES)
+    meter.expect_effort(_or_raise(compiled).programsize // 16)
+    return compiled
 
 
 @function("matches")
