@@ -24,4 +24,4 @@ def test_probes_and_short_reviews_are_answered_while_a_long_one_runs(tmp_path):
         eventually(lambda: server.metric("webhookd_reviews_in_flight") == 1)
         assert (response(2)["allowed"], response(20)["allowed"], server.workers) == (True, True, [])
         assert "needs over 1,200,000 steps" in long.result()["status"]["message"]
-        assert "did not answer in time" in response(1000, "/validate?timeout=100ms")["status"]["message"]
+        assert "did not answer in time" in response(1000, "/validate?timeout=0.1s")["status"]["message"]
