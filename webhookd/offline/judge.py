@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from functools import partial
 from itertools import product
 from typing import NamedTuple, Self
-from uuid import UUID
 
 import msgspec
 
@@ -228,7 +227,7 @@ def _as_validated(review: Review) -> Review:
     """Between mutators and validators, the API server gives a new object its name, its uid and its time."""
     if not review.object or review.attributes.operation != "CREATE" or review.attributes.sub_resource:
         return review
-    filled = {"uid": str(UUID(int=0)), "creationTimestamp": format_time(time.time())}
+    filled = {"uid": "00000000-0000-0000-0000-000000000000", "creationTimestamp": format_time(time.time())}
     if not review.name and (prefix := review.metadata.get("generateName")):
         filled["name"] = f"{prefix}xxxxx"
     metadata = {**review.metadata, **{key: value for key, value in filled.items() if not review.metadata.get(key)}}
