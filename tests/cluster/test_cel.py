@@ -7,13 +7,14 @@ import re
 import pytest
 
 from tests.support import cel_generator
-from tests.support.api import pod, simple
+from tests.support.api import crd, path_of, pod, simple
 from tests.support.cel_oracle import collection_of, compare, native
 from tests.support.process import webhookd
 from tests.support.reviews import review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
+from webhookd import library
 from webhookd.cel.libraries.authorizer import AUTHORIZER_METHODS
 from webhookd.cel.macros import MACROS
 from webhookd.cel.overloads import FUNCTIONS, METHODS
@@ -54,6 +55,8 @@ TESTS = [
     "request.resource.resource.startsWith('c') || request.name == 'a'",
     "request.namespace != ''",
     "oldObject == null && has(object.metadata.uid) && has(object.metadata.creationTimestamp)",
+    "oldObject.data.was == object.data.was",
+    "request.options.kind == 'DeleteOptions' || request.requestKind.kind == 'Pod'",
     "variables.team != 'shop'",
 ]
 MESSAGES = ["'team ' + variables.team", "''", "'a\\nb'", "' ' + request.name + ' '", "string(object.nope)"]
@@ -68,7 +71,7 @@ def match_resources(chance, least):
         return {
             "apiGroups": chance.choice([*[["*"]] * 6, [""], ["apps"]]),
             "apiVersions": [chance.choice(["*", "v1"])],
-            "operations": [chance.choice(["*", *["CREATE"] * 8, "DELETE"])],
+            "operations": [chance.choice([*["*"] * 6, "CREATE", "CREATE", "UPDATE", "DELETE"])],
             "resources": chance.choice([*[["*"]] * 5, ["*/*"], ["pods", "services"], ["pods/*"], ["deployments"]]),
             **dict(
                 some(
@@ -99,11 +102,7 @@ def generated_policy(chance, name, home):
     spec = {
         "failurePolicy": chance.choice(["Fail", "Fail", "Ignore"]),
         "matchConstraints": match_resources(chance, 1),
-        # The first condition keeps the policy away from every other write to this API server.
-        "matchConditions": [
-            {"name": f"c{index}", "expression": text}
-            for index, text in enumerate([f"object.?metadata.annotations.case.orValue('') == '{name}'", *conditions])
-        ],
+        "matchConditions": [{"name": "a", "expression": text} for text in conditions],
         "variables": [{"name": "team", "expression": "object.metadata.labels.team"}],
         "validations": [{"expression": text, **dict(some(chance, wordings, 2))} for text in chance.sample(tests, 2)],
         "auditAnnotations": [
@@ -116,7 +115,7 @@ def generated_policy(chance, name, home):
         "validationActions": chance.choice([["Deny"], ["Deny"], ["Warn", "Audit"], ["Audit"]]),
     }
     binding["matchResources"] = match_resources(chance, 0)
-    # A missing parameter refuses writes before any condition is read, so a selector must keep those away too.
+    # This keeps the policy away from every other write to this API server.
     own = {"key": "case", "operator": "In", "values": [name]}
     binding["matchResources"].setdefault("objectSelector", {"matchExpressions": []})["matchExpressions"].append(own)
     if takes_params:
@@ -147,7 +146,6 @@ def generated_object(chance, case):
             simple("Deployment", name, labels, spec={"selector": {"matchLabels": {"a": "b"}}, "template": template}),
         ]
     )
-    obj["metadata"]["annotations"] = {"case": case}
     return obj
 
 
@@ -156,7 +154,7 @@ def test_generated_policies_give_the_api_servers_verdict_and_message(plane, tmp_
     labels = {plane.new_namespace({"tier": tier}): {"tier": tier} for tier in ("prod", "test")}
     home = next(iter(labels))
     parameters = [api.create(simple("ConfigMap", ok, {"p": "p"}, data={"ok": ok}), home) for ok in ("yes", "no")]
-    cases = {(name := f"case-{index}"): generated_policy(chance, name, home) for index in range(scaled(80, 600))}
+    cases = {(name := f"case-{index}"): generated_policy(chance, name, home) for index in range(scaled(120, 600))}
     last = generated_policy(chance, "last", home)
     last[0]["spec"] = {
         "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
@@ -171,17 +169,26 @@ def test_generated_policies_give_the_api_servers_verdict_and_message(plane, tmp_
         "paramRef": {"name": "yes", "parameterNotFoundAction": "Allow"},
         "matchResources": {"objectSelector": {"matchLabels": {"case": "last"}}},
     }
+    stored = {name: api.create(simple("ConfigMap", name, {"case": name}, data={"was": "a"}), home) for name in cases}
     made = [api.must("POST", collection_of(obj), obj) for objects in (*cases.values(), last) for obj in objects]
     try:
         eventually(lambda: api.dry_run(pod(labels={"case": "last"}), home).warnings, 120)
         for name, objects in cases.items():
             (source := tmp_path / f"{name}.yaml").write_text("\n---\n".join(map(json.dumps, [*objects, *parameters])))
-            for _ in range(8):
-                obj, namespace = generated_object(chance, name), chance.choice(list(labels))
-                if obj["kind"] != "Namespace":
-                    obj["metadata"]["namespace"] = namespace
-                reply = api.dry_run(obj, obj["metadata"].get("namespace", ""))
-                ours = admit(source, obj, namespace_labels=labels[namespace])
+            for operation in [*["CREATE"] * 6, "UPDATE", "DELETE"]:
+                old, namespace = stored[name], home
+                path = path_of("ConfigMap", name, home) + "?dryRun=All"
+                if operation == "CREATE":
+                    obj, namespace = generated_object(chance, name), chance.choice(list(labels))
+                    if obj["kind"] != "Namespace":
+                        obj["metadata"]["namespace"] = namespace
+                    reply = api.dry_run(obj, obj["metadata"].get("namespace", ""))
+                elif operation == "UPDATE":
+                    reply = api.call("PUT", path, obj := {**old, "data": {"was": chance.choice("ab")}})
+                else:
+                    obj, reply = old, api.call("DELETE", path)
+                before = old if operation == "UPDATE" else None
+                ours = admit(source, obj, old=before, operation=operation, namespace_labels=labels[namespace])
                 context = f"{objects}\n{obj}\n{ours}\n{reply.message}"
                 assert ours.allowed == reply.ok, context
                 if reply.ok:
@@ -273,3 +280,32 @@ def test_check_cluster_says_what_a_native_policy_would_refuse_today(plane, tmp_p
         "good": True,
         "bad": False,
     }
+
+
+def test_a_custom_resource_is_pruned_and_defaulted_as_the_api_server_does_it(plane):
+    size = {"type": "integer", "default": 3}
+    part = {"type": "object", "properties": {"size": size}}
+    fields = {
+        "size": size,
+        "nulled": size,
+        "nullable": {**size, "nullable": True},
+        "implied": {**part, "default": {}},
+        "absent": part,
+        "parts": {"type": "array", "items": part},
+        "named": {"type": "object", "additionalProperties": part},
+        "open": {**part, "x-kubernetes-preserve-unknown-fields": True},
+    }
+    definition = crd("pruned.example.com")
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = {
+        "type": "object",
+        "properties": fields,
+    }
+    plane.api.create(definition)
+    junk = {"junk": 1}
+    spec = {"nulled": None, "nullable": None, "parts": [junk], "named": {"a": junk}, "open": junk, **junk}
+    widget = {"apiVersion": "pruned.example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": spec}
+    path = "/apis/pruned.example.com/v1/namespaces/default/widgets?dryRun=All"
+    theirs = eventually(lambda: plane.api.call("POST", path, widget).body.get("spec"))
+    rule = library.cel(resources="widgets.pruned.example.com", validations=[{"expression": "object.spec.size == 3"}])
+    ours = admit(rule, widget, cached=[definition])
+    assert (ours.allowed, ours.object["spec"]) == (True, theirs)

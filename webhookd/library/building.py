@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar, cast
 
-from webhookd.errors import OptionError
-from webhookd.policy.definition import BuiltInCall, Policy, PolicyFunction, mutate, validate
+from webhookd.errors import LoadError, OptionError
+from webhookd.policy.definition import READS_NAMESPACE, BuiltInCall, Policy, PolicyFunction, mutate, validate
 
 T = TypeVar("T")
 Parameters = ParamSpec("Parameters")
@@ -25,6 +25,10 @@ def built_in(make: Callable[Parameters, Policy]) -> Callable[Parameters, Policy]
         if _is_plain_data(arguments) and not hasattr(policy.function, _NEEDS_WORKER):
             # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
             object.__setattr__(policy, "built_in", BuiltInCall(make.__name__, copy.deepcopy(arguments)))
+        elif getattr(policy.function, READS_NAMESPACE, False):
+            raise LoadError(
+                "a rule that reads namespaceObject runs in the server; give it plain lists, dicts and strings"
+            )
         return policy
 
     return recording

@@ -32,6 +32,7 @@ class OfflineCluster:
         self._objects = list(objects)
         self._partial_stores: dict[Cache, Store] = {}
         self._custom: dict[tuple[Any, Any], tuple[str, bool]] = {}
+        self.schemas: dict[GroupVersionKind, Any] = {}
         self._learn_from([*(policy_set.native.objects if policy_set.native else ()), *self._objects])
 
     def _learn_from(self, objects: Iterable[Object]) -> None:
@@ -44,6 +45,10 @@ class OfflineCluster:
                     str(follow(obj, f"spec.{path}")[1]) for path in ("group", "names.kind", "names.plural", "scope")
                 )
                 self.define(group, kind, plural, namespaced=scope != "Cluster")
+                versions = follow(obj, "spec.versions")[1]
+                for version in versions if isinstance(versions, list) else ():
+                    served = GroupVersionKind(group, str(follow(version, "name")[1]), kind)
+                    self.schemas[served] = follow(version, "schema.openAPIV3Schema")[1]
 
     def add_namespace(self, obj: Object) -> None:
         name = str(metadata_of(obj).get("name", ""))

@@ -8,6 +8,7 @@ import msgspec
 from webhookd.admission.review import Attributes, MalformedReview, Operation, Review, User, decode_review, encode_raw
 from webhookd.errors import LoadError
 from webhookd.kube.builtin_resources import BY_KIND
+from webhookd.kube.custom_resources import apply_schema
 from webhookd.kube.decoding import decode_pod_spec, decode_service
 from webhookd.kube.objects import Object
 from webhookd.kube.pod_defaults import apply_pod_defaults
@@ -62,7 +63,8 @@ def review_of(
 def as_received(cluster: OfflineCluster, obj: Object) -> Object:
     found = cluster.type_of(obj)
     # The API server decodes a built-in kind into a struct, which forgets nulls and empty lists.
-    received: Object = _without_empties(obj) if (found.kind.group, found.kind.kind) in BY_KIND else dict(obj)
+    decoded = _without_empties(obj) if (found.kind.group, found.kind.kind) in BY_KIND else dict(obj)
+    received: Object = apply_schema(decoded, cluster.schemas.get(found.kind), is_resource=True)
     metadata = {key: value for key, value in _without_empties(received.get("metadata") or {}).items() if value != {}}
     received["metadata"] = metadata
     metadata.pop("namespace", None)
