@@ -117,6 +117,7 @@ class Dispatcher:
                 return call.answers
             if call.was_running:
                 broken.append(call)
+        await self._next_worker(job)  # everyone else is waiting for that one, so it gets the CPU first
         async with self._one_alone, self._supervisor.borrow_worker() as alone:
             call = alone.send(job) if alone else None
             return await _answers_of(alone, call, job) if alone and call else None
