@@ -1,6 +1,7 @@
 """What an expression compiles to: closures that take a frame. Here are those for calls, logic and literals."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from webhookd.cel.errors import CelError, no_overload, worse
@@ -45,26 +46,25 @@ def call(overloads: Overloads, arguments: Sequence[Code]) -> Code:
 
 
 def logical(operands: Sequence[Code], *, decisive: bool) -> Code:
+    return partial(decide, operands, decisive)
+
+
+def decide(operands: Iterable[Code], decisive: bool, frame: Frame) -> bool:
     """`||` is decided by true and `&&` by false, wherever it stands and whatever errors the other operands have."""
-    neutral = not decisive
-
-    def run(frame: Frame) -> bool:
-        error = None
-        for operand in operands:
-            try:
-                value = operand(frame)
-            except CelError as raised:
-                error = worse(error, raised)
-                continue
-            if value is decisive:
-                return not neutral
-            if value is not neutral:
-                error = worse(error, no_overload())
-        if error:
-            raise error
-        return neutral
-
-    return run
+    neutral, error = not decisive, None
+    for operand in operands:
+        try:
+            value = operand(frame)
+        except CelError as raised:
+            error = worse(error, raised)
+            continue
+        if value is decisive:
+            return not neutral
+        if value is not neutral:
+            error = worse(error, no_overload())
+    if error:
+        raise error
+    return neutral
 
 
 def conditional(condition: Code, if_true: Code, if_false: Code) -> Code:

@@ -5,8 +5,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
-from webhookd.cel.code import METER, Code, Frame, as_bool, as_optional
-from webhookd.cel.errors import CelError, no_overload, worse
+from webhookd.cel.code import METER, Code, Frame, as_bool, as_optional, decide
+from webhookd.cel.errors import CelError, no_overload
 from webhookd.cel.libraries.lists import sorted_by
 from webhookd.cel.meter import Meter
 from webhookd.cel.values import MISSING, NOTHING, Optional, look_up, store, type_name
@@ -44,26 +44,13 @@ def _paying(turns: Iterator[Any], meter: Meter, effort: int) -> Iterator[Any]:
 
 def _quantifier(loop: Loop, predicate: Code, *, decisive: bool) -> Code:
     """`exists` and `all` absorb errors as `||` and `&&` do."""
-    place, neutral = loop.place, not decisive
 
-    def run(frame: Frame) -> bool:
-        error = None
+    def once_a_turn(frame: Frame) -> Iterator[Code]:
         for turn in loop.turns(frame):
-            frame[place] = turn
-            try:
-                value = predicate(frame)
-            except CelError as raised:
-                error = worse(error, raised)
-                continue
-            if value is decisive:
-                return not neutral
-            if value is not neutral:
-                error = worse(error, no_overload())
-        if error:
-            raise error
-        return neutral
+            frame[loop.place] = turn
+            yield predicate
 
-    return run
+    return lambda frame: decide(once_a_turn(frame), decisive, frame)
 
 
 def _passing(loop: Loop, frame: Frame, keep: Code | None) -> Iterator[Any]:

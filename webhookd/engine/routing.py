@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from webhookd.admission.review import Review
-from webhookd.kube.objects import GroupVersionResource, labels_of
+from webhookd.engine.scope import matches_either_object
+from webhookd.kube.objects import GroupVersionResource
 from webhookd.policy.entries import Binding, Entry
 from webhookd.policy.policy_set import PolicySet
 
@@ -81,9 +82,7 @@ class Router:
 
 
 def selects_object(binding: Binding, review: Review) -> bool:
-    """As in Kubernetes, an object selector matches if either the old or the new object does."""
-    selector = binding.shared.object_selector
-    return not selector or any(obj and selector.matches(labels_of(obj)) for obj in (review.object, review.old_object))
+    return matches_either_object(binding.shared.object_selector, review)
 
 
 def _make_plan(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from webhookd.admission.review import Review
 from webhookd.engine.calls import Unanswered
-from webhookd.kube.objects import labels_of
+from webhookd.kube.objects import Object, labels_of
 from webhookd.kube.selectors import Selector
 from webhookd.policy.context import Context
 
@@ -16,16 +16,24 @@ if TYPE_CHECKING:
 Conditions = tuple[tuple[str, str], ...]  # each a name and an expression
 
 
-async def selects_namespace(selector: Selector, review: Review, context: Context) -> bool | None:
-    """Return None if that depends on the labels of a Namespace that is not known."""
+def matches_either_object(selector: Selector, review: Review) -> bool:
+    """As in Kubernetes, an object selector matches if either the old or the new object does."""
+    return not selector or any(obj and selector.matches(labels_of(obj)) for obj in (review.object, review.old_object))
+
+
+def matches_namespace(selector: Selector, review: Review, namespace: Object | None) -> bool | None:
+    """Return None if that depends on the labels of `namespace`, and it is None."""
     if review.attributes.resource.resource == "namespaces":
         return selector.matches(labels_of(review.object or review.old_object))
-    if not (name := review.attributes.namespace):
-        return True
-    selected = selector.matches_namespace(name, None)
-    if selected is None and (namespace := await context.namespace(name)):
-        return selector.matches_namespace(name, labels_of(namespace))
-    return selected
+    name = review.attributes.namespace
+    return selector.matches_namespace(name, labels_of(namespace) if namespace else None) if name else True
+
+
+async def selects_namespace(selector: Selector, review: Review, context: Context) -> bool | None:
+    """Look the Namespace up only if its labels matter. Return None if they do, and it is not known."""
+    if (selected := matches_namespace(selector, review, None)) is not None:
+        return selected
+    return matches_namespace(selector, review, await context.namespace(review.attributes.namespace))
 
 
 @lru_cache(1024)

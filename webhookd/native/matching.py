@@ -2,11 +2,11 @@
 
 from webhookd.admission.review import Review
 from webhookd.cel.errors import Unknown
-from webhookd.kube.objects import Object, labels_of
+from webhookd.engine.scope import matches_either_object, matches_namespace
+from webhookd.kube.objects import Object
+from webhookd.kube.resources import ANY
 from webhookd.kube.selectors import Requirement, Selector
 from webhookd.native.schema import LabelSelector, MatchResources, ResourceRule
-
-_ANY = "*"
 
 
 def selector_of(written: LabelSelector) -> Selector:
@@ -17,8 +17,7 @@ def selector_of(written: LabelSelector) -> Selector:
 
 def selects(match: MatchResources, review: Review, namespace: Object | None) -> bool | Unknown:
     """The result is an Unknown, which says why, if it depends on something that is not known offline."""
-    objects = selector_of(match.object_selector)
-    if objects and not any(obj and objects.matches(labels_of(obj)) for obj in (review.object, review.old_object)):
+    if not matches_either_object(selector_of(match.object_selector), review):
         return False
     return all_of(_selects_resource(match, review), _selects_namespace(match, review, namespace))
 
@@ -28,11 +27,8 @@ def all_of(*results: bool | Unknown) -> bool | Unknown:
 
 
 def _selects_namespace(match: MatchResources, review: Review, namespace: Object | None) -> bool | Unknown:
-    selector, name = selector_of(match.namespace_selector), review.attributes.namespace
-    if review.attributes.resource.resource == "namespaces":
-        return selector.matches(labels_of(review.object or review.old_object))
-    selected = selector.matches_namespace(name, labels_of(namespace) if namespace else None) if name else True
-    return Unknown(f"the Namespace {name} was not given") if selected is None else selected
+    selected = matches_namespace(selector_of(match.namespace_selector), review, namespace)
+    return Unknown(f"the Namespace {review.attributes.namespace} was not given") if selected is None else selected
 
 
 def _selects_resource(match: MatchResources, review: Review) -> bool | Unknown:
@@ -60,13 +56,13 @@ def _matches_in_some_version(rule: ResourceRule, review: Review) -> bool:
         _is_listed(request.operation, list(rule.operations))
         and _is_listed(request.resource.group, rule.api_groups)
         and any(
-            plural in (_ANY, request.resource.resource) and sub in (_ANY, request.sub_resource)
+            plural in (ANY, request.resource.resource) and sub in (ANY, request.sub_resource)
             for plural, _, sub in names
         )
-        and rule.scope in (_ANY, "Namespaced" if review.is_namespaced else "Cluster")
+        and rule.scope in (ANY, "Namespaced" if review.is_namespaced else "Cluster")
         and (not rule.resource_names or review.name in rule.resource_names)
     )
 
 
 def _is_listed(value: str, listed: list[str]) -> bool:
-    return value in listed or _ANY in listed
+    return value in listed or ANY in listed

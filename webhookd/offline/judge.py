@@ -75,7 +75,7 @@ class Judge:
 
     async def judge(self, review: Review, *, plural_is_guessed: bool = False) -> Judgement:
         request = review.attributes
-        namespace = "" if request.resource.resource == "namespaces" else request.namespace
+        namespace = request.namespace if review.is_namespaced else ""
         result = Judgement(request.kind.kind, namespace, review.name or review.metadata.get("generateName", ""))
         result.object = review.object
         if request.namespace in self._excluded:
