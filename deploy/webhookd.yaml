@@ -72,9 +72,9 @@ metadata:
     app.kubernetes.io/name: webhookd
     app.kubernetes.io/instance: "webhookd"
 rules:
-  # For namespaceObject, and for a policy's namespaceSelector during a rollout.
+  # Namespaces for namespaceObject and for selectors; LimitRanges for the preview of workloads.
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, limitranges]
     verbs: [get, list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]

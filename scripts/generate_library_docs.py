@@ -18,15 +18,16 @@ from webhookd import library
 trusted = library.allowed_registries(registries=["registry.example.com"], mode="warn")
 ```
 
-Each takes the [common options](writing-policies.md#options). Container rules cover init and ephemeral containers.
-Validators allow a violation that the old object had, but not a new or changed one. Mutators are idempotent, and run
-again after later webhooks. In Python, `from` is `from_` and `initContainers` is `init_containers`."""
+Each takes the [common options](writing-policies.md#options). Unless it says otherwise, a container rule covers init
+and ephemeral containers, and a validator allows a violation that the old object had, but not a new or changed one.
+Mutators are idempotent, and run again after later webhooks. On an update they put back what a `kubectl replace` drops.
+In Python, `from` is `from_` and `initContainers` is `init_containers`."""
 
 
 def generate():
     sections = [INTRODUCTION]
     for use, built_in in BUILT_IN_POLICIES.items():
-        text, example = re.fullmatch(r"(.*)\n\n    (with: .*)", built_in.description, re.DOTALL).groups()
+        text, example = re.fullmatch(r"(.*)\n\n    (\w+:.*)", built_in.description, re.DOTALL).groups()
         kind = "Mutator" if built_in.mutates else "Validator"
         sections.append(f"## {use}\n\n{kind}. {text}\n\n```yaml\npolicies:\n  - use: {use}\n    {example}\n```")
     sections += (

@@ -1,6 +1,9 @@
 """The built-ins where only a real control plane can show their behaviour. test_agreement.py runs each on Pods."""
 
+import json
+
 from tests.support.api import path_of, pod, simple
+from tests.support.built_in_cases import CASES, binding, ingress, replicated
 from tests.support.reviews import deployment
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
@@ -77,3 +80,54 @@ def test_what_is_older_than_a_policy_completes_scales_and_goes(site):
         assert "new Pods will be refused" in restarted.warnings[0]
         api.must("DELETE", path_of("Deployment", "web", work) + "?propagationPolicy=Foreground")
         eventually(lambda: api.get("Deployment", "web", work) is None, 90)
+
+
+def test_each_smaller_built_in_through_the_api_server(install):
+    site = install('--set-json=policies={"a.yaml": {"policies": [{"use": "unique-ingress-hosts"}]}}')
+    api, work = site.api, site.workloads
+    items = [{"use": use, "with": given, "objectSelector": {use: "a"}} for use, (given, _, _) in CASES.items()]
+    items += [{"use": "no-default-namespace", "resources": ["configmaps"]}, {"use": "unique-ingress-hosts"}]
+    items += [{"use": "replica-limits", "name": "scaling", "with": {"min": 2, "max": 7}, "namespaces": [work]}]
+    api.create(replicated(9) | {"metadata": {"name": "older"}}, work)
+    api.create(binding("cluster-admin", "a", "b", kind="RoleBinding") | {"metadata": {"name": "older"}}, work)
+    (replica,) = site.start(site.source(json.dumps({"policies": items}), ".yaml"), count=1)
+    eventually(lambda: "no-default-namespace" in api.dry_run(simple("ConfigMap"), "default").message)
+    assert site.write(simple("ConfigMap")).ok
+    for use, (_, *objects) in CASES.items():
+        good, bad = (
+            api.dry_run(
+                obj | {"metadata": obj["metadata"] | {"labels": {use: "a"}}}, work * ("Cluster" not in obj["kind"])
+            )
+            for obj in objects
+        )
+        assert good.ok, good.message
+        assert (bad.status, f"{use}: " in bad.message) == (403, True), use
+    scale = path_of("Deployment", "older", work) + "/scale"
+    assert [api.call("PATCH", scale, {"spec": {"replicas": count}}).ok for count in (10, 8, 1, 0, 1)] == [0, 1, 0, 1, 0]
+    for users, allowed in ((["a", "c"], False), (["a"], True)):
+        patch = {"metadata": {"labels": {"no-cluster-admin": "a"}}, "subjects": binding("", *users)["subjects"]}
+        assert api.call("PATCH", path_of("RoleBinding", "older", work), patch).ok == allowed
+    api.create(ingress("first", f"{work}.test"), work)
+    elsewhere = site.plane.new_namespace()
+    eventually(lambda: f"{work}/first" in api.dry_run(ingress("second", f"{work}.test"), elsewhere).message)
+    assert site.write(ingress("canary", f"{work}.test")).ok
+    assert replica.workers == []
+
+
+def test_an_old_privileged_pod_gets_no_new_image_and_status_lists_exceptions(site):
+    api, work = site.api, site.workloads
+    api.create(pod(hostPID=True), work)
+    text = """
+        policies:
+          - {use: pod-security, with: {level: baseline}}
+          - {use: required-labels, with: {keys: [a]}, resources: [deployments/scale], objectSelector: {b: c}}
+        exceptions: [{policy: pod-security, controls: [host-ports], containers: [web], reason: the edge}]
+    """
+    replicas = site.start(site.source(text, ".yaml"), count=1)
+    new_image = {"spec": {"containers": [{"name": "web", "image": "other:1"}]}}
+    eventually(lambda: "hostPID" in api.call("PATCH", path_of("Pod", "web", work) + "?dryRun=All", new_image).message)
+    api.patch("Pod", "web", work, {"metadata": {"labels": {"a": "b"}}})
+    assert "containers=web controls=host-ports" in site.command("status", ask=replicas).stdout
+    assert "deployments.apps/scale carries no labels" in replicas[0].log
+    findings = site.command("doctor", ask=replicas).stdout
+    assert ("deployments/scale carries no labels" in findings, "does not serve" in findings) == (True, False)

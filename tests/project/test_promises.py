@@ -75,7 +75,7 @@ def stored_goal():
     return Goal(Installation(), webhooks, "0123456789ab", Lifetimes(365 * 86400, 30 * 86400, 120))
 
 
-def test_format_1_opens_whole_and_only_our_own_match_conditions_are_rewritten():
+def test_format_1_opens_whole_and_only_our_own_conditions_and_the_preview_s_kinds_change():
     """Caught while a new CA settles, when every key and annotation is in use. The keys were made for this file."""
     stored = json.loads((FIXTURES / "stored-format-1.json").read_text())
     keyring = read_keyring(stored["secret"])
@@ -94,7 +94,9 @@ def test_format_1_opens_whole_and_only_our_own_match_conditions_are_rewritten():
 
 def without_own_conditions(configuration):
     return [
-        entry | {"matchConditions": [c for c in entry.get("matchConditions", ()) if "webhookd/" not in c["name"]]}
+        entry
+        | {"rules": [rule for rule in entry["rules"] if rule["resources"] != ["rollouts"]]}
+        | {"matchConditions": [c for c in entry.get("matchConditions", ()) if "webhookd/" not in c["name"]]}
         for entry in configuration["webhooks"]
     ]
 

@@ -84,8 +84,9 @@ class ControlPlane:
         return self._processes[-1]
 
     @contextmanager
-    def controllers(self, *names):
+    def controllers(self, *names, own_accounts=False):
         flags = [f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"]
+        flags += [f"--use-service-account-credentials={own_accounts}", "--kube-api-qps=200", "--kube-api-burst=200"]
         process = self._start("kube-controller-manager", *flags, f"--controllers={','.join(names)}")
         try:
             yield

@@ -44,6 +44,8 @@ def test_a_violation_is_shown_with_its_file_line_object_policy_and_field():
 def test_the_formats_for_machines():
     assert json.loads(check(WEB, "-o", "json").stdout)["results"][1] == {
         "file": str(WEB),
+        "source": None,
+        "findings": [],
         "kind": "Pod",
         "namespace": "default",
         "name": "report",
@@ -202,7 +204,10 @@ def test_a_failed_assert_explains_itself():
 def test_the_later_of_two_values_wins_as_in_kubectl(context):
     assert (
         "privileged: is true"
-        in check("-", given=f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{{securityContext: {context}}}]}}").stdout
+        in check(
+            "-",
+            given=f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{{name: a, image: a, securityContext: {context}}}]}}",
+        ).stdout
     )
 
 

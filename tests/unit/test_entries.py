@@ -30,7 +30,10 @@ def test_equal_options_share_one_entry_however_they_are_spelt():
 def test_warnings_wildcards_and_second_versions_are_a_call_apart():
     resources = ["widgets.v1.example.com", "widgets.v2.example.com", "widgets.example.com", "*"]
     entries = webhooks(refusing("a", *resources), refusing("b", resources[0], mode="warn"))
-    assert [(len(each["rules"]), each["failurePolicy"]) for each in entries] == [(1, "Fail")] * 4 + [(1, "Ignore")]
+    assert [(entry["rules"][0]["apiVersions"], entry["failurePolicy"]) for entry in entries] == [
+        *(([version], "Fail") for version in ("v1", "v2", "*", "*")),
+        (["v1"], "Ignore"),
+    ]
 
 
 VERSIONS = [

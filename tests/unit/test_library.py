@@ -1,4 +1,4 @@
-import random
+import itertools
 import re
 import warnings
 from decimal import Decimal
@@ -6,11 +6,9 @@ from decimal import Decimal
 import pytest
 
 from tests.support.api import pod
-from tests.support.generate import varied_pod
-from tests.support.tools import ROOT
+from tests.support.odd_pods import AGENT
 from webhookd import library
 from webhookd.library import parse_image, parse_quantity
-from webhookd.loading.sources import load
 from webhookd.testing import admit
 
 DIGEST = "sha256:" + "0" * 64
@@ -113,15 +111,40 @@ def test_required_resources_compares_exactly(limit, allowed):
     assert admit(policy, sized({"limits": {"memory": limit}})).allowed == allowed
 
 
-def test_every_mutator_is_idempotent():
-    mutators = [each for each in load([ROOT / "tests/fixtures/every-built-in.yaml"]).policies if each.mutates]
-    seeded = random.Random(1)
-    for _ in range(50):
-        generated = varied_pod(seeded)
-        generated["metadata"]["labels"] |= {each.name: "true" for each in mutators}
-        once = admit(mutators, generated)
-        assert once.object["spec"]["initContainers"][0]["name"] == "proxy"
-        assert admit(mutators, once.object).patch == []
+@pytest.mark.parametrize("reinvoke", [True, False])
+def test_an_injected_container_gets_every_change_in_any_order_and_the_first_default_wins(reinvoke):
+    policies = [
+        library.default_resources(name="first", limits={"memory": "1Gi"}, reinvoke=reinvoke),
+        library.default_resources(name="second", limits={"memory": "2Gi"}, reinvoke=reinvoke),
+        library.rewrite_registry(from_="docker.io", to="mirror.test", reinvoke=reinvoke, timeout_seconds=3),
+        library.inject_container(containers=[{"name": "logs", "image": "registry-1.docker.io/a/b:1"}]),
+    ]
+    for order in itertools.permutations(policies):
+        own, added = admit(order, pod()).object["spec"]["containers"]
+        winner = "1Gi" if order.index(policies[0]) < order.index(policies[1]) else "2Gi"
+        assert [container["resources"]["limits"]["memory"] for container in (own, added)] == [winner] * 2
+        assert added["image"] == "mirror.test/a/b:1"
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"restartPolicy": "Never"}, "could never finish"),
+        ({"nodeSelector": {"kubernetes.io/os": "windows"}}, "not a Linux Pod"),
+        ({"volumes": [{"name": "v", "secret": {"secretName": "password"}}]}, "the Pod's own volume v"),
+        ({"containers": [{"name": "agent", "image": "other:1"}], "volumes": [{"name": "v"}]}, "another container"),
+    ],
+)
+def test_a_sidecar_that_would_be_wrong_is_left_out_with_a_warning(spec, words):
+    policy = library.inject_container(containers=[AGENT], volumes=[{"name": "v", "emptyDir": {}}])
+    result = admit(policy, pod(**spec))
+    assert (result.patch, words in result.warnings[0]) == ([], True)
+
+
+@pytest.mark.parametrize(("limit", "allowed"), [("1Gi", True), ("5Gi", False)])
+def test_required_resources_counts_what_the_pod_sets_for_all(limit, allowed):
+    policy = library.required_resources(requests=["memory"], limits=["memory"], max={"memory": "4Gi"})
+    assert admit(policy, pod(resources={"limits": {"memory": limit}})).allowed == allowed
 
 
 def test_rewriting_leaves_a_running_image_alone():

@@ -35,6 +35,10 @@ def overview(survey: Survey) -> dict[str, Any]:
         },
         "rotation": rotation_stage(survey) if survey.keyring else None,
         "policies": msgspec.to_builtins(current.policies),
+        "exceptions": [
+            {**msgspec.to_builtins(exception), "expires": exception.expires and format_time(exception.expires)}
+            for exception in current.exceptions
+        ],
         "unread": list(dict.fromkeys(survey.unread)),
     }
 
@@ -72,6 +76,10 @@ def render_overview(status: dict[str, Any], now: float) -> str:
     for rows in (
         status["replicas"],
         [{"policy": policy.pop("name"), **policy} for policy in map(dict, status["policies"])],
+        [
+            {"exception to": exception["policy"], **{key: exception[key] for key in ("covers", "expires", "reason")}}
+            for exception in status["exceptions"]
+        ],
     ):
         if rows:
             blocks.append(table([key.upper() for key in rows[0]], [list(map(_cell, row.values())) for row in rows]))

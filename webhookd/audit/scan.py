@@ -7,17 +7,15 @@ from itertools import product
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import collection_of
 from webhookd.cluster.client import Client
-from webhookd.cluster.discovery import Served, group_names, locate, served_in
+from webhookd.cluster.discovery import Served, expand, locate
 from webhookd.cluster.references import ref
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import ANY, Resource
-from webhookd.kube.workloads import WORKLOAD_RULES
 from webhookd.offline.checking import Scenario
 from webhookd.offline.judge import Judge
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
-from webhookd.policy.cache import Store
 from webhookd.policy.policy_set import PolicySet
 
 _BAR_WIDTH = 30
@@ -27,8 +25,9 @@ async def scan(
     client: Client, policy_set: PolicySet, scenario: Scenario, report: Report, *, only_namespace: str | None
 ) -> None:
     cluster = OfflineCluster(policy_set)
-    judge = Judge(policy_set, cluster, scenario.excluded)
+    judge = Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce)
     await _learn(client, policy_set, cluster, report)
+    await _learn_limit_ranges(client, cluster, only_namespace or "", report)
     listed = 0
     targets = await _targets(client, policy_set, report)
     for served in (served for served in targets if served.namespaced or not only_namespace):
@@ -59,9 +58,9 @@ async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster,
         if error.status != 403:
             raise
         report.skipped.append(f"skipped the labels of namespaces: {error}")
-    for cache in policy_set.caches:
+    for cache in (*policy_set.caches, *policy_set.server_caches):
         try:
-            store = Store()
+            store = cache._new_store()
             async for page in client.pages(*await collection_of(client, cache)):
                 for obj in page["items"]:
                     store.put(obj)
@@ -70,22 +69,33 @@ async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster,
             report.errors.append(f"the cache of {cache._resource} is empty: {error}")
 
 
+async def _learn_limit_ranges(client: Client, cluster: OfflineCluster, namespace: str, report: Report) -> None:
+    try:
+        for limit_range in await client.list_all(ref("LimitRange", "", namespace)):
+            cluster.add_limit_range(limit_range)
+    except ApiError as error:
+        report.skipped.append(f"skipped the defaults of LimitRanges: {error}")
+
+
 async def _targets(client: Client, policy_set: PolicySet, report: Report) -> list[Served]:
     rules = [rule for policy in policy_set.policies for rule in policy.rules]
-    rules += WORKLOAD_RULES if any(policy.sees_new_pods for policy in policy_set.policies) else ()
+    workloads = [workload.resource for workload in policy_set.workloads]
+    if any(policy.sees_new_pods for policy in policy_set.policies):
+        rules += ((resource, ("CREATE",)) for resource in workloads)
     rules += ((resource, ("CREATE",)) for resource in _native_resources(policy_set))
     targets: list[Served] = []
+    unread_groups: list[str] = []
     for resource in dict.fromkeys(
         resource for resource, operations in rules if "CREATE" in operations and not resource.subresource
     ):
         try:
-            targets += (
-                await _expand(client, resource, report)
-                if ANY in (resource.plural, resource.group)
-                else [await locate(client, resource)]
-            )
+            if ANY in (resource.plural, resource.group) or resource in workloads:
+                targets += await expand(client, resource, unread_groups)
+            else:
+                targets.append(await locate(client, resource))
         except ApiError as error:
             report.skipped.append(f"skipped {resource}: {error}")
+    report.skipped += (f"skipped {group}, since that group does not answer" for group in dict.fromkeys(unread_groups))
     return list(dict.fromkeys(targets))
 
 
@@ -104,20 +114,6 @@ class _NativeResource(Resource):
 
     def matches(self, resource: GroupVersionResource, subresource: str, *, namespaced: bool) -> bool:
         return self.plural in (ANY, resource.resource)
-
-
-async def _expand(client: Client, wildcard: Resource, report: Report) -> list[Served]:
-    found: list[Served] = []
-    for group in await group_names(client) if wildcard.group == ANY else [wildcard.group]:
-        try:
-            found += await served_in(client, group, wildcard.version)
-        except ApiError as error:
-            report.skipped.append(f"skipped the group {group}: {error}")
-    return [
-        served
-        for served in found
-        if wildcard.matches(GroupVersionResource(*served.ref[:3]), "", namespaced=served.namespaced)
-    ]
 
 
 def _show_progress(label: str, done: int, total: int) -> None:

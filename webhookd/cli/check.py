@@ -15,7 +15,9 @@ from webhookd.errors import WebhookdError
 def check(
     policies: Annotated[
         list[str],
-        typer.Option("--policies", "-p", metavar="SOURCE", help="A policy file, folder or module. Repeatable."),
+        typer.Option(
+            "--policies", "-p", metavar="SOURCE", help="A policy file, folder, module or Helm values file. Repeatable."
+        ),
     ],
     manifests: Annotated[
         list[str] | None, typer.Argument(metavar="MANIFEST", help="Files, folders, or - for standard input.")
@@ -25,6 +27,10 @@ def check(
         Literal["text", "json", "junit", "sarif"], typer.Option("--output", "-o", help="The format.")
     ] = "text",
     diff: Annotated[bool, typer.Option("--diff", help="Show what the mutators change.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Make errors of unknown fields, and of other likely mistakes.")
+    ] = False,
+    enforce: Annotated[bool, typer.Option("--enforce", help="Judge as if no policy only warned or audited.")] = False,
     skip_others: Annotated[
         bool, typer.Option("--skip-others", help="Skip named files that hold no manifest, as in a folder.")
     ] = False,
@@ -65,8 +71,9 @@ def check(
     if diff and output != "text":
         raise WebhookdError("--diff goes with the text output; -o json has the patch")
     writer = user_named(user, tuple(group or ()))
-    scenario = Scenario(writer, namespace or "default", options.comma_list(excluded_namespaces), operation)
+    scenario = Scenario(writer, namespace or "default", options.comma_list(excluded_namespaces), operation, enforce)
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
+    report.is_strict = strict
     with redirect_stdout(sys.stderr):  # a print() in a policy must not break the report
         policy_set = load(policies, offline=True)
         report.skipped += (

@@ -14,7 +14,7 @@ from webhookd.cluster.watch import list_and_watch
 from webhookd.installation.status import CacheStatus
 from webhookd.kube.objects import Object
 from webhookd.logs import Problems
-from webhookd.policy.cache import Cache, Store
+from webhookd.policy.cache import Cache
 
 
 async def collection_of(client: Client, cache: Cache) -> tuple[Ref, dict[str, str]]:
@@ -82,7 +82,7 @@ class CacheFeed:
         self._problems.report(self._topic, f"{self._topic} cannot sync: {error}{fix}")
 
     async def replace(self, items: AsyncIterator[Object]) -> None:
-        store = Store()
+        store = self._cache._new_store()
         async for item in items:
             store.put(item)
         self._cache._store = store

@@ -37,8 +37,8 @@ def decode_text(data: bytes, name: str) -> str:
     )
 
 
-def files_under(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
-    """In name order. Dot-folders are skipped: a mounted volume holds every file a second time in `..data`."""
+def files_under(folder: Path, suffixes: tuple[str, ...], hidden: list[Path] | None = None) -> Iterator[Path]:
+    """In name order. Dot-folders go to `hidden` instead: a mounted volume repeats every file in `..data`."""
     visited = set()
 
     def unreadable(error: OSError) -> None:
@@ -46,6 +46,8 @@ def files_under(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
 
     for parent, folders, files in os.walk(folder, onerror=unreadable, followlinks=True):
         visited.add(os.path.realpath(parent))
+        if hidden is not None:
+            hidden += (Path(parent, name) for name in sorted(folders) if name.startswith("."))
         folders[:] = sorted(
             name
             for name in folders

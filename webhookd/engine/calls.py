@@ -139,16 +139,18 @@ def _items(result: Any) -> Iterator[Any]:
 
 def _add_violation(answer: Answer, item: Any) -> None:
     if isinstance(item, Violation):
-        message, field = item.message, item.field
+        message, field, control = item.message, item.field, item.control
     elif isinstance(item, str) and item:
-        message, field = item, None
+        message, field, control = item, None, None
     else:
         raise InvalidPolicyResult(
             f"gave {_type_of(item)}; a validator gives messages or Violations, or nothing to allow"
         )
     if len(answer.violations) >= MAX_VIOLATIONS:
         raise InvalidPolicyResult(f"gave more than {MAX_VIOLATIONS:,} violations")
-    answer.violations.append(Violation(_bounded(message), field and _bounded(field)))
+    answer.violations.append(
+        Violation(_bounded(message), field and _bounded(field), control=control and _bounded(control))
+    )
 
 
 def _bounded(text: str) -> str:

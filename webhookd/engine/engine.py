@@ -10,7 +10,7 @@ from webhookd.engine.outcome import Verdict
 from webhookd.engine.preview import preview_workload
 from webhookd.engine.routing import Route, Router, selects_object
 from webhookd.policy.cache import Cache, Store
-from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, Context, Deadline, NamespaceLookup
+from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, ClusterView, Context, Deadline
 from webhookd.policy.entries import Binding
 from webhookd.policy.policy_set import PolicySet
 
@@ -19,11 +19,11 @@ class Engine:
     def __init__(self, policy_set: PolicySet, python: PythonRunner | None = None) -> None:
         self.policy_set = policy_set
         self.router = Router(policy_set)
-        self.namespaces: NamespaceLookup | None = None
+        self.cluster = ClusterView()
         self._executor = Executor(python)
 
     def evaluation(self, timeout: float, caches: Callable[[Cache], Store] | None = None) -> Evaluation:
-        context = Context(Deadline.after(timeout), caches, self.namespaces)
+        context = Context(Deadline.after(timeout), caches, self.cluster)
         return Evaluation(self.policy_set, self.router, self._executor, context)
 
     async def answer(

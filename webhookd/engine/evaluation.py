@@ -1,25 +1,22 @@
 """Running policies for one review: exceptions, existing violations, and the order of mutating entries."""
 
-import time
-from collections.abc import Awaitable, Callable, Sequence
-
-import msgspec
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
 
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer
 from webhookd.engine.calls import Unanswered
+from webhookd.engine.exceptions import drop_violations, is_covered
 from webhookd.engine.executor import Executor
-from webhookd.engine.existing import new_violations
+from webhookd.engine.existing import new_violations, sets_an_image
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.routing import Router, selects_object
 from webhookd.engine.scope import meets_conditions, selects_namespace
-from webhookd.kube.pod_defaults import apply_pod_defaults
-from webhookd.kube.workloads import PODS
 from webhookd.policy.context import Context
-from webhookd.policy.entries import Binding, Entry
+from webhookd.policy.entries import Binding
+from webhookd.policy.exemption import Exemption
 from webhookd.policy.policy_set import PolicySet
-
-Applies = Callable[[Entry, Review], Awaitable[bool]]
 
 
 class Overloaded(Exception):
@@ -27,22 +24,62 @@ class Overloaded(Exception):
 
 
 class Evaluation:
-    __slots__ = ("_executor", "_policy_set", "context", "router")
+    __slots__ = ("_executor", "context", "policy_set", "router")
 
     def __init__(self, policy_set: PolicySet, router: Router, executor: Executor, context: Context) -> None:
-        self._policy_set = policy_set
+        self.policy_set = policy_set
         self.router = router
         self._executor = executor
         self.context = context
 
     async def judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
         """Raises Overloaded, unless the policies that did run have denied the request."""
-        outcomes = await self._run_unless_excepted(bindings, review)
+        if self.router.catching_up and any(binding in self.router.catching_up for binding in bindings):
+            return await self._mutate_and_catch_up(bindings, review)
+        return await self._judge(bindings, review)
+
+    async def _mutate_and_catch_up(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
+        """Right after containers are added, run the earlier built-ins on them, so that load order holds."""
+        outcomes: list[Outcome] = []
+        ends = [end for end, binding in enumerate(bindings, 1) if binding in self.router.catching_up]
+        for start, end in pairwise(dict.fromkeys([0, *ends, len(bindings)])):
+            outcomes += await self._judge(bindings[start:end], Verdict(review, outcomes).final)
+            injector = bindings[end - 1]
+            if any(outcome.binding is injector and outcome.answer.edited for outcome in outcomes):
+                current = Verdict(review, outcomes).final
+                earlier = self.router.catching_up.get(injector, ())
+                again = [binding for binding in earlier if await self._surely_applies(binding, injector, current)]
+                outcomes += await self._judge(again, current)
+        return outcomes
+
+    async def _surely_applies(self, binding: Binding, called: Binding, review: Review) -> bool:
+        """The API server has applied the scope of `called`."""
+        request, shared = review.attributes, binding.shared
+        if not binding.matches(request.resource, request.sub_resource, request.operation, namespaced=True):
+            return False
+        with suppress(Unanswered):
+            return shared == called.shared or bool(
+                selects_object(binding, review)
+                and (
+                    shared.namespace_selector == called.shared.namespace_selector
+                    or await selects_namespace(shared.namespace_selector, review, self.context)
+                )
+                and await meets_conditions(shared.match_conditions, review, self.context)
+            )
+        return False
+
+    async def _judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
+        covering = await self._covering(bindings, review) if self.policy_set.exemptions else {}
+        outcomes = await (
+            self._run_unless_excepted(bindings, review, covering) if covering else self._run(bindings, review)
+        )
         failures = [outcome.answer.failure for outcome in outcomes if outcome.answer.failure]
         if "error" in failures:
             _ = review.object, review.old_object  # raises if the object is what is broken, which is the caller's fault
         if review.attributes.operation == "UPDATE":
             await self.forgive_existing(outcomes, review, review.with_object(review.attributes.old_object))
+        for outcome in outcomes if covering else ():
+            drop_violations(outcome, covering.get(outcome.binding, ()), review)
         if "overloaded" in failures:
             outcomes = [outcome for outcome in outcomes if outcome.answer.failure != "overloaded"]
             if not any(outcome.result == "denied" for outcome in outcomes):
@@ -83,6 +120,12 @@ class Evaluation:
         ]
         if not doubted or old.object is None:
             return
+        if review.attributes.operation == "UPDATE" and sets_an_image(review.object, old.object):
+            doubted = [
+                outcome
+                for outcome in doubted
+                if not ((traits := outcome.binding.policy.traits) and traits.judges_new_images)
+            ]
         for outcome, before in zip(doubted, await self._run([doubt.binding for doubt in doubted], old), strict=True):
             if before.answer.failure == "overloaded":
                 raise Overloaded
@@ -95,15 +138,22 @@ class Evaluation:
                 )
             answer.violations = fresh
 
-    async def _run_unless_excepted(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
-        if not (exemptions := self._policy_set.exemptions_by_policy):
-            return await self._run(bindings, review)
-        now = time.time()
+    async def _covering(self, bindings: Sequence[Binding], review: Review) -> dict[Binding, list[Exemption]]:
+        covering: dict[Binding, list[Exemption]] = {}
+        for binding in bindings:
+            for exemption in self.policy_set.exemptions_by_policy.get(binding.policy.name, ()):
+                if await is_covered(exemption, review, self.context):
+                    covering.setdefault(binding, []).append(exemption)
+        return covering
+
+    async def _run_unless_excepted(
+        self, bindings: Sequence[Binding], review: Review, covering: dict[Binding, list[Exemption]]
+    ) -> list[Outcome]:
         excepted = {
             binding: Outcome(binding, Answer(), exemption.reason)
-            for binding in bindings
-            for exemption in exemptions.get(binding.policy.name, ())
-            if exemption.covers(review, now)
+            for binding, exemptions in covering.items()
+            for exemption in exemptions
+            if not exemption.is_narrow
         }
         judged = [binding for binding in bindings if binding not in excepted]
         return [*await self._run(judged, review), *excepted.values()]
@@ -111,32 +161,3 @@ class Evaluation:
     async def _run(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
         answers = await self._executor.run([binding.policy for binding in bindings], review, self.context)
         return list(map(Outcome, bindings, answers))
-
-
-async def mutate_as_api_server(
-    router: Router, review: Review, applies: Applies, call: Callable[[Entry, Review], Awaitable[list[Outcome]]]
-) -> Verdict:
-    """Call the mutating entries one by one, then once more those that asked for it and saw a later change."""
-    outcomes: list[Outcome] = []
-    current = review
-    seen: dict[Entry, Review] = {}
-    for again in (False, True):
-        for entry in router.mutating_entries:
-            if again and not (entry.shared.reinvoke and seen.get(entry, current) is not current):
-                continue
-            if router.matching(entry, current) and await applies(entry, current):
-                verdict = Verdict(current, await call(entry, current))
-                outcomes += verdict.outcomes
-                if not verdict.allowed:
-                    return Verdict(review, outcomes)
-                current = seen[entry] = after_mutation(verdict)
-    return Verdict(review, outcomes)
-
-
-def after_mutation(verdict: Verdict) -> Review:
-    """Return the review as the API server would pass it on: with its defaults filled in again."""
-    review = verdict.final
-    if review is verdict.review or review.attributes.resource != PODS or review.attributes.sub_resource:
-        return review
-    apply_pod_defaults(review.object)
-    return review.with_object(msgspec.json.encode(review.object), review.object)

@@ -9,6 +9,7 @@ from typing import Any
 
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import follow
+from webhookd.kube.objects import CONTAINER_LISTS, mappings_in
 
 _INDEX = re.compile(r"\[\d+\]")
 
@@ -36,3 +37,13 @@ def _identity(violation: Violation, obj: Any, digests: dict[int, bytes]) -> Hash
     if not too_wide and id(value) not in digests:
         digests[id(value)] = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
     return violation.message, _INDEX.sub("[]", field), None if too_wide else digests[id(value)]
+
+
+def sets_an_image(pod: Any, old: Any) -> bool:
+    """Whether an update replaces a container's image, or adds an ephemeral container."""
+
+    def images(obj: Any) -> list[list[Any]]:
+        lists = (mappings_in(obj.get("spec") or {}, name) for name in CONTAINER_LISTS)
+        return [[container.get("image") for container in containers] for containers in lists]
+
+    return pod is not None and images(pod) != images(old)

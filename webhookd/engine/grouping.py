@@ -1,12 +1,12 @@
 """Grouping policies into webhook entries, so that those with equal options cost the API server one call."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from webhookd.errors import LoadError
 from webhookd.kube.resources import ANY
 from webhookd.kube.selectors import Selector
-from webhookd.kube.workloads import WORKLOAD_RULES
+from webhookd.kube.workloads import Workload
 from webhookd.policy.definition import Policy, Rule
 from webhookd.policy.entries import Binding, Entry, SharedOptions
 
@@ -14,18 +14,22 @@ from webhookd.policy.entries import Binding, Entry, SharedOptions
 MAX_PATH_LENGTH = 32 * 1024
 
 
-def _bindings_of(policy: Policy) -> Iterator[Binding]:
+def _bindings_of(policy: Policy, workloads: Sequence[Workload]) -> Iterator[Binding]:
     options = policy.options
     by_version_key: dict[str, list[Rule]] = {}
     for rule in policy.rules:
         by_version_key.setdefault("wildcard" if rule[0].plural == ANY else rule[0].version, []).append(rule)
     for version_key, rules in by_version_key.items():
         yield Binding(policy, _shared(policy, version_key, options.mode), tuple(rules), options.mode)
+    if policy.traits and policy.traits.unselected_rules:
+        shared = replace(_shared(policy, "v1", options.mode), object_selector=Selector())
+        yield Binding(policy, shared, policy.traits.unselected_rules, options.mode)
     if policy.sees_new_pods and not policy.mutates and options.workloads != "off":
         mode = options.workloads if options.mode == "enforce" else options.mode
         # The selector and the conditions are meant for the template's Pod, which only we can look at.
         shared = replace(_shared(policy, "workloads", mode), object_selector=Selector(), match_conditions=())
-        yield Binding(policy, shared, WORKLOAD_RULES, mode, on_workloads=True)
+        rules = [(workload.resource, ("CREATE", "UPDATE")) for workload in workloads]
+        yield Binding(policy, shared, tuple(rules), mode, on_workloads=True)
 
 
 def _shared(policy: Policy, version_key: str, mode: str) -> SharedOptions:
@@ -43,10 +47,10 @@ def _shared(policy: Policy, version_key: str, mode: str) -> SharedOptions:
     )
 
 
-def entries_of(policies: Iterable[Policy]) -> tuple[Entry, ...]:
+def entries_of(policies: Iterable[Policy], workloads: Sequence[Workload]) -> tuple[Entry, ...]:
     """Return the entries in the order of their first policy, which is the order in which mutating ones are called."""
     groups: dict[SharedOptions, list[Binding]] = {}
-    for binding in (binding for policy in policies for binding in _bindings_of(policy)):
+    for binding in (binding for policy in policies for binding in _bindings_of(policy, workloads)):
         groups.setdefault(binding.shared, []).append(binding)
     entries = tuple(Entry(shared, tuple(members)) for shared, members in groups.items())
     for entry in entries:

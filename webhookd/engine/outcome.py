@@ -28,6 +28,7 @@ class Outcome(msgspec.Struct, eq=False):
     binding: Binding
     answer: Answer
     excepted_for: str | None = None  # the reason of the exception that covers the review
+    dropped: Sequence[Violation] = ()  # the violations that narrow exceptions cover
 
     @property
     def name(self) -> str:
@@ -47,11 +48,11 @@ class Outcome(msgspec.Struct, eq=False):
     @property
     def findings(self) -> Sequence[Violation]:
         """Its violations, and then what went wrong with it."""
-        answer = self.answer
-        if not answer.failure:
-            return answer.violations
-        problem = ": ".join(filter(None, [f"the policy {answer.reason}", answer.private_detail]))
-        return [*answer.violations, Violation(problem)]
+        answer, advice = self.answer, self.binding.policy.options.message
+        found = answer.violations
+        if answer.failure:
+            found = [*found, Violation(": ".join(filter(None, [f"the policy {answer.reason}", answer.private_detail])))]
+        return [Violation(f"{finding.message}; {advice}", finding.field) for finding in found] if advice else found
 
     def record(self, review: Review) -> str:
         """Return what may be kept about it in a log. A message about a Secret could quote its data."""

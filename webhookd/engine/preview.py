@@ -1,75 +1,117 @@
 """The workload preview: telling whoever writes a workload that its Pods will be refused."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from webhookd.admission.review import Review
+from webhookd.engine.answer import Answer
+from webhookd.engine.api_server import Applies, mutate_as_api_server
 from webhookd.engine.calls import Unanswered
-from webhookd.engine.evaluation import Applies, Evaluation, after_mutation, mutate_as_api_server
+from webhookd.engine.evaluation import Evaluation
 from webhookd.engine.outcome import Outcome
 from webhookd.engine.routing import selects_object
 from webhookd.engine.scope import Conditions, meets_conditions, selects_namespace
-from webhookd.engine.workload_pods import locate, pod_review, workload_of
-from webhookd.kube.objects import labels_of
+from webhookd.engine.workload_pods import locator, place_of, pod_review, workload_of
+from webhookd.kube.objects import Object, labels_of
+from webhookd.kube.workloads import Workload
 from webhookd.policy.entries import Binding, Entry
 
 
 async def preview_workload(evaluation: Evaluation, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
-    if not (workload := workload_of(review)):
+    if not (workload := workload_of(review, evaluation.policy_set)):
         return []
-    template, old_template = workload.template(review.object), workload.template(review.old_object)
-    if template is None or template == old_template:
+    template = workload.template(review.object)
+    if template is None or template == workload.template(review.old_object):
         return []
-    pod = pod_review(workload, template, review)
-    called_for, context = bindings[0].shared.namespace_selector, evaluation.context
-    unsure: set[Entry] = set()
+    cluster, namespace = evaluation.context.cluster, review.attributes.namespace
+    limit_ranges = await cluster.limit_ranges(namespace)
+    outcomes = await _Preview(evaluation, bindings, limit_ranges).run(workload, template, review)
+    # A LimitRange that came in the same `kubectl apply` may not have reached our watch yet.
+    is_denied = any(outcome.result == "denied" for outcome in outcomes)
+    if is_denied and len(latest := await cluster.limit_ranges(namespace, fresh=True)) != len(limit_ranges):
+        return await _Preview(evaluation, bindings, latest).run(workload, template, review)
+    return outcomes
 
-    async def meets(conditions: Conditions, current: Review) -> bool | None:
+
+class _Preview:
+    def __init__(self, evaluation: Evaluation, bindings: Sequence[Binding], limit_ranges: list[Object]) -> None:
+        self._evaluation = evaluation
+        self._bindings = bindings
+        self._limit_ranges = limit_ranges
+        self._unsure: set[Entry] = set()  # the mutating entries whose scope could not be decided
+
+    async def run(self, workload: Workload, template: dict[str, Any], review: Review) -> list[Outcome]:
+        policy_set = self._evaluation.policy_set
+        pod = pod_review(review.object, template, review, policy_set)
+        mutated, remarks = await self._mutate(pod, self._surely_applies)
+        outcomes = await self._judge(mutated)
+        if self._unsure and any(outcome.answer.violations for outcome in outcomes):
+            await self._drop_what_may_be_fixed(outcomes, pod, mutated)
+        enforced = [outcome for outcome in outcomes if outcome.result == "denied"]
+        if enforced and (old_template := workload.template(review.old_object)):
+            old_pod = pod_review(review.old_object, old_template, review, policy_set)
+            old, _ = await self._mutate(old_pod, self._surely_applies)
+            await self._evaluation.forgive_existing(enforced, mutated, old, warn=True)
+        locate = locator(workload, template, mutated.object)
+        for outcome in outcomes:
+            outcome.answer.violations = list(map(locate, outcome.answer.violations))
+        return [*outcomes, *remarks]
+
+    async def _drop_what_may_be_fixed(self, outcomes: list[Outcome], pod: Review, mutated: Review) -> None:
+        """A mutator that may apply gets the benefit of the doubt; the real Pod is judged in any case."""
+        hopeful, _ = await self._mutate(pod, self._possibly_applies)
+        # By place and not by message, since a message may quote a value that the mutator changed but did not fix.
+        remaining = {
+            (outcome.binding, place_of(violation.field, hopeful.object))
+            for outcome in await self._judge(hopeful)
+            for violation in outcome.answer.violations
+        }
+        for outcome in outcomes:
+            outcome.answer.violations = [
+                violation
+                for violation in outcome.answer.violations
+                if (outcome.binding, place_of(violation.field, mutated.object)) in remaining
+            ]
+
+    async def _mutate(self, pod: Review, applies: Applies) -> tuple[Review, list[Outcome]]:
+        """Return the Pod for validators, and the built-ins' warnings, which only its controller would see."""
+        router = self._evaluation.router
+
+        async def call(entry: Entry, current: Review) -> list[Outcome]:
+            return await self._evaluation.judge(router.matching(entry, current), current)
+
+        verdict, mutated = await mutate_as_api_server(router, pod, applies, call, self._limit_ranges)
+        warned = {outcome.binding: outcome.answer.warnings for outcome in verdict.outcomes if outcome.answer.warnings}
+        return mutated, [
+            Outcome(binding, Answer(warnings=warnings)) for binding, warnings in warned.items() if binding.policy.traits
+        ]
+
+    async def _judge(self, pod: Review) -> list[Outcome]:
+        selected = [
+            binding
+            for binding in self._bindings
+            if binding.policy.options.object_selector.matches(labels_of(pod.object))
+            and await self._meets(binding.policy.options.match_conditions, pod)
+        ]
+        return await self._evaluation.judge(selected, pod)
+
+    async def _meets(self, conditions: Conditions, pod: Review) -> bool | None:
         try:
-            return await meets_conditions(conditions, current, context)
+            return await meets_conditions(conditions, pod, self._evaluation.context)
         except Unanswered:
             return None  # it may read something that only the real Pod has
 
-    async def surely_applies(entry: Entry, current: Review) -> bool:
-        if not selects_object(entry.bindings[0], current):
+    async def _surely_applies(self, entry: Entry, pod: Review) -> bool:
+        if not (self._evaluation.router.matching(entry, pod) and selects_object(entry.bindings[0], pod)):
             return False
         selector = entry.shared.namespace_selector
-        selected = selector == called_for or await selects_namespace(selector, current, context)
-        scope = (selected, await meets(entry.shared.match_conditions, current))
+        selected = selector == self._bindings[0].shared.namespace_selector or await selects_namespace(
+            selector, pod, self._evaluation.context
+        )
+        scope = (selected, await self._meets(entry.shared.match_conditions, pod))
         if None in scope and False not in scope:
-            unsure.add(entry)
+            self._unsure.add(entry)
         return all(scope)
 
-    async def possibly_applies(entry: Entry, current: Review) -> bool:
-        return await surely_applies(entry, current) or entry in unsure
-
-    async def call(entry: Entry, current: Review) -> list[Outcome]:
-        return await evaluation.judge(evaluation.router.matching(entry, current), current)
-
-    async def mutate(pod: Review, applies: Applies) -> Review:
-        return after_mutation(await mutate_as_api_server(evaluation.router, pod, applies, call))
-
-    async def judge(mutated: Review) -> list[Outcome]:
-        labels = labels_of(mutated.object)
-        selected = [
-            binding
-            for binding in bindings
-            if binding.policy.options.object_selector.matches(labels)
-            and await meets(binding.policy.options.match_conditions, mutated)
-        ]
-        return await evaluation.judge(selected, mutated)
-
-    mutated = await mutate(pod, surely_applies)
-    outcomes = await judge(mutated)
-    if unsure and any(outcome.answer.violations for outcome in outcomes):
-        # A mutator that may apply gets the benefit of the doubt; the real Pod is judged in any case.
-        hopeful = await judge(await mutate(pod, possibly_applies))
-        remaining = {(outcome.binding, found.message) for outcome in hopeful for found in outcome.answer.violations}
-        for outcome in outcomes:
-            answer = outcome.answer
-            answer.violations = [found for found in answer.violations if (outcome.binding, found.message) in remaining]
-    if old_template and (enforced := [outcome for outcome in outcomes if outcome.result == "denied"]):
-        old = await mutate(pod_review(workload, old_template, review), surely_applies)
-        await evaluation.forgive_existing(enforced, mutated, old, warn=True)
-    for outcome in outcomes:
-        outcome.answer.violations = [locate(workload, violation) for violation in outcome.answer.violations]
-    return outcomes
+    async def _possibly_applies(self, entry: Entry, pod: Review) -> bool:
+        return await self._surely_applies(entry, pod) or entry in self._unsure

@@ -38,6 +38,7 @@ class Router:
         load_order = {policy: position for position, policy in enumerate(policy_set.policies)}
         bindings = (binding for entry in policy_set.entries for binding in entry.bindings)
         self._bindings = sorted(bindings, key=lambda binding: load_order[binding.policy])
+        self.catching_up = _catching_up(self.mutating_entries, self._bindings)
         self._own_routes = {
             entry.path: Route(entry.shared.verb, entry.bindings, entry.shared.hash) for entry in policy_set.entries
         }
@@ -79,6 +80,19 @@ class Router:
         )
         unknown_names = len(names - {binding.policy.name for binding in ours})
         return Route(verb, chosen, entry_hash, unknown_names, is_rescoped=len(rescoped) > unknown_names)
+
+
+def _catching_up(entries: list[Entry], in_load_order: list[Binding]) -> dict[Binding, list[Binding]]:
+    """For each built-in that adds containers, those that edit containers and have had their turn before it."""
+    editors: set[Binding] = set()
+    found = {}
+    for binding in (binding for entry in entries for binding in entry.bindings):
+        if (traits := binding.policy.traits) and binding.mode == "enforce":
+            if traits.edits_containers:
+                editors.add(binding)
+            elif traits.adds_containers and editors:
+                found[binding] = [earlier for earlier in in_load_order if earlier in editors]
+    return found
 
 
 def selects_object(binding: Binding, review: Review) -> bool:

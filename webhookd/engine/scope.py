@@ -33,7 +33,7 @@ async def selects_namespace(selector: Selector, review: Review, context: Context
     """Look the Namespace up only if its labels matter. Return None if they do, and it is not known."""
     if (selected := matches_namespace(selector, review, None)) is not None:
         return selected
-    return matches_namespace(selector, review, await context.namespace(review.attributes.namespace))
+    return matches_namespace(selector, review, await context.cluster.namespace(review.attributes.namespace))
 
 
 @lru_cache(1024)

@@ -1,50 +1,79 @@
-"""The Pod that a workload's controller would create."""
+"""The review of the Pod that a workload's controller would create."""
 
-import copy
+from collections.abc import Callable
 from typing import Any
 
 from webhookd.admission.review import Attributes, Review, User, encode_raw
 from webhookd.admission.violation import Violation
-from webhookd.kube.objects import GroupVersionKind, metadata_of
-from webhookd.kube.pod_defaults import apply_pod_defaults
-from webhookd.kube.workloads import HAND_WRITTEN_WORKLOADS, PODS, Workload
+from webhookd.field_paths import child_path, follow
+from webhookd.kube.controller_pods import controller_pod, ordinals_of
+from webhookd.kube.objects import GroupVersionKind, Object, generated_name, metadata_of
+from webhookd.kube.workloads import PODS, Workload, find_workload
+from webhookd.policy.policy_set import PolicySet
+
+_CONTROLLER_GROUPS = ("system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated")
+_MAX_ORDINALS = 100
 
 
-def workload_of(review: Review) -> Workload | None:
-    resource = review.attributes.resource
-    return None if review.attributes.sub_resource else HAND_WRITTEN_WORKLOADS.get((resource.group, resource.resource))
+def workload_of(review: Review, policy_set: PolicySet) -> Workload | None:
+    return None if review.attributes.sub_resource else find_workload(review.attributes.resource, policy_set.workloads)
 
 
-def pod_review(workload: Workload, template: dict[str, Any], review: Review) -> Review:
-    """A dry-run CREATE of the template's Pod, made by its controller."""
-    namespace, prefix = review.attributes.namespace, f"{review.name}-"
-    metadata = {str(key): value for key, value in metadata_of(template).items() if key in ("labels", "annotations")}
+def pod_review(obj: Object, template: dict[str, Any], review: Review, policy_set: PolicySet) -> Review:
+    """A dry-run CREATE of the Pod, by its controller. `obj` is the workload of `review`, in some state."""
     kind = review.attributes.kind
-    owner_kind = {"Deployment": "ReplicaSet", "CronJob": "Job"}.get(kind.kind, kind.kind)
-    owner = {
-        "apiVersion": f"{kind.group}/v1".lstrip("/"),
-        "kind": owner_kind,
-        "name": review.name,
-        "uid": "",
-        "controller": True,
-    }
-    metadata.update(name=f"{prefix}xxxxx", generateName=prefix, namespace=namespace, ownerReferences=[owner])
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": copy.deepcopy(template.get("spec") or {})}
-    apply_pod_defaults(pod)
-    groups = ("system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated")
+    name = review.name or generated_name(str(review.metadata.get("generateName") or ""))
+    identity = {"apiVersion": f"{kind.group}/{kind.version}".lstrip("/"), "kind": kind.kind}
+    workload = {**obj, **identity, "metadata": {**metadata_of(obj), "name": name}}
+
+    def exceptions_to(ordinal: int) -> int:
+        return sum(exemption.covers_name(f"{name}-{ordinal}") for exemption in policy_set.exemptions)
+
+    # A StatefulSet's Pods differ only in their names, so the one with the fewest exceptions stands for all.
+    pod, username = controller_pod(workload, template, min(ordinals_of(workload)[:_MAX_ORDINALS], key=exceptions_to))
+    pod["metadata"]["namespace"] = review.attributes.namespace
     attributes = Attributes(
         uid=review.attributes.uid,
         operation="CREATE",
         resource=PODS,
         kind=GroupVersionKind("", "v1", "Pod"),
-        name=metadata["name"],
-        namespace=namespace,
-        user_info=User(f"system:serviceaccount:kube-system:{workload.controller}", groups=groups),
+        name=pod["metadata"].get("name", ""),
+        namespace=review.attributes.namespace,
+        user_info=User(username, groups=_CONTROLLER_GROUPS if username.startswith("system:") else ()),
         object=encode_raw(pod),
         dry_run=True,
     )
     return Review(attributes)
 
 
-def locate(workload: Workload, violation: Violation) -> Violation:
-    return Violation(violation.message, workload.path_to(violation.field))
+def place_of(field: str | None, pod: Object) -> str:
+    """Return the field with the name of its container or volume in place of the index, which a mutator may shift."""
+    if item := _named_item(field, pod):
+        path, name = item
+        return f"{path.partition('[')[0]}[{name}]{(field or '').removeprefix(path)}"
+    return field or ""
+
+
+def locator(workload: Workload, template: dict[str, Any], pod: Object) -> Callable[[Violation], Violation]:
+    """Return a function that moves a violation from the Pod to the same place in the workload."""
+
+    def locate(violation: Violation) -> Violation:
+        field = violation.field
+        if field and (item := _named_item(field, pod)):
+            path, name = item
+            listed = follow(template, list_path := path.partition("[")[0])[1]
+            names = [follow(own, "name")[1] for own in listed] if isinstance(listed, list) else []
+            own_path = child_path(list_path, names.index(name) if name in names else f"name={name}")
+            field = own_path + field.removeprefix(path)
+        return Violation(violation.message, workload.path_to(field), control=violation.control)
+
+    return locate
+
+
+def _named_item(field: str | None, pod: Object) -> tuple[str, str] | None:
+    """Return the path and the name of the item of a list in the Pod's spec that holds the field."""
+    passed = follow(pod, field or "")[0]
+    if len(passed) < 3 or passed[0][1] != "spec" or not isinstance(index := passed[2][1], int):
+        return None
+    path, name = f"spec.{passed[1][1]}[{index}]", follow(passed[2][0][index], "name")[1]
+    return (path, name) if isinstance(name, str) and (field or "").startswith(path) else None

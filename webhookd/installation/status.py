@@ -23,6 +23,7 @@ class ExceptionStatus(msgspec.Struct):
     policy: str = ""
     reason: str = ""
     expires: float | None = None
+    covers: str = ""
 
 
 class CacheStatus(msgspec.Struct, rename="camel"):

@@ -4,7 +4,8 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from webhookd.kube.pod_defaults import apply_template_defaults, mappings_in
+from webhookd.kube.objects import mappings_in
+from webhookd.kube.pod_defaults import apply_template_defaults
 from webhookd.kube.quantity import parse_quantity
 
 # Go keeps no difference between these fields' zero values and their absence.

@@ -1,11 +1,13 @@
 """Kubernetes objects, which stay plain dicts so that fields we do not know survive."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 Object = dict[str, Any]
+CONTAINER_LISTS = ("initContainers", "containers", "ephemeralContainers")
+APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"  # and then the name of a container
 
 
 class GroupVersionResource(msgspec.Struct, frozen=True, gc=False):
@@ -31,4 +33,20 @@ def labels_of(obj: Any) -> dict[str, str]:
 
 
 def annotations_of(obj: Mapping[str, Any] | None) -> dict[str, str]:
-    return (obj["metadata"].get("annotations") or {}) if obj else {}
+    return metadata_of(obj).get("annotations") or {}
+
+
+def mappings_in(parent: dict[str, Any], field: str) -> Iterator[dict[str, Any]]:
+    items = parent.get(field)
+    return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))
+
+
+def generated_name(prefix: str, suffix: str = "xxxxx") -> str:
+    """The API server cuts `generateName` short, so that the name fits in 63 characters."""
+    return prefix[:58] + suffix
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value

@@ -1,7 +1,10 @@
 """The few of the API server's Pod defaults that policies commonly read. docs/checking.md lists them."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
+
+from webhookd.kube.objects import mappings_in
+from webhookd.kube.pod_resources import amounts_of, total_request
 
 _SPEC_DEFAULTS = {
     "restartPolicy": "Always",
@@ -24,6 +27,7 @@ def apply_pod_defaults(pod: dict[str, Any]) -> None:
                 port["hostPort"] = port["containerPort"]
         if isinstance(container["resources"], dict):
             _request_the_limits(container["resources"])
+    _request_for_whole_pod(spec)
 
 
 def apply_template_defaults(spec: dict[str, Any]) -> None:
@@ -51,6 +55,11 @@ def _request_the_limits(resources: dict[str, Any]) -> None:
                 resources[section] = {resource: str(amount) for resource, amount in amounts.items()}
 
 
-def mappings_in(parent: dict[str, Any], field: str) -> Iterator[dict[str, Any]]:
-    items = parent.get(field)
-    return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))
+def _request_for_whole_pod(spec: dict[str, Any]) -> None:
+    """A Pod with limits of its own requests what its containers do, or else its limits."""
+    if not (limits := amounts_of(spec, "limits")):
+        return
+    with suppress(ValueError):
+        totals = {name: total_request(spec, name) for name in ("cpu", "memory")}
+        requests = {name: f"{total:f}" for name, total in totals.items() if total is not None}
+        spec["resources"]["requests"] = limits | requests | amounts_of(spec, "requests")

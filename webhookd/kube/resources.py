@@ -1,7 +1,7 @@
 """Resource names as kubectl writes them, and what they match."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from webhookd.errors import LoadError, closest, suggest
 from webhookd.kube.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, BuiltIn
@@ -15,6 +15,9 @@ WILDCARD_SKIPS = (
     ("events.k8s.io", "events"),
     ("authorization.k8s.io", "localsubjectaccessreviews"),
 )
+_OWN_GROUPS = {built_in.group for built_in in BUILT_INS}
+# Custom resources share their names with the newer built-ins, such as podgroups, so only these are taken for slips.
+_ESTABLISHED = [built_in for built_in in BUILT_INS if built_in.version != ANY]
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 _NAME = re.compile(r"(\*|[a-z][a-z0-9-]*)(\.[a-z0-9][a-z0-9-]*)*(/[a-z][a-z0-9-]*)?")
 
@@ -26,6 +29,17 @@ class Resource:
     plural: str
     subresource: str = ""
     namespaced: bool | None = None  # None for a custom resource, whose scope only its CRD knows
+    may_lack_version: bool = False  # the version was implied, and older clusters have only others
+
+    @property
+    def readings(self) -> tuple["Resource", ...]:
+        """As for kubectl, `widgets.v1.example.com` may also be in a group that is named `v1.example.com`."""
+        if self.version == ANY or "." not in self.group or self.group in _OWN_GROUPS:
+            return (self,)
+        return self, replace(self, group=f"{self.version}.{self.group}", version=ANY)
+
+    def is_named(self, group: str, plural: str) -> bool:
+        return plural == self.plural and any(reading.group == group for reading in self.readings)
 
     @property
     def rule_name(self) -> str:
@@ -49,10 +63,10 @@ class Resource:
                 return False
         elif self.plural != resource.resource:
             return False
-        return (
-            self.subresource == subresource
-            and self.group in (ANY, resource.group)
-            and self.version in (ANY, resource.version)
+        return self.subresource == subresource and any(
+            reading.group in (ANY, resource.group)
+            and (reading.version in (ANY, resource.version) or self.may_lack_version)
+            for reading in self.readings
         )
 
     def __str__(self) -> str:
@@ -80,7 +94,9 @@ def parse_resource(text: object) -> Resource:
             _check_subresource(built_in, subresource)
             if not built_in.group and version not in ("", built_in.version):
                 raise LoadError(f"{text!r}: {plural} has only the version {built_in.version}; leave it out")
-            return Resource(built_in.group, version or built_in.version, plural, subresource, built_in.namespaced)
+            may_lack = not (version or built_in.always_served or built_in.version == ANY)
+            version = version or built_in.version
+            return Resource(built_in.group, version, plural, subresource, built_in.namespaced, may_lack)
     _check_could_be_custom(text, plural, group, version)
     return Resource(group, version or ANY, plural, subresource)
 
@@ -92,21 +108,20 @@ def _check_subresource(built_in: BuiltIn, subresource: str) -> None:
 
 
 def _check_group(text: str, group: str) -> None:
-    known = {built_in.group for built_in in BUILT_INS}
     if _VERSION.fullmatch(group.rpartition(".")[2]):
         raise LoadError(f"{text!r}: the version goes before the group, as in widgets.v1.example.com")
-    if "." not in group and group not in known:
-        raise LoadError(f"{text!r}: unknown group {group!r}{suggest(group, known - {''})}")
+    if "." not in group and group not in _OWN_GROUPS:
+        raise LoadError(f"{text!r}: unknown group {group!r}{suggest(group, sorted(_OWN_GROUPS - {''}))}")
 
 
 def _check_could_be_custom(text: str, plural: str, group: str, version: str) -> None:
     """A name in one of Kubernetes' own groups is taken for a new resource only with a version, and if it is no slip."""
     _check_group(text, group)
-    for built_in in BUILT_INS:
+    for built_in in _ESTABLISHED:
         singular = plural == built_in.kind.lower() and group in ("", built_in.group)
         if singular or (plural == built_in.plural and built_in.group and group.endswith(".k8s.io") and not version):
             raise LoadError(f"unknown resource {text!r}; did you mean {built_in.plural!r}?")
-    siblings = [built_in.plural for built_in in BUILT_INS if built_in.group == group or not group]
+    siblings = [built_in.plural for built_in in _ESTABLISHED if built_in.group == group or not group]
     if siblings and not (group and version):
         hint = suggest(plural, siblings) + ("" if closest(plural, siblings) else ".")
         other = f"If it is new, write {plural}.v1.{group}" if group else "A custom one is written widgets.example.com"

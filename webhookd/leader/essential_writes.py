@@ -46,7 +46,7 @@ def _exemptions(resources: Collection[Resource], installation: Installation) -> 
 
 
 def _is_pod_or_workload(resource: Resource) -> bool:
-    return resource.group in ("apps", "batch") or (resource.group, resource.plural) == ("", "pods")
+    return resource.group in ("apps", "batch", "argoproj.io") or (resource.group, resource.plural) == ("", "pods")
 
 
 def _is_one_of(resources: Collection[tuple[str, str]]) -> str:

@@ -60,7 +60,9 @@ def _webhook(
         "name": installation.entry_name(label),
         "admissionReviewVersions": ["v1"],
         "clientConfig": installation.client_config(path),
-        "rules": [_rule(resource, operations) for resource, operations in rules.items()],
+        "rules": [
+            _rule(reading, operations) for resource, operations in rules.items() for reading in resource.readings
+        ],
         "matchPolicy": "Equivalent",
         "namespaceSelector": _selector(shared.namespace_selector),
         "objectSelector": _selector(shared.object_selector),

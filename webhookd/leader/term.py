@@ -4,7 +4,7 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
 
@@ -18,6 +18,7 @@ from webhookd.cluster.watch import watch_object
 from webhookd.installation.annotations import configuration_problem, paused_until, state_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
+from webhookd.leader.served_versions import with_served_versions
 from webhookd.leader.steps import Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import Supplied
@@ -82,6 +83,7 @@ class Term:
         self._refusals: dict[Ref, str] = {}
         self._after_refusal = Backoff(1, _AFTER_REFUSAL_SECONDS)
         self._namespace_uid: str | None = None
+        self._knows_versions = False
         self._rotating = False
         self._leafless = False  # there is no leaf, and this version has none to offer
 
@@ -128,6 +130,9 @@ class Term:
 
     async def _pass(self) -> float:
         """Return the time until the next pass, if nothing wakes the loop."""
+        if not self._knows_versions:
+            self._goal = replace(self._goal, webhooks=await with_served_versions(self._client, self._goal.webhooks))
+            self._knows_versions = True
         observed = await self._observe()
         self._rotating = bool(rotation.awaited(observed.keyring, observed.supplied))
         if not self._rotating:

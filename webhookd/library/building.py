@@ -6,13 +6,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, ParamSpec, TypeVar, cast
 
+import msgspec
+
 from webhookd.errors import LoadError, OptionError
-from webhookd.policy.definition import READS_NAMESPACE, BuiltInCall, Policy, PolicyFunction, mutate, validate
+from webhookd.kube.fields import field_problems
+from webhookd.kube.objects import CONTAINER_LISTS, Object, without_nulls
+from webhookd.policy.cache import Cache
+from webhookd.policy.definition import BuiltInCall, Policy, PolicyFunction, Traits, define
 
 T = TypeVar("T")
 Parameters = ParamSpec("Parameters")
 _NEEDS_WORKER = "needs_worker"
-ALL_CONTAINERS = ("initContainers", "containers", "ephemeralContainers")
+_NO_TRAITS = Traits()
 SIZED_CONTAINERS = ("initContainers", "containers")  # an ephemeral container can have no resources
 
 
@@ -25,9 +30,9 @@ def built_in(make: Callable[Parameters, Policy]) -> Callable[Parameters, Policy]
         if _is_plain_data(arguments) and not hasattr(policy.function, _NEEDS_WORKER):
             # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
             object.__setattr__(policy, "built_in", BuiltInCall(make.__name__, copy.deepcopy(arguments)))
-        elif getattr(policy.function, READS_NAMESPACE, False):
+        elif policy.traits and policy.traits.reads_namespace:
             raise LoadError(
-                "a rule that reads namespaceObject runs in the server; give it plain lists, dicts and strings"
+                "this policy reads the cluster, so it runs in the server; give it plain lists, dicts and strings"
             )
         return policy
 
@@ -49,7 +54,11 @@ def _is_plain_data(value: object) -> bool:
 
 
 def validator(
-    resources: Sequence[str], options: Mapping[str, Any], **defaults: Any
+    resources: Sequence[str],
+    options: Mapping[str, Any],
+    traits: Traits = _NO_TRAITS,
+    caches: tuple[Cache, ...] = (),
+    **defaults: Any,
 ) -> Callable[[PolicyFunction], Policy]:
     given = {"allow_existing": True, **defaults, **options}
     if "operations" in options and "operations" not in defaults:
@@ -57,16 +66,16 @@ def validator(
         if "DELETE" in asked:
             raise OptionError("operations", "this policy would keep bad objects from being deleted; remove DELETE")
         given["operations"] = ["CREATE", "UPDATE"] if "*" in asked else options["operations"]
-    return validate(*as_list(resources), **given)
+    return define(as_list(resources), given, mutates=False, traits=traits, caches=caches)
 
 
 def mutator(
-    resources: Sequence[str], options: Mapping[str, Any], **defaults: Any
+    resources: Sequence[str], options: Mapping[str, Any], traits: Traits = _NO_TRAITS, **defaults: Any
 ) -> Callable[[PolicyFunction], Policy]:
-    return mutate(*as_list(resources), **{"reinvoke": True, **defaults, **options})
+    return define(as_list(resources), {"reinvoke": True, **defaults, **options}, mutates=True, traits=traits)
 
 
-def containers_of(pod: dict[str, Any], lists: Iterable[str] = ALL_CONTAINERS) -> list[tuple[str, dict[str, Any]]]:
+def containers_of(pod: dict[str, Any], lists: Iterable[str] = CONTAINER_LISTS) -> list[tuple[str, dict[str, Any]]]:
     """Each container with its field path."""
     spec = pod.get("spec") or {}
     return [
@@ -94,3 +103,19 @@ def checking(parameter: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise OptionError(parameter, str(error)) from None
+
+
+def checked_fields(
+    parameter: str, given: object, type_name: str, *, prefix: str = "", is_whole: bool = False
+) -> Object:
+    """Return a plain copy of a part of a manifest, without its nulls. Unless it `is_whole`, it may lack any field."""
+    if not isinstance(given, Mapping):
+        raise OptionError(parameter, "give a mapping, written as in a manifest")
+    try:
+        plain: Object = without_nulls(msgspec.json.decode(msgspec.json.encode(given, enc_hook=dict)))
+    except (TypeError, ValueError) as error:
+        raise OptionError(parameter, f"{prefix}it is not JSON: {error}") from None
+    for problem in field_problems(plain, type_name):
+        if is_whole or problem.fault != "missing" or "[" in problem.field:
+            raise OptionError(parameter, prefix + problem.message)
+    return plain

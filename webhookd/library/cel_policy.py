@@ -1,15 +1,15 @@
 """Rules in CEL."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Unpack
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.engine.calls import Unanswered
 from webhookd.errors import OptionError
-from webhookd.library.building import as_list, built_in
+from webhookd.library.building import as_list, built_in, validator
 from webhookd.policy.context import current_context
-from webhookd.policy.definition import READS_NAMESPACE, Policy, validate
+from webhookd.policy.definition import Policy, PolicyFunction, Traits, define
 from webhookd.policy.options import ValidateOptions
 
 if TYPE_CHECKING:
@@ -17,15 +17,12 @@ if TYPE_CHECKING:
     from webhookd.engine.cel_rules import Failed
 
 _SHOWN_LENGTH = 200
+Items = Sequence[Mapping[str, str]]
 
 
 @built_in
 def cel(
-    *,
-    validations: Sequence[Mapping[str, str]],
-    variables: Sequence[Mapping[str, str]] = (),
-    resources: Sequence[str] = (),
-    **options: Unpack[ValidateOptions],
+    *, validations: Items, variables: Items = (), resources: Sequence[str] = (), **options: Unpack[ValidateOptions]
 ) -> Policy:
     """Every validation's expression must be true.
 
@@ -35,24 +32,40 @@ def cel(
         with: {validations: [{expression: "!has(object.spec.hostPID)", message: remove it, field: spec.hostPID}]}
         resources: [pods]
     """
+    if not resources:
+        raise OptionError("resources", "name what the rules are for, as in [pods]")
+    function, traits = _compile(cel, variables, validations)
+    return define(as_list(resources), options, mutates=False, traits=traits)(function)
+
+
+def cel_built_in(
+    maker: Callable[..., Policy],
+    resources: Sequence[str],
+    validations: Items,
+    options: Mapping[str, Any],
+    **defaults: Any,
+) -> Policy:
+    """For a built-in that is written in CEL. It takes its name and its summary from `maker`."""
+    function, traits = _compile(maker, (), validations)
+    return validator(resources, options, traits, **defaults)(function)
+
+
+def _compile(maker: Callable[..., Policy], variables: Items, validations: Items) -> tuple[PolicyFunction, Traits]:
     # Imported here, so that a program with no CEL does not pay for it.
     from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs, namespace_input
     from webhookd.engine.cel_rules import Rules
     from webhookd.engine.cel_running import run_bounded
 
-    if not resources:
-        raise OptionError("resources", "name what the rules are for, as in [pods]")
     rules = Rules(variables, validations, REVIEW_INPUTS)
     if not rules.validations:
         raise OptionError("validations", "give at least one, with an expression")
     reads_namespace = rules.reads("namespaceObject")
 
-    async def cel(request: AdmissionRequest) -> AsyncIterator[Violation]:
-        """Every validation's expression must be true."""
+    async def judge(request: AdmissionRequest) -> AsyncIterator[Violation]:
         review, context, given = request._review, current_context.get(), {}
         assert context
         if reads_namespace:
-            namespace = await context.namespace(request.namespace) if review.is_namespaced else None
+            namespace = await context.cluster.namespace(request.namespace) if review.is_namespaced else None
             given = namespace_input(review, namespace)
 
         def work(meter: "Meter") -> "list[Failed]":
@@ -68,5 +81,5 @@ def cel(
                 shown = shown if len(shown) <= _SHOWN_LENGTH else f"{shown[:_SHOWN_LENGTH]}..."
                 raise Unanswered("error", f"could not evaluate `{shown}`", str(failed.error))
 
-    setattr(cel, READS_NAMESPACE, reads_namespace)
-    return validate(*as_list(resources), **options)(cel)
+    judge.__name__, judge.__doc__ = maker.__name__, maker.__doc__
+    return judge, Traits(reads_namespace=reads_namespace)

@@ -8,6 +8,7 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
+from webhookd.kube.pod_resources import amounts_of
 from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import (
     SIZED_CONTAINERS,
@@ -19,7 +20,8 @@ from webhookd.library.building import (
     section,
     validator,
 )
-from webhookd.policy.definition import Policy
+from webhookd.library.unusual_pods import pod_defaulter
+from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import MutateOptions, ValidateOptions
 
 Quantities = Mapping[str, str | int | float]
@@ -38,7 +40,8 @@ def required_resources(
 
     `requests`, `limits`: the resources that each container and init container must set, above zero.
     `max`: the most that one may request or be limited to; list the resource under `limits` too, or a
-    container with no limit passes.
+    container with no limit passes. What a Pod sets for all its containers, in `spec.resources`, they need not set
+    themselves, and `max` holds there too.
 
         with: {requests: [cpu, memory], limits: [memory], max: {memory: 4Gi}}
     """
@@ -50,12 +53,15 @@ def required_resources(
     @validator(["pods"], options)
     def required_resources(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers set their requests and limits."""
-        for path, container in containers_of(request.object, SIZED_CONTAINERS):
+        spec = request.object.get("spec") or {}
+        for path, holder in [("spec", spec), *containers_of(request.object, SIZED_CONTAINERS)]:
+            subject = "the Pod" if holder is spec else f"container {holder.get('name')}"
             for field, names in required.items():
-                amounts = (container.get("resources") or {}).get(field) or {}
+                amounts, shared = amounts_of(holder, field), amounts_of(spec, field)
                 for name in dict.fromkeys([*names, *ceilings]):
-                    if problem := _problem(amounts.get(name), name in names, ceilings.get(name)):
-                        message = f"container {container.get('name')}: the {name} {field[:-1]} {problem}"
+                    is_required = name in names and (holder is spec) == (name in shared)
+                    if problem := _problem(amounts.get(name), is_required, ceilings.get(name)):
+                        message = f"{subject}: the {name} {field[:-1]} {problem}"
                         yield Violation(message, child_path(f"{path}.resources.{field}", name))
 
     return required_resources
@@ -81,7 +87,7 @@ def default_resources(
 
     `requests`, `limits`: the defaults for each container and init container. A default request is
     lowered to the container's own limit and a default limit raised to its own request, so the result is
-    always valid. A resource that the Pod sizes as a whole, in `spec.resources`, is left alone.
+    always valid. A resource that the Pod sizes as a whole, in `spec.resources`, is left alone, and so is a mirror Pod.
 
         with: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 512Mi}}
     """
@@ -92,7 +98,12 @@ def default_resources(
         if name in default_limits and amount > default_limits[name][1]:
             raise OptionError("requests", f"{name}: {written} is above its limit, {default_limits[name][0]}; lower it")
 
-    @mutator(["pods"], options)
+    # Kubernetes takes huge pages and extended resources only with a request that equals the limit.
+    for name in {*default_requests, *default_limits} - {*_STANDARD_RESOURCES}:
+        default_requests[name] = default_limits[name] = default_limits.get(name) or default_requests[name]
+
+    @mutator(["pods"], options, Traits(edits_containers=True), operations=["CREATE", "UPDATE"])
+    @pod_defaulter
     def default_resources(request: AdmissionRequest) -> None:
         """Missing requests and limits are filled in."""
         whole_pod = (request.object.get("spec") or {}).get("resources") or {}
@@ -108,7 +119,8 @@ def default_resources(
                     resources: dict[str, Any] = section(container, "resources", {})
                     own = (resources.get(other) or {}).get(name)
                     clashes = own is not None and (
-                        amount > parse_quantity(own) if field == "requests" else amount < parse_quantity(own)
+                        name not in _STANDARD_RESOURCES
+                        or (amount > parse_quantity(own) if field == "requests" else amount < parse_quantity(own))
                     )
                     section(resources, field, dict[str, Any]()).setdefault(name, own if clashes else written)
 

@@ -1,15 +1,19 @@
 """Built-ins about where images come from."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
+from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
 from webhookd.library.building import as_list, built_in, checking, containers_of, mutator, validator
-from webhookd.library.image_reference import Image, parse_image, parse_prefix
-from webhookd.policy.definition import Policy
+from webhookd.library.unusual_pods import warn_of_mirror
+from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import MutateOptions, ValidateOptions
+
+_PLACEHOLDER = "auto"
 
 
 @built_in
@@ -18,18 +22,19 @@ def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateO
 
     `registries`: each a registry, or a registry and path. Whole components are compared, so
     `corp.example` does not admit `corp.example.other.test/app`. `nginx` is from `docker.io/library`.
-    Image volumes count too.
+    A `*` in the host's first label stands for any part of that label, as in `*.azurecr.io`; anyone who can get such a
+    name can then supply images. Image volumes count too.
 
         with: {registries: [registry.example.com, docker.io/library]}
     """
     with checking("registries"):
-        prefixes = [parse_prefix(registry) for registry in as_list(registries)]
+        prefixes = list(map(_parse_pattern, as_list(registries)))
     if not prefixes:
         raise OptionError("registries", "is empty, which would refuse every Pod; list at least one")
-    starts = tuple(f"{prefix}/" for prefix in prefixes)
+    starts = re.compile("|".join(re.escape(f"{prefix}/").replace(r"\*", "[a-z0-9-]*") for prefix in prefixes))
 
     def problem(image: Image) -> str | None:
-        if f"{image.name}/".startswith(starts):
+        if starts.match(f"{image.name}/"):
             return None
         return f"is from {image.registry}, which is not allowed here; use an image from {' or '.join(prefixes)}"
 
@@ -39,6 +44,19 @@ def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateO
         return list(_judge_images(request.object, problem))
 
     return allowed_registries
+
+
+def _parse_pattern(written: str) -> str:
+    label, dot, rest = written.partition(".")
+    if "*" not in written:
+        return parse_prefix(written)
+    if written.count("*") > 1 or "*" not in label or "/" in label or "." not in rest.partition("/")[0]:
+        raise ValueError(
+            f"{written!r}: one wildcard may stand in the first of three labels or more, as in *.example.com"
+        )
+    # No host has a label this long, so the stand-in cannot be mistaken for a part of one.
+    stand_in = "x" * 64
+    return parse_prefix(label.replace("*", stand_in) + dot + rest).replace(stand_in, "*", 1)
 
 
 @built_in
@@ -73,7 +91,8 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
 
     `from`, `to`: each a registry, or a registry and path. With the values below, `nginx:1.29` becomes
     `mirror.example.com/hub/library/nginx:1.29`. An update is rewritten only where it sets a new image,
-    since changing the others would restart their containers.
+    since changing the others would restart their containers. Docker Hub's other host names count as `docker.io`.
+    A mirror Pod is left alone, and so is the image `auto`, which Istio's injector replaces; both with a warning.
 
         with: {from: docker.io, to: mirror.example.com/hub}
     """
@@ -81,14 +100,18 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
         source = parse_prefix(from_)
     with checking("to"):
         target = parse_prefix(to)
-    if source == target or source.startswith(f"{target}/"):
+    # Docker Hub has several names, and a policy may turn one into another.
+    renames_hub = source == target == DOCKER_HUB and from_.lower() != to.lower()
+    if not renames_hub and (source == target or source.startswith(f"{target}/")):
         raise OptionError(
             "to", f"{target} contains {source}, so a second pass could rewrite again; use another registry"
         )
 
     updates = {"UPDATE", "*"} & {str(operation).upper() for operation in as_list(options.get("operations", "*"))}
 
-    @mutator(["pods", "pods/ephemeralcontainers"] if updates else ["pods"], options, operations=["CREATE", "UPDATE"])
+    resources = ["pods", "pods/ephemeralcontainers"] if updates else ["pods"]
+
+    @mutator(resources, options, Traits(edits_containers=True), operations=["CREATE", "UPDATE"])
     def rewrite_registry(request: AdmissionRequest) -> None:
         """Images are pulled through a mirror."""
         running = {(name, holder.get(key)) for _, name, holder, key in _image_fields(request.old_object or {})}
@@ -97,10 +120,22 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
                 image = parse_image(holder.get(key, ""))
             except ValueError:
                 continue
-            if (name, holder[key]) not in running and image.is_from(source) and not image.is_from(target):
-                # A registry alone is no image, so a repository that `from` names whole keeps its last component.
-                cut = source.rpartition("/")[0] if image.name == source and "/" not in target else source
-                holder[key] = target + str(image).removeprefix(cut)
+            if (
+                (name, holder[key]) in running
+                or not image.is_from(source)
+                or (image.is_from(target) and not renames_hub)
+            ):
+                continue
+            if warn_of_mirror(request):
+                return
+            if holder[key] == _PLACEHOLDER:
+                request.warn(
+                    f"{name}: the image {_PLACEHOLDER} is left alone, since it is a placeholder for an injector"
+                )
+                continue
+            # A registry alone is no image, so a repository that `from` names whole keeps its last component.
+            cut = source.rpartition("/")[0] if image.name == source and "/" not in target else source
+            holder[key] = (to.lower().rstrip("/") if renames_hub else target) + str(image).removeprefix(cut)
 
     return rewrite_registry
 

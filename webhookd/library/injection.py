@@ -1,14 +1,19 @@
 """A built-in that adds sidecars."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import OptionError
-from webhookd.kinds.checking import shape_problem
-from webhookd.library.building import built_in, checking, containers_of, mutator, section
-from webhookd.policy.definition import Policy
+from webhookd.field_paths import follow
+from webhookd.kube.fields import CONTAINER, VOLUME
+from webhookd.kube.objects import Object, mappings_in
+from webhookd.kube.pod_resources import amounts_of, total_request
+from webhookd.kube.quantity import parse_quantity
+from webhookd.library.building import built_in, checked_fields, checking, containers_of, mutator, section
+from webhookd.library.unusual_pods import is_windows, pod_defaulter
+from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import MutateOptions, check_dns_label
 
 Items = Sequence[Mapping[str, Any]]
@@ -16,50 +21,153 @@ Items = Sequence[Mapping[str, Any]]
 
 @built_in
 def inject_container(
-    *, containers: Items = (), init_containers: Items = (), volumes: Items = (), **options: Unpack[MutateOptions]
+    *,
+    containers: Items = (),
+    init_containers: Items = (),
+    volumes: Items = (),
+    os: Literal["linux", "windows", "any"] = "linux",
+    jobs: bool = False,
+    **options: Unpack[MutateOptions],
 ) -> Policy:
     """Add containers and volumes to Pods.
 
-    `containers`, `initContainers`, `volumes`: written as in a Pod. One whose name the Pod already has is
-    left out. Containers and volumes go last. Init containers go first, so that a native sidecar
-    (`restartPolicy: Always`) is up before the Pod's own.
+    `containers`, `initContainers`, `volumes`: written as in a Pod. Containers and volumes go last. Init containers go
+    first, so that a native sidecar (`restartPolicy: Always`) is up before the Pod's own. The other built-in mutators
+    apply to them, in whatever order they are listed. One whose name the Pod already has is left out, with a warning
+    if the Pod's own looks like something else.
+
+    A Pod is left alone, with a warning, if the result would be invalid or wrong:
+
+    - It is a mirror Pod, or is for another operating system than `os`: `linux`, `windows` or `any`.
+    - It runs to completion, as a Job's does, and one of `containers` would keep it running. Use a native sidecar, or
+      set `jobs: true` if yours exits by itself.
+    - A volume that would be mounted is missing, or is another one of the same name.
+    - A host port is taken, or the Pod's own `spec.resources` has no room.
 
         with: {initContainers: [{name: proxy, image: "registry.example.com/proxy:1.4", restartPolicy: Always}]}
     """
     container_names: set[str] = set()
-    last = _checked("containers", containers, "Container", container_names)
-    first = _checked("init_containers", init_containers, "Container", container_names)
-    added_volumes = _checked("volumes", volumes, "Volume", set())
-    if not (last or first or added_volumes):
+    wanted = {
+        "initContainers": _checked("init_containers", init_containers, CONTAINER, container_names),
+        "containers": _checked("containers", containers, CONTAINER, container_names),
+        "volumes": _checked("volumes", volumes, VOLUME, set()),
+    }
+    if not any(wanted.values()):
         raise OptionError("containers", "give containers, init containers or volumes to add")
+    if os not in ("linux", "windows", "any"):
+        raise OptionError("os", f"unknown value {os!r}; use linux, windows or any")
 
-    @mutator(["pods"], options)
+    def obstacles(pod: Object, added: dict[str, list[Object]], result: Object) -> Iterator[str]:
+        sidecars = [*added["initContainers"], *added["containers"]]
+        if sidecars and os != "any" and is_windows(pod) != (os == "windows"):
+            yield f"it is not a {os.title()} Pod; set `os` if the containers can run there"
+        if added["containers"] and not jobs and result.get("restartPolicy") in ("Never", "OnFailure"):
+            yield "it could never finish; use initContainers with restartPolicy: Always, or set `jobs`"
+        yield from _volume_obstacles(pod["spec"], wanted["volumes"], sidecars)
+        yield from _container_obstacles(pod, sidecars)
+        yield from _budget_obstacles(result, sidecars)
+
+    @mutator(["pods"], options, Traits(adds_containers=True), operations=["CREATE", "UPDATE"])
+    @pod_defaulter
     def inject_container(request: AdmissionRequest) -> None:
         """Sidecars are added."""
         spec: dict[str, Any] = section(request.object, "spec", {})
-        taken = {container.get("name") for _, container in containers_of(request.object)}
-        taken_volumes = {volume.get("name") for volume in spec.get("volumes") or ()}
-        if missing := [container for container in first if container["name"] not in taken]:
-            spec["initContainers"] = [*missing, *(spec.get("initContainers") or ())]
-        for field, wanted, names in (("containers", last, taken), ("volumes", added_volumes, taken_volumes)):
-            if missing := [item for item in wanted if item["name"] not in names]:
-                spec[field] = [*(spec.get(field) or ()), *missing]
+        own_containers = {container.get("name"): container for _, container in containers_of(request.object)}
+        own_volumes = {volume.get("name"): volume for volume in mappings_in(spec, "volumes")}
+        added, result = {}, dict(spec)
+        for field, items in wanted.items():
+            own = own_volumes if field == "volumes" else own_containers
+            added[field] = [copy.deepcopy(item) for item in items if item["name"] not in own]
+            if added[field]:
+                present = spec.get(field) or []
+                result[field] = [*added[field], *present] if field == "initContainers" else [*present, *added[field]]
+        if any(added.values()) and (obstacle := next(obstacles(request.object, added, result), None)):
+            request.warn(f"left alone, since {obstacle}")
+            return
+        for sidecar in (*wanted["initContainers"], *wanted["containers"]):
+            if _program_of(own_containers.get(sidecar["name"], sidecar)) != _program_of(sidecar):
+                request.warn(f"{sidecar['name']} is left out, since the Pod has another container of that name")
+        spec.update(result)
 
     return inject_container
 
 
-def _checked(parameter: str, items: Items, type_name: str, names: set[str]) -> list[dict[str, Any]]:
+def _program_of(container: Object) -> str:
+    """Return the image's last component without its tag, which stays the same through a mirror."""
+    return str(container.get("image")).partition("@")[0].rpartition("/")[2].partition(":")[0]
+
+
+def _volume_obstacles(spec: Object, wanted: list[Object], sidecars: list[Object]) -> Iterator[str]:
+    ours = {volume["name"]: volume for volume in wanted}
+    own = {volume.get("name"): volume for volume in mappings_in(spec, "volumes")}
+    for sidecar in sidecars:
+        for mount in (*mappings_in(sidecar, "volumeMounts"), *mappings_in(sidecar, "volumeDevices")):
+            if (name := mount["name"]) not in ours and name not in own:
+                yield f"it has no volume {name} for {sidecar['name']} to mount"
+            elif name in ours and name in own and not _is_part_of(ours[name], own[name]):
+                yield f"{sidecar['name']} would mount the Pod's own volume {name}, which is another; rename one"
+
+
+def _is_part_of(part: Any, whole: Any) -> bool:
+    """The API server adds defaults, so a volume that we added is no longer equal to ours."""
+    if isinstance(part, dict) and isinstance(whole, dict):
+        return all(_is_part_of(item, whole.get(key)) or (not item and item != {}) for key, item in part.items())
+    if isinstance(part, list) and isinstance(whole, list):
+        return len(part) == len(whole) and all(map(_is_part_of, part, whole))
+    return bool(part == whole)
+
+
+def _container_obstacles(pod: Object, sidecars: list[Object]) -> Iterator[str]:
+    spec, own = pod["spec"], [container for _, container in containers_of(pod)]
+
+    def host_ports(container: Object) -> set[tuple[Any, Any]]:
+        field = "containerPort" if spec.get("hostNetwork") else "hostPort"
+        return {
+            (port[field], port.get("protocol", "TCP")) for port in mappings_in(container, "ports") if port.get(field)
+        }
+
+    def is_host_process(container: Object) -> bool:
+        path = "securityContext.windowsOptions.hostProcess"
+        return bool(follow(spec, path)[1] if (value := follow(container, path)[1]) is None else value)
+
+    taken, claims = set().union(*map(host_ports, own)), [claim["name"] for claim in mappings_in(spec, "resourceClaims")]
+    for sidecar in sidecars:
+        name, ports = sidecar["name"], list(mappings_in(sidecar, "ports"))
+        for port, _ in host_ports(sidecar) & taken:
+            yield f"it already uses the host port {port}, which {name} needs"
+        if spec.get("hostNetwork") and any(
+            port.get("hostPort") not in (None, 0, port["containerPort"]) for port in ports
+        ):
+            yield f"it is on the host's network, where a hostPort of {name} must equal its containerPort"
+        if own and is_host_process(sidecar) != is_host_process(own[0]):
+            yield "either all of a Pod's containers are host processes, or none"
+        for claim in mappings_in(sidecar.get("resources") or {}, "claims"):
+            if claim["name"] not in claims:
+                yield f"it has no resource claim {claim['name']} for {name}"
+
+
+def _budget_obstacles(spec: Object, sidecars: list[Object]) -> Iterator[str]:
+    for name, budget in (amounts_of(spec, "limits") | amounts_of(spec, "requests")).items() if sidecars else ():
+        if (total_request(spec, name) or 0) > parse_quantity(budget):
+            yield f"its containers would request more {name} than its spec.resources gives; raise that"
+    for name, budget in amounts_of(spec, "limits").items():
+        for sidecar in sidecars:
+            if parse_quantity(amounts_of(sidecar, "limits").get(name, 0)) > parse_quantity(budget):
+                yield f"the {name} limit of {sidecar['name']} is above the one in its spec.resources; raise that"
+
+
+def _checked(parameter: str, items: Items, type_name: str, names: set[str]) -> list[Object]:
     """A malformed container would make the API server refuse every Pod, so it is refused here."""
+    checked = []
     for item in items:
         if not isinstance(item, Mapping) or "name" not in item:
             raise OptionError(parameter, "each item is a mapping with a name")
         with checking(parameter):
             name = check_dns_label(item["name"])
-        if problem := shape_problem(item, type_name):
-            raise OptionError(parameter, f"{name}: {problem}")
-        if type_name == "Container" and not item.get("image"):
+        checked.append(checked_fields(parameter, item, type_name, prefix=f"{name}: ", is_whole=True))
+        if item.get("image") == "":
             raise OptionError(parameter, f"{name}: add an image")
         if name in names:
             raise OptionError(parameter, f"two items are named {name!r}; rename one")
         names.add(name)
-    return [copy.deepcopy(dict(item)) for item in items]
+    return checked

@@ -1,17 +1,20 @@
 """Built-ins about labels and annotations."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Unpack
+from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path
+from webhookd.kube.objects import metadata_of
 from webhookd.kube.selectors import check_label_key, check_label_value
 from webhookd.library.building import as_list, built_in, checking, mutator, needing_worker, section, validator
 from webhookd.library.patterns import Pattern, compile_pattern
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
+
+_SHOWN_LENGTH = 100
 
 
 @built_in
@@ -30,26 +33,54 @@ def required_labels(
 
         with: {keys: [team], patterns: {tier: "web|batch"}}
     """
+    return _required("label", keys, patterns, resources, options)
+
+
+@built_in
+def required_annotations(
+    *,
+    keys: Sequence[str] = (),
+    patterns: Mapping[str, str] | None = None,
+    resources: Sequence[str] = ("pods",),
+    **options: Unpack[ValidateOptions],
+) -> Policy:
+    """Objects carry these annotations.
+
+    `keys`, `patterns` and `resources` are as for `required-labels`.
+
+        with: {patterns: {example.com/runbook: "https://.+"}}
+    """
+    return _required("annotation", keys, patterns, resources, options)
+
+
+def _required(
+    noun: str,
+    keys: Sequence[str],
+    patterns: Mapping[str, str] | None,
+    resources: Sequence[str],
+    options: Mapping[str, Any],
+) -> Policy:
     with checking("keys"):
         required: dict[str, Pattern | None] = dict.fromkeys(map(check_label_key, as_list(keys)))
     with checking("patterns"):
         required.update({check_label_key(key): compile_pattern(text) for key, text in (patterns or {}).items()})
     if not required:
-        raise OptionError("keys", "list at least one label")
+        raise OptionError("keys", f"list at least one {noun}")
+    paths = {key: child_path(f"metadata.{noun}s", key) for key in required}
 
-    @validator(resources, options)
-    def required_labels(request: AdmissionRequest) -> Iterator[Violation]:
-        """Objects carry the required labels."""
-        labels = request.labels
+    def judge(request: AdmissionRequest) -> Iterator[Violation]:
+        values = request.labels if noun == "label" else request.annotations
         for key, pattern in required.items():
-            if not (value := labels.get(key)):
+            if not (value := values.get(key)):
                 wanted = f" that matches {pattern.text}" if pattern else ""
-                yield Violation(f"the label {key} is missing; add it with a value{wanted}", _path(key))
+                yield Violation(f"the {noun} {key} is missing; add it with a value{wanted}", paths[key])
             elif pattern and not pattern.fullmatch(value):
-                yield Violation(f"the label {key} is {value!r}; use a value that matches {pattern.text}", _path(key))
+                shown = repr(value[:_SHOWN_LENGTH])
+                yield Violation(f"the {noun} {key} is {shown}; use a value that matches {pattern.text}", paths[key])
 
-    is_bounded = all(pattern.is_bounded for pattern in required.values() if pattern)
-    return required_labels if is_bounded else needing_worker(required_labels)
+    judge.__name__, judge.__doc__ = f"required_{noun}s", f"Objects carry the required {noun}s."
+    policy = validator(resources, options)(judge)
+    return policy if all(pattern.is_bounded for pattern in required.values() if pattern) else needing_worker(policy)
 
 
 @built_in
@@ -63,7 +94,8 @@ def default_labels(
     """Add labels and annotations that are missing.
 
     `labels`, `annotations`: the values to add. One that is already set is never overwritten.
-    Takes `resources`, Pods by default.
+    Takes `resources`, Pods by default. An update that drops one of them gets the default, so that `kubectl replace`
+    loses nothing. An older object that never had it gets it only if you list UPDATE under `operations`.
 
         with: {labels: {team: unowned}}
     """
@@ -74,16 +106,14 @@ def default_labels(
     if not any(defaults.values()):
         raise OptionError("labels", "give labels or annotations to add")
 
-    @mutator(resources, options)
+    @mutator(resources, options, operations=["CREATE", "UPDATE"])
     def default_labels(request: AdmissionRequest) -> None:
         """Missing labels and annotations are added."""
         metadata: dict[str, dict[str, str]] = section(request.object, "metadata", {})
         for field, values in defaults.items():
-            for key, value in values.items():
-                section(metadata, field, dict[str, str]()).setdefault(key, value)
+            only_stored = request.operation == "UPDATE" and "operations" not in options
+            wanted = metadata_of(request.old_object).get(field) or () if only_stored else values
+            for key in (key for key in values if key in wanted):
+                section(metadata, field, dict[str, str]()).setdefault(key, values[key])
 
     return default_labels
-
-
-def _path(key: str) -> str:
-    return child_path("metadata.labels", key)

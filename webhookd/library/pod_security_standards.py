@@ -8,8 +8,9 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
+from webhookd.kube.objects import APPARMOR_ANNOTATION
 from webhookd.library.building import as_list, built_in, containers_of, validator
-from webhookd.policy.definition import Policy
+from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import ValidateOptions
 
 OLDEST, LATEST = 30, 37
@@ -23,7 +24,6 @@ _VOLUME_TYPES = (
     *("persistentVolumeClaim", "projected", "secret"),
 )
 _CONFINED_PROFILES = ("RuntimeDefault", "Localhost")
-_APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"
 # Each with the minor version from which it is allowed.
 _SELINUX_TYPES = {"container_t": 0, "container_init_t": 0, "container_kvm_t": 0, "container_engine_t": 31}
 _SYSCTLS = {
@@ -140,7 +140,7 @@ def _apparmor(pod: _Pod) -> Findings:
         if profile.get("type") not in _CONFINED_PROFILES:
             yield f"{path}.type", f"is {profile.get('type')}; use RuntimeDefault or Localhost"
     for key, value in pod.annotations.items():
-        if key.startswith(_APPARMOR_ANNOTATION) and value and value != "runtime/default" and value[:10] != "localhost/":
+        if key.startswith(APPARMOR_ANNOTATION) and value and value != "runtime/default" and value[:10] != "localhost/":
             yield child_path("metadata.annotations", key), f"is {value}; use runtime/default or localhost/PROFILE"
 
 
@@ -229,6 +229,7 @@ def pod_security(
     Baseline has `host-process`, `host-namespaces`, `privileged`, `capabilities`, `host-path-volumes`,
     `host-ports`, `host-probes`, `apparmor`, `selinux`, `proc-mount`, `seccomp` and `sysctls`. Restricted
     tightens those and adds `volume-types`, `privilege-escalation`, `run-as-non-root` and `run-as-user`.
+    As in Kubernetes, an older Pod that fails may be updated, but gets no new image and no ephemeral container.
 
         with: {level: restricted, version: v1.34, skip: [seccomp]}
     """
@@ -243,12 +244,14 @@ def pod_security(
             raise OptionError("skip", f"unknown control {name!r}{suggest(name, RESTRICTED)}")
     controls = [control for control in (RESTRICTED if restricted else BASELINE).items() if control[0] not in skipped]
 
-    @validator(["pods"], options)
+    @validator(["pods"], options, Traits(judges_new_images=True, controls=tuple(RESTRICTED)))
     def pod_security(request: AdmissionRequest) -> list[Violation]:
         """Pods meet the Pod Security Standards."""
         pod = _Pod(request.object, minor, restricted)
         return [
-            Violation(f"{problem} ({name})", field) for name, control in controls for field, problem in control(pod)
+            Violation(f"{problem} ({name})", field, control=name)
+            for name, control in controls
+            for field, problem in control(pod)
         ]
 
     return pod_security

@@ -9,23 +9,34 @@ from typing import Any, get_args
 from webhookd import library
 from webhookd.loading.shapes import json_schema
 from webhookd.policy.definition import Policy
-from webhookd.policy.options import CHOICES, MutateOptions
+from webhookd.policy.options import CHOICES, MutateOptions, ValidateOptions
 
 EXCEPTION_KEYS: dict[str, Any] = {
-    "policy": str,
+    "policy": Sequence[str],
     "reason": str,
     "namespaces": Sequence[str],
+    "namespaceSelector": Mapping[str, Any],
     "names": Sequence[str],
     "labels": Mapping[str, Any],
     "users": Sequence[str],
     "groups": Sequence[str],
     "serviceAccounts": Sequence[str],
+    "containers": Sequence[str],
+    "images": Sequence[str],
+    "controls": Sequence[str],
     "expires": str,
 }
+WORKLOAD_KIND_KEYS = ("resource", "template")
 
 
 def yaml_key(python_name: str) -> str:
     return re.sub(r"_(.?)", lambda match: match[1].upper(), python_name)
+
+
+def option_hints(*, mutates: bool, resources: bool) -> dict[str, tuple[str, Any]]:
+    hints = (MutateOptions if mutates else ValidateOptions).__annotations__
+    hints = hints | ({"resources": Sequence[str]} if resources else {})
+    return {yaml_key(name): (name, hint) for name, hint in hints.items()}
 
 
 @dataclass(frozen=True)
@@ -51,18 +62,11 @@ class BuiltInPolicy:
     @property
     def options(self) -> dict[str, tuple[str, Any]]:
         """The Python name and the type of those beside `use`, by YAML key."""
-        hints = dict(self._option_type.__annotations__)
-        if "resources" in inspect.signature(self.function).parameters:
-            hints["resources"] = Sequence[str]
-        return {yaml_key(name): (name, hint) for name, hint in hints.items()}
+        return option_hints(mutates=self.mutates, resources="resources" in inspect.signature(self.function).parameters)
 
     @property
     def mutates(self) -> bool:
-        return self._option_type is MutateOptions
-
-    @property
-    def _option_type(self) -> Any:
-        return get_args(self.function.__annotations__["options"])[0]
+        return get_args(self.function.__annotations__["options"])[0] is MutateOptions
 
 
 BUILT_IN_POLICIES = {
@@ -74,17 +78,20 @@ BUILT_IN_POLICIES = {
 
 def file_schema() -> dict[str, Any]:
     """The JSON Schema of a policy file, for editors."""
+    python_policy = {"type": "string", "description": "The name of a Python policy"}
     policy = {
         "type": "object",
         "required": ["use"],
-        "properties": {"use": {"enum": list(BUILT_IN_POLICIES)}},
+        "properties": {"use": {"anyOf": [{"enum": list(BUILT_IN_POLICIES)}, python_policy]}},
         "allOf": [
             {"if": {"properties": {"use": {"const": use}}, "required": ["use"]}, "then": _policy_schema(built_in)}
             for use, built_in in BUILT_IN_POLICIES.items()
         ],
     }
     exception = _closed({key: json_schema(hint) for key, hint in EXCEPTION_KEYS.items()}, ["policy", "reason"])
-    lists = {"policies": {"type": "array", "items": policy}, "exceptions": {"type": "array", "items": exception}}
+    workload_kind = _closed({key: {"type": "string"} for key in WORKLOAD_KIND_KEYS}, list(WORKLOAD_KIND_KEYS))
+    items = {"policies": policy, "exceptions": exception, "workloadKinds": workload_kind}
+    lists = {key: {"type": "array", "items": item} for key, item in items.items()}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "webhookd policy file",

@@ -8,7 +8,7 @@ import msgspec
 
 from webhookd.documents.parser import Document
 from webhookd.errors import LoadError, OptionError
-from webhookd.kube.objects import Object, metadata_of
+from webhookd.kube.objects import Object, metadata_of, without_nulls
 from webhookd.loading.error_places import locate_error
 from webhookd.native.definitions import NativeBinding, NativePolicy, OtherObject
 from webhookd.native.schema import BindingSpec, PolicySpec
@@ -48,16 +48,10 @@ def read_objects(document: Document, obj: Any, text: str) -> Iterator[NativePoli
 
 def _spec(document: Document, obj: Object, shape: type[Spec]) -> Spec:
     try:
-        return msgspec.convert(_without_nulls(obj.get("spec") or {}), shape)
+        return msgspec.convert(without_nulls(obj.get("spec") or {}), shape)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
         field = f"spec{path.rstrip('`').removesuffix('[...]')}"
         unknown = re.search(r"unknown field `(.*)`", problem)
         line = document.line_of_field(obj, f"{field}.{unknown[1]}" if unknown else field)
         raise LoadError(f"{document.file}:{line}: {field}: {problem[0].lower()}{problem[1:]}") from None
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value

@@ -2,7 +2,10 @@
 
 import ast
 import importlib
+import importlib.machinery
 import importlib.util
+import os
+import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -17,6 +20,7 @@ from webhookd.policy.extensions import Extension
 from webhookd.policy.introspection import DEFINITIONS
 
 _DEFINITIONS = (Policy, Cache, Extension)
+_RELATIVE_IMPORT = re.compile(rb"^(\xef\xbb\xbf)?[ \t]*from \.[\w.]* import ", re.MULTILINE)
 _LOADED_TEXT = "__webhookd_text__"
 _source_folders: list[str] = []  # those that we put on sys.path, the latest last
 
@@ -53,7 +57,9 @@ def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
         root = root.parent
     _add_to_path(root)
     name = ".".join(path.absolute().relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-    if not _import_would_find(name, path):
+    if _uses_relative_imports(root):
+        name = f"{_package_for(root)}.{name}"
+    elif not _import_would_find(name, path):
         name = f"_webhookd_source_{abs(hash(path.resolve())):x}"
     if name in sys.modules and vars(sys.modules[name]).setdefault(_LOADED_TEXT, text) == text:
         return sys.modules[name]
@@ -67,6 +73,27 @@ def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
         raise
     vars(module)[_LOADED_TEXT] = text
     return module
+
+
+def _uses_relative_imports(folder: Path) -> bool:
+    """Then all its files load as one package, or a helper would run twice, under two names."""
+    return any(
+        _RELATIVE_IMPORT.search(file.read_bytes())
+        for file in folder.glob("[!.]*.py")
+        if file.is_file() and os.access(file, os.R_OK)
+    )
+
+
+def _package_for(folder: Path) -> str:
+    """Use the folder's own name if a test has imported it so, since both must then see the same objects."""
+    imported = vars(sys.modules.get(folder.name, sys)).get("__path__") or ()
+    if [Path(entry).resolve() for entry in imported] == [folder.resolve()]:
+        return folder.name
+    name = f"_webhookd_folder_{abs(hash(folder.resolve())):x}"
+    spec = importlib.machinery.ModuleSpec(name, None, is_package=True)
+    spec.submodule_search_locations = [str(folder)]
+    sys.modules.setdefault(name, importlib.util.module_from_spec(spec))
+    return name
 
 
 def _add_to_path(folder: Path) -> None:
@@ -137,4 +164,6 @@ def _load_error(error: BaseException, path: Path) -> LoadError:
     if isinstance(error, LoadError):
         return LoadError(f"{place}: {error}")
     hint = "; install it, or add it to the image" if isinstance(error, ModuleNotFoundError) else ""
+    if isinstance(error, ModuleNotFoundError) and error.name == folder.name:
+        hint = "; import a file in the same folder with `from .NAME import ...`"
     return LoadError(f"{place}: {type(error).__name__}: {exception_text(error)}{hint}")

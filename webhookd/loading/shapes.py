@@ -1,6 +1,6 @@
 """Type hints as the one description of a policy file: they check what is read, and they give the JSON Schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
@@ -49,6 +49,27 @@ def read_value(document: Document, container: Any, key: Any, hint: Any, label: s
             raise document.error(container, key, f"{label}: unknown value {text!r}{suggest(text, arguments)}")
         return text.lower()
     return text
+
+
+def refuse_unknown(document: Document, mapping: dict[str, Any], known: Collection[str]) -> None:
+    for key in mapping:
+        if key not in known:
+            raise document.error(mapping, key, f"unknown key {key!r}{suggest(key, known)}")
+
+
+def read_required(document: Document, mapping: dict[str, Any], key: str, meaning: str) -> str:
+    if key not in mapping or not (text := read_value(document, mapping, key, str, key).strip()):
+        raise document.error(mapping, key, f"add `{key}:`, {meaning}")
+    return str(text)
+
+
+def quote_labels(document: Document, selector: Any) -> None:
+    """Everything in a selector is text, so `enabled: true` and `version: 1.10` mean what they say."""
+    if isinstance(selector, dict | list):
+        for key in list(selector) if isinstance(selector, dict) else range(len(selector)):
+            quote_labels(document, selector[key])
+            if isinstance(selector[key], bool | int | float):
+                selector[key] = document.as_written(selector, key) or str(selector[key])
 
 
 def json_schema(hint: Any) -> dict[str, Any]:

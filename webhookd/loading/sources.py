@@ -4,24 +4,16 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from webhookd.documents.text import files_under, read_text
-from webhookd.engine.grouping import entries_of
-from webhookd.engine.scope import compile_condition
-from webhookd.errors import LoadError, closest, suggest
+from webhookd.errors import LoadError, closest
+from webhookd.loading.assembly import assemble
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
-from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
-from webhookd.policy.exemption import Exemption
-from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
 from webhookd.policy.policy_set import PolicySet
-
-if TYPE_CHECKING:
-    from webhookd.native.definitions import NativeSet
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _SUFFIXES = (".py", *_YAML_SUFFIXES)
@@ -30,11 +22,13 @@ _TEST_FILES = ("test_*.py", "*_test.py", "conftest.py")
 _DEFINES_A_POLICY = re.compile(
     r"^(@|\w[^=\n]*=.*?\b)(\w+\.)*(validate|mutate|library\.\w+)\(|^from webhookd\.library import", re.M
 )
-Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
 
 
 def load(sources: Iterable[str | os.PathLike[str] | Policy], *, offline: bool = False) -> PolicySet:
-    """Raises LoadError. Nothing is half loaded: one bad file stops all. Only `offline` takes Kubernetes' policies."""
+    """Raises LoadError. Nothing is half loaded: one bad file stops all.
+
+    Only `offline` takes Kubernetes' policies and Helm values files.
+    """
     digest = hashlib.sha256()
     found: dict[int, Any] = {}
     read: dict[Path, list[Any]] = {}
@@ -48,7 +42,7 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy], *, offline: bool = 
             if path.resolve() not in read:
                 text = read_text(path)
                 digest.update(text.encode())
-                read[path.resolve()] = _load_file(path, root, text)
+                read[path.resolve()] = _load_file(path, root, text, offline=offline)
             items += read[path.resolve()]
         if not items:
             raise LoadError(
@@ -56,30 +50,7 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy], *, offline: bool = 
                 "or list built-ins under `policies:` in a .yaml file" + "".join(f"\n{text}" for text in warnings)
             )
         found.update({id(item): item for item in items})
-    items = list(found.values())
-    warnings += (warning for item in items if isinstance(item, Policy) for warning in _condition_warnings(item))
-    if native := _native_set(items):
-        if not offline:
-            raise LoadError(
-                f"{native.origin}: the cluster runs a ValidatingAdmissionPolicy itself; apply it with kubectl and "
-                "test it with `webhookd check`, or copy its rules into `use: cel`"
-            )
-        warnings += native.notes
-    return replace(_policy_set(items, digest.hexdigest(), tuple(dict.fromkeys(warnings))), native=native)
-
-
-def _native_set(items: Sequence[Any]) -> "NativeSet | None":
-    if all(isinstance(item, Policy | Exemption | Cache | HealthCheck | LeaderTask | Conversion) for item in items):
-        return None
-    from webhookd.native.definitions import native_set  # brings in CEL
-
-    return native_set(items)
-
-
-def _condition_warnings(policy: Policy) -> Iterator[str]:
-    for name, expression in policy.options.match_conditions:
-        if isinstance(problem := compile_condition(expression), str):
-            yield f"{policy.origin}: the match condition {name} is left to the API server, unchanged: {problem}"
+    return assemble(list(found.values()), digest.hexdigest(), warnings, offline=offline)
 
 
 def source_files(sources: Iterable[str]) -> list[Path]:
@@ -91,11 +62,11 @@ def holds_only_yaml(sources: Sequence[str]) -> bool:
     return all(map(os.path.exists, sources)) and all(path.suffix.lower() != ".py" for path in source_files(sources))
 
 
-def _load_file(path: Path, root: Path, text: str) -> list[Any]:
+def _load_file(path: Path, root: Path, text: str, *, offline: bool) -> list[Any]:
     if path.suffix.lower() in _YAML_SUFFIXES:
         from webhookd.loading.yaml_files import load_yaml  # brings in the whole library
 
-        return load_yaml(text, str(path))
+        return load_yaml(text, str(path), offline=offline)
     return list(definitions_in(load_module(path, root, text)))
 
 
@@ -127,33 +98,3 @@ def _is_test(path: Path) -> bool:
     """By its name and its text, since test_namespaces.py may well be a policy."""
     named = any(fnmatch(path.name, pattern) for pattern in _TEST_FILES)
     return named and bool(re.search(r"def test|pytest|unittest|webhookd\.testing", read_text(path)))
-
-
-def _policy_set(items: Sequence[Any], digest: str, warnings: tuple[str, ...]) -> PolicySet:
-    policies = _uniquely_named(items, Policy, "policies")
-    policy_set = PolicySet(
-        policies=policies,
-        entries=entries_of(policies),
-        warnings=warnings,
-        exemptions=tuple(item for item in items if isinstance(item, Exemption)),
-        caches=tuple(item for item in items if isinstance(item, Cache)),
-        checks=_uniquely_named(items, HealthCheck, "checks"),
-        leader_tasks=_uniquely_named(items, LeaderTask, "leader tasks"),
-        conversions=_uniquely_named(items, Conversion, "conversions"),
-        source_digest=digest,
-    )
-    names = [policy.name for policy in policy_set.policies]
-    for exemption in policy_set.exemptions:
-        if exemption.policy not in names:
-            hint = suggest(exemption.policy, names)
-            raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
-    return policy_set
-
-
-def _uniquely_named(items: Sequence[Any], kind: type[Named], plural: str) -> tuple[Named, ...]:
-    by_name: dict[str, Named] = {}
-    for item in items:
-        if isinstance(item, kind) and (first := by_name.setdefault(item.name, item)) is not item:
-            fix = "keep one" if kind is Conversion else "rename one"
-            raise LoadError(f"{item.origin}: two {plural} are named {item.name!r}, the other at {first.origin}; {fix}")
-    return tuple(by_name.values())

@@ -1,16 +1,19 @@
 """`webhookd check` on files: each manifest to a judgement."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from webhookd.admission.review import MalformedReview, Operation, User
-from webhookd.errors import LoadError
+from webhookd.errors import LoadError, suggest
+from webhookd.kube.fields import FieldProblem, object_problems
 from webhookd.kube.objects import Object, metadata_of
+from webhookd.kube.resources import ANY
 from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import Inputs, Manifest
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
+from webhookd.offline.result import Judgement
 from webhookd.policy.policy_set import PolicySet
 
 _DEFAULTS_NOTE = "only the common defaults were filled in; in a cluster, policies see all of the API server's"
@@ -24,31 +27,90 @@ class Scenario:
     namespace: str
     excluded: Collection[str]
     operation: Operation | None = None
+    enforce: bool = False  # policies that only warn or audit are taken to enforce
 
 
 async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenario: Scenario, report: Report) -> None:
-    cluster = OfflineCluster(
-        policy_set, (manifest.obj for manifest in (*old.manifests, *inputs.manifests)), scenario.namespace
-    )
-    stored = {_identity(cluster, manifest.obj): manifest.obj for manifest in old.manifests}
     report.skipped += inputs.skipped
     report.errors += [*old.errors, *inputs.errors]
+    report.doubt(*inputs.doubts)
     if not inputs.manifests and not report.errors and not inputs.skipped:
         report.errors.append("the input holds no manifest")
-    with Judge(policy_set, cluster, scenario.excluded) as judge:
-        for manifest in inputs.manifests:
+    before = [manifest for manifest, _ in _well_shaped(old, report)]
+    readable = list(_well_shaped(inputs, report))
+    given = (manifest.obj for manifest in (*before, *(manifest for manifest, _ in readable)))
+    cluster = OfflineCluster(policy_set, given, scenario.namespace)
+    stored = {_identity(cluster, manifest.obj): manifest.obj for manifest in before}
+    report.doubt(*_resources_without_crd(policy_set, cluster))
+    with Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce) as judge:
+        for manifest, problems in readable:
+            report.doubt(
+                *(manifest.describe(found.field, found.message) for found in problems if found.fault == "unknown")
+            )
             try:
-                obj, old_object = manifest.obj, stored.get(_identity(cluster, manifest.obj))
-                review = review_of(cluster, obj, old_object, scenario.operation, scenario.user)
-                result = await judge.judge(review, plural_is_guessed=cluster.type_of(obj).guessed)
+                result = await _judge(
+                    judge, cluster, manifest.obj, stored.get(_identity(cluster, manifest.obj)), scenario
+                )
             except (LoadError, MalformedReview, UnicodeEncodeError) as error:
-                report.errors.append(f"{manifest.document.file}:{manifest.line()}: {error}")
-            else:
-                if obj["kind"] == "AdmissionReview":
-                    manifest = Manifest(obj["request"].get("object") or obj, manifest.document)
-                elif result.matched and _DEFAULTS_NOTE not in report.skipped:
-                    report.skipped.append(_DEFAULTS_NOTE)
-                report.add(result, manifest)
+                report.errors.append(manifest.describe(None, str(error)))
+                continue
+            if missing := _still_missing(problems, result):
+                report.errors += (manifest.describe(found.field, found.message) for found in missing)
+                continue
+            if manifest.obj["kind"] == "AdmissionReview":
+                manifest = Manifest(manifest.obj["request"].get("object") or manifest.obj, manifest.document)
+            elif result.matched and _DEFAULTS_NOTE not in report.skipped:
+                report.skipped.append(_DEFAULTS_NOTE)
+            report.add(result, manifest)
+
+
+def _well_shaped(inputs: Inputs, report: Report) -> Iterator[tuple[Manifest, list[FieldProblem]]]:
+    """Yield the manifests that the API server could decode, each with what else is wrong with its fields."""
+    for manifest in inputs.manifests:
+        problems = object_problems(manifest.obj)
+        if wrong := [manifest.describe(found.field, found.message) for found in problems if found.fault == "shape"]:
+            report.errors += wrong
+        else:
+            yield manifest, problems
+
+
+def _still_missing(problems: list[FieldProblem], result: Judgement) -> list[FieldProblem]:
+    """The API server looks for required fields only after the mutators, and not at all on a DELETE."""
+    missing = [problem for problem in problems if problem.fault == "missing"]
+    if not missing or result.object is None:
+        return []
+    return (
+        [problem for problem in object_problems(result.object) if problem.fault == "missing"]
+        if result.patch
+        else missing
+    )
+
+
+async def _judge(
+    judge: Judge, cluster: OfflineCluster, obj: Object, old: Object | None, scenario: Scenario
+) -> Judgement:
+    found = cluster.type_of(obj)
+    review = review_of(cluster, obj, old, scenario.operation, scenario.user)
+    result = await judge.judge(review, plural_is_guessed=found.guessed)
+    if not cluster.scope_is_unknown(obj):
+        return result
+    with cluster.taking_as_cluster_scoped(found.kind):
+        other = await judge.judge(review_of(cluster, obj, old, scenario.operation, scenario.user))
+    result.namespace = ""
+    # A policy that fails without a namespace was written for a kind that has one.
+    if other.allowed != result.allowed and not other.broken:
+        result.notes.append(f"it is not known whether a {result.kind} has a namespace; give its CRD, or set one")
+        result.allowed, result.violations = None, result.violations or other.violations
+    return result
+
+
+def _resources_without_crd(policy_set: PolicySet, cluster: OfflineCluster) -> Iterator[str]:
+    for policy in policy_set.policies:
+        for resource in (resource for resource in policy.resources if resource.plural != ANY):
+            defined = [plural for reading in resource.readings for plural in cluster.plurals_in(reading.group)]
+            if defined and resource.plural not in defined and resource.namespaced is None:
+                problem = f"{policy.name} is on {resource}, which none of the given CRDs of that group defines"
+                yield f"{policy.origin}: {problem}{suggest(resource.plural, defined)}"
 
 
 def _identity(cluster: OfflineCluster, obj: Object) -> tuple[object, ...]:

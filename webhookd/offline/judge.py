@@ -1,37 +1,41 @@
 """What the API server does around the engine: exclusions, selectors, mutators, then validators."""
 
-import time
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import product
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
 from webhookd.admission.patch import diff
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
+from webhookd.engine.api_server import as_validated, mutate_as_api_server
 from webhookd.engine.calls import Unanswered
 from webhookd.engine.engine import Engine
-from webhookd.engine.evaluation import Overloaded, after_mutation, mutate_as_api_server
+from webhookd.engine.evaluation import Overloaded
+from webhookd.engine.exceptions import is_covered
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.routing import Route, selects_object
 from webhookd.engine.scope import meets_conditions, selects_namespace
-from webhookd.engine.workload_pods import locate, pod_review, workload_of
+from webhookd.engine.workload_pods import locator, pod_review, workload_of
 from webhookd.errors import LoadError
 from webhookd.kube.resources import ANY
+from webhookd.kube.workloads import PODS, template_paths
+from webhookd.offline.converting import Versions
+from webhookd.offline.findings import enforcing, findings_of
 from webhookd.offline.manifests import object_problem
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
 from webhookd.policy.cache import offering_to_threads
-from webhookd.policy.entries import Entry
+from webhookd.policy.entries import Binding, Entry
 from webhookd.policy.policy_set import PolicySet
-from webhookd.timestamps import format_time
 from webhookd.worker.runner import Runner
 
 
 class _Run(NamedTuple):
     mutation: Verdict
+    validated: Review  # as the validators got it
     whole: Verdict
     notes: list[str]
 
@@ -50,15 +54,19 @@ class Judge:
         excluded: Collection[str],
         *,
         assume_conditions: bool = False,
+        enforce: bool = False,
     ) -> None:
+        self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
+        self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
         self._engine = Engine(policy_set, self._runner)
-        self._engine.namespaces = cluster.namespace
+        self._engine.cluster = cluster
+        self._versions = Versions(policy_set, cluster, self._runner)
         self._native = None
         if policy_set.native:
             from webhookd.offline.native_verdicts import NativeJudge  # brings in CEL
 
-            self._native = NativeJudge(policy_set.native, cluster)
+            self._native = NativeJudge(policy_set.native, cluster, enforce=enforce)
         self._cluster = cluster
         self._excluded = excluded
         self._assume_conditions = assume_conditions
@@ -80,26 +88,19 @@ class Judge:
         result.object = review.object
         if request.namespace in self._excluded:
             if self._native:
-                self._native.add_to(result, _as_validated(review))
-            if not self._native or self._engine.policy_set.policies:
+                self._native.add_to(result, as_validated(review))
+            if not self._native or self._policy_set.policies:
                 whose = " by webhookd's policies" if self._native else ""
                 result.notes.append(f"not judged{whose}: the namespace {request.namespace} is excluded")
             return result
         self._cluster.partial_reads.clear()
         with offering_to_threads(self._cluster.store_for):
-            mutation = await self._decide(review, result, result.title, lambda violation: violation)
-            result.object = msgspec.json.decode(mutation.final.encoded)
+            run = await self._decide(review, result, result.title, lambda _: lambda violation: violation)
+            result.object = msgspec.json.decode(run.mutation.final.encoded)
             result.patch = diff(review.object, result.object)
-            if self._native and mutation.allowed:
-                self._native.add_to(result, _as_validated(after_mutation(mutation)))
-            workload = workload_of(review)
-            if workload and (template := workload.template(result.object)):
-                await self._decide(
-                    pod_review(workload, template, review),
-                    result,
-                    f"the Pods of {result.title}",
-                    partial(locate, workload),
-                )
+            if self._native and run.mutation.allowed:
+                self._native.add_to(result, run.validated)
+            await self._judge_pods(review, result)
         result.notes += (
             f"the cache of {name} holds only the objects that were given"
             for name in sorted(self._cluster.partial_reads)
@@ -111,13 +112,25 @@ class Judge:
                 result.allowed = False
         return result
 
+    async def _judge_pods(self, review: Review, result: Judgement) -> None:
+        workload = workload_of(review, self._policy_set)
+        if workload and (template := workload.template(result.object)):
+            pod = pod_review(result.object, template, review, self._policy_set)
+            await self._decide(pod, result, f"the Pods of {result.title}", partial(locator, workload, template))
+        elif review.attributes.resource != PODS and any(policy.sees_new_pods for policy in self._policy_set.policies):
+            result.notes += (
+                f"the Pod template at {path} was not judged; list its kind under `workloadKinds:` in a policy file"
+                for path in template_paths(result.object)
+            )
+
     def _doubt_type(self, review: Review, result: Judgement, plural_is_guessed: bool) -> None:
         asked = review.attributes.resource
         in_group = [
             resource for resource in self._resources if resource.group == asked.group and resource.plural != ANY
         ]
         same = [resource for resource in in_group if resource.plural == asked.resource]
-        if same and all(resource.version not in (ANY, asked.version) for resource in same):
+        is_other_version = same and all(resource.version not in (ANY, asked.version) for resource in same)
+        if is_other_version and not self._versions.can_convert(review):
             note = f"the API server would convert it to {same[0].version} first; write it in that version"
         elif (
             plural_is_guessed
@@ -132,8 +145,12 @@ class Judge:
             result.allowed = None
 
     async def _decide(
-        self, review: Review, result: Judgement, subject: str, relocate: Callable[[Violation], Violation]
-    ) -> Verdict:
+        self,
+        review: Review,
+        result: Judgement,
+        subject: str,
+        locator_for: Callable[[Any], Callable[[Violation], Violation]],
+    ) -> _Run:
         """Where it is not known whether an entry applies, try both. Only an answer that holds either way counts."""
         unknown: dict[Entry, str] = {}
         runs = [await self._run(review, unknown, {"mutate": False, "validate": False})]
@@ -143,32 +160,56 @@ class Judge:
         shown = next((run for run in runs if not run.whole.allowed), runs[min(1, len(runs) - 1)])
         answers = {run.whole.allowed for run in runs}
         allowed = answers.pop() if len(answers) == 1 else None
+        if allowed is False and await self._may_be_excepted(shown):
+            allowed = None
+            shown.notes.append(f"an exception may apply: the Namespace {review.attributes.namespace} was not given")
         if allowed is False or result.allowed is True:  # a refusal outweighs a doubt, and a doubt outweighs an allow
             result.allowed = allowed
         result.matched = result.matched or any(run.whole.outcomes for run in runs)
+        relocate = locator_for(shown.validated.object)
         for outcome in shown.whole.outcomes:
             outcome.answer.violations = list(map(relocate, outcome.answer.violations))
+            outcome.dropped = list(map(relocate, outcome.dropped))
+            result.findings += findings_of(outcome, self._modes[outcome.name])
             found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
             kept += [violation for violation in found if violation not in kept]
             if outcome.answer.failure and outcome.refuses:
                 result.broken.add(outcome.name)
-            if outcome.result == "excepted":
+            if outcome.excepted_for:
                 result.notes.append(f"{outcome.name}: excepted: {outcome.excepted_for}")
         result.warnings = list(dict.fromkeys([*result.warnings, *shown.whole.warnings]))
         result.notes = list(dict.fromkeys([*result.notes, *unknown.values(), *shown.notes]))
-        if shown.mutation.patch:
+        if any(outcome.answer.edited for outcome in shown.mutation.outcomes):
             result.edits.append(Edit(subject, review.object, msgspec.json.decode(shown.mutation.final.encoded)))
-        return shown.mutation
+        return shown
+
+    async def _may_be_excepted(self, run: _Run) -> bool:
+        """Whether every policy that refuses has an exception that depends on a Namespace that is not known."""
+        context, exemptions = self._engine.evaluation(1).context, self._policy_set.exemptions_by_policy
+        for outcome in (outcome for outcome in run.whole.outcomes if outcome.refuses):
+            possible = [
+                exemption
+                for exemption in exemptions.get(outcome.name, ())
+                if await is_covered(exemption, run.validated, context) is None
+            ]
+            if not possible or not all(
+                any(exemption.drops(violation, run.validated.object) for exemption in possible)
+                for violation in outcome.answer.violations
+            ):
+                return False
+        return True
 
     async def _run(self, review: Review, unknown: dict[Entry, str], assumed: dict[str, bool]) -> _Run:
         failed: list[Outcome] = []
 
         async def applies(entry: Entry, current: Review) -> bool:
-            matching = self._engine.router.matching(entry, current)
+            matching = self._matching(entry, current)
             if not matching or not selects_object(matching[0], current):
                 return False
-            scope = await self._scope_of(entry, current)
+            scope = await self._scope_of(
+                entry, await self._versions.convert(current, self._versions.version_for(entry, current))
+            )
             if scope.error and (not scope.doubt or assumed[entry.shared.verb]):
                 failed.extend(Outcome(binding, scope.error.answer()) for binding in matching)
             if not (why := scope.doubt):
@@ -176,14 +217,16 @@ class Judge:
             unknown[entry] = f"{', '.join(binding.policy.name for binding in matching)} may or may not apply: {why}"
             return scope.applies and assumed[entry.shared.verb]
 
-        mutation = await mutate_as_api_server(self._engine.router, review, applies, self._call_entry)
+        limit_ranges = await self._cluster.limit_ranges(review.attributes.namespace)
+        mutation, mutated = await mutate_as_api_server(
+            self._engine.router, review, applies, self._call_entry, limit_ranges
+        )
         outcomes = list(mutation.outcomes)
         notes = [
             f"{outcome.name} is not idempotent: run again, it changes the object again"
             for outcome in outcomes
             if await self._edits_again(outcome, review)
         ]
-        mutated = _as_validated(after_mutation(mutation))
         for entry in self._validating if mutation.allowed else ():
             if await applies(entry, mutated):
                 outcomes += await self._call_entry(entry, mutated)
@@ -192,7 +235,11 @@ class Judge:
             for outcome in outcomes
             if outcome.answer.edits_object
         )
-        return _Run(mutation, Verdict(review, [*outcomes, *failed]), notes)
+        return _Run(mutation, mutated, Verdict(review, [*outcomes, *failed]), notes)
+
+    def _matching(self, entry: Entry, review: Review) -> tuple[Binding, ...]:
+        version = self._versions.version_for(entry, review)
+        return self._engine.router.matching(entry, self._versions.relabel(review, version))
 
     async def _scope_of(self, entry: Entry, review: Review) -> _Scope:
         context = self._engine.evaluation(entry.shared.timeout_seconds).context
@@ -210,10 +257,17 @@ class Judge:
 
     async def _edits_again(self, outcome: Outcome, review: Review) -> bool:
         route = self._engine.router.route(f"/mutate/{outcome.name}") if outcome.answer.edited else None
+        if outcome.binding.policy.traits:
+            return False  # built-ins are idempotent, and each has a test for that
         return bool(route and (await self._answer(route, review.with_object(outcome.answer.edited))).patch)
 
     async def _call_entry(self, entry: Entry, review: Review) -> list[Outcome]:
-        return (await self._answer(self._engine.router.entry_route(entry), review)).outcomes
+        sent = await self._versions.convert(review, self._versions.version_for(entry, review))
+        outcomes = (await self._answer(self._engine.router.entry_route(entry), sent)).outcomes
+        for answer in (outcome.answer for outcome in outcomes if outcome.answer.edited and sent is not review):
+            back = await self._versions.convert(sent.with_object(answer.edited), review.attributes.resource.version)
+            answer.edited, answer.patch = bytes(back.encoded), msgspec.json.encode(diff(review.object, back.object))
+        return outcomes
 
     async def _answer(self, route: Route, review: Review) -> Verdict:
         try:
@@ -221,14 +275,3 @@ class Judge:
         except Overloaded:
             stuck = ", ".join(sorted({call.name for call in self._runner.stuck.values()}))
             raise LoadError(f"no thread is free, since earlier calls of {stuck} have not returned") from None
-
-
-def _as_validated(review: Review) -> Review:
-    """Between mutators and validators, the API server gives a new object its name, its uid and its time."""
-    if not review.object or review.attributes.operation != "CREATE" or review.attributes.sub_resource:
-        return review
-    filled = {"uid": "00000000-0000-0000-0000-000000000000", "creationTimestamp": format_time(time.time())}
-    if not review.name and (prefix := review.metadata.get("generateName")):
-        filled["name"] = f"{prefix}xxxxx"
-    metadata = {**review.metadata, **{key: value for key, value in filled.items() if not review.metadata.get(key)}}
-    return review.with_object(msgspec.json.encode({**review.object, "metadata": metadata}))

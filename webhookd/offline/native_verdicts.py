@@ -6,11 +6,12 @@ from webhookd.native.definitions import NativeSet
 from webhookd.native.schema import ParamKind
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.requests import as_received
-from webhookd.offline.result import Judgement, PolicyViolation
+from webhookd.offline.result import Finding, Judgement, PolicyViolation
 
 
 class NativeJudge:
-    def __init__(self, native: NativeSet, cluster: OfflineCluster) -> None:
+    def __init__(self, native: NativeSet, cluster: OfflineCluster, *, enforce: bool) -> None:
+        self._enforce = enforce
         self._native = native
         self._cluster = cluster
         self._parameters: dict[tuple[str, str], Parameters] = {}
@@ -22,12 +23,24 @@ class NativeJudge:
             result.matched |= found.matched
             refusals = [PolicyViolation(policy.name, message, None) for message in found.denials]
             tolerated = [PolicyViolation(policy.name, message, None) for message in (*found.warnings, *found.audited)]
+            if self._enforce:
+                refusals, tolerated = [*refusals, *tolerated], []
+            said = (
+                ("enforce", "denied", found.denials),
+                ("warn", "warned", found.warnings),
+                ("audit", "audited", found.audited),
+            )
+            result.findings += (
+                Finding(policy.name, message, None, mode, "denied" if self._enforce else outcome)
+                for mode, outcome, messages in said
+                for message in messages
+            )
             result.violations = list(dict.fromkeys([*result.violations, *refusals]))
             result.tolerated = list(dict.fromkeys([*result.tolerated, *(() if refusals else tolerated)]))
             result.warnings += (
                 f"Validation failed for ValidatingAdmissionPolicy '{policy.name}' "
                 f"with binding '{binding.name}': {message}"
-                for message in dict.fromkeys(found.warnings)
+                for message in dict.fromkeys(() if self._enforce else found.warnings)
             )
             notes = [f"{policy.name} could not be judged: {doubt}" for doubt in found.doubts]
             notes += (f"audit annotation {policy.name}/{key}: {value}" for key, value in found.annotations)

@@ -22,11 +22,13 @@ _CATEGORIES = {
     "undecided": "could not be judged",
     "unmatched": "matched no policy",
 }
+_LINES_ON_A_SCREEN = 20
 _COLOURS = {"denied": 31, "error": 31, "undecided": 35, "warning": 33, "note": 36, "-": 31, "+": 32}
 
 
 class Report:
     def __init__(self, *, show_diff: bool = False) -> None:
+        self.is_strict = False
         self.errors: list[str] = []
         self.skipped: list[str] = []
         self.counts = dict.fromkeys(_CATEGORIES, 0)
@@ -36,6 +38,10 @@ class Report:
     @property
     def exit_code(self) -> int:
         return 2 if self.errors or self.counts["undecided"] else 1 if self.counts["denied"] else 0
+
+    def doubt(self, *lines: str) -> None:
+        """For what is most likely a mistake, but may only be newer than we are."""
+        (self.errors if self.is_strict else self.skipped).extend(lines)
 
     def add(self, result: Judgement, manifest: Manifest | None) -> None:
         with redirect_stdout(self._output):
@@ -78,14 +84,24 @@ def _paint(text: str, style: str) -> str:
 
 
 class TextReport(Report):
+    def __init__(self, *, show_diff: bool = False) -> None:
+        super().__init__(show_diff=show_diff)
+        self._lines = 0
+        self._by_policy: Counter[tuple[str, str]] = Counter()
+
     def _write(self, result: Judgement, manifest: Manifest | None) -> None:
         for label, remark in _remarks(result):
             place, text = printable(_place(manifest, remark.field)), printable(f"{result.title}: {remark}")
-            print(f"{place}{_paint(label, label)}: {text}")
+            print(f"{place}{_paint(label, label)}: {text}{printable(manifest.from_source) if manifest else ''}")
+            self._lines += 1
+        self._by_policy.update({(finding.policy, finding.result) for finding in result.findings})
         for edit in result.edits if self._show_diff else ():
             print(*(_paint(printable(line), line[:1]) for line in _diff(edit)), sep="\n")
 
     def _close(self) -> None:
+        if self._lines > _LINES_ON_A_SCREEN and self._by_policy:
+            rows = [[*key, count] for key, count in sorted(self._by_policy.items())]
+            print(f"\n{table(['POLICY', 'RESULT', 'OBJECTS'], rows)}\n")
         parts = [
             f"{count} {_CATEGORIES[name]}"
             for name, count in self.counts.items()
@@ -152,11 +168,13 @@ class JsonReport(_StreamedList):
         self._item(
             {
                 "file": manifest.document.file if manifest else None,
+                "source": (manifest and manifest.source) or None,
                 "kind": result.kind,
                 "namespace": result.namespace,
                 "name": result.name,
                 "allowed": result.allowed,
                 "violations": [violation._asdict() for violation in result.violations],
+                "findings": [finding._asdict() for finding in dict.fromkeys(result.findings)],
                 "warnings": [str(remark) for label, remark in _remarks(result) if label in ("warning", "note")],
                 "patch": result.patch,
             }
@@ -176,7 +194,7 @@ class SarifReport(_StreamedList):
                 file, region = {"uri": quote(manifest.document.file)}, {"startLine": manifest.line(remark.field)}
                 location["physicalLocation"] = {"artifactLocation": file, "region": region}
             level = label if label in ("warning", "note") else "error"
-            message = {"text": f"{result.title}: {remark}"}
+            message = {"text": f"{result.title}: {remark}{manifest.from_source if manifest else ''}"}
             self._item(
                 {"ruleId": remark.policy or "webhookd", "level": level, "message": message, "locations": [location]}
             )
@@ -196,7 +214,8 @@ class JunitReport(Report):
         self._cases: list[str] = []
 
     def _write(self, result: Judgement, manifest: Manifest | None) -> None:
-        lines = [f"{_place(manifest, remark.field)}{label}: {remark}" for label, remark in _remarks(result)]
+        source = manifest.from_source if manifest else ""
+        lines = [f"{_place(manifest, remark.field)}{label}: {remark}{source}" for label, remark in _remarks(result)]
         element = {"denied": "failure", "undecided": "error", "unmatched": "skipped"}.get(result.category, "system-out")
         self._case(manifest.document.file if manifest else result.namespace, result.title, element, lines)
 

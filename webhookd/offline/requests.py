@@ -13,7 +13,7 @@ from webhookd.kube.decoding import decode_pod_spec, decode_service
 from webhookd.kube.objects import Object
 from webhookd.kube.pod_defaults import apply_pod_defaults
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
-from webhookd.kube.workloads import HAND_WRITTEN_WORKLOADS, PODS
+from webhookd.kube.workloads import PODS, find_workload
 from webhookd.offline.offline_cluster import OfflineCluster
 
 _REPLICATED = ("Deployment", "StatefulSet", "ReplicaSet")
@@ -70,8 +70,8 @@ def as_received(cluster: OfflineCluster, obj: Object) -> Object:
     metadata.pop("namespace", None)
     if found.namespaced:
         metadata["namespace"] = cluster.namespace_of(obj)
-    workload = HAND_WRITTEN_WORKLOADS.get((found.resource.group, found.resource.resource))
-    if workload and (template := workload.template(received)):
+    workload = find_workload(found.resource)
+    if workload and workload.is_built_in and (template := workload.template(received)):
         decode_pod_spec(template)
     if found.resource == PODS:
         decode_pod_spec(received)

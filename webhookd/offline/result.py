@@ -15,6 +15,16 @@ class PolicyViolation(NamedTuple):
         return ": ".join(filter(None, [self.policy, self.field, self.message]))
 
 
+class Finding(NamedTuple):
+    """Anything that a policy found, whether or not it refuses the object."""
+
+    policy: str
+    message: str
+    field: str | None
+    mode: str
+    result: str  # as in the metrics: denied, warned, audited, excepted, error or timeout
+
+
 class Edit(NamedTuple):
     subject: str
     before: Any
@@ -31,6 +41,7 @@ class Judgement:
     broken: set[str] = field(default_factory=set)  # the policies that refuse it by failing
     violations: list[PolicyViolation] = field(default_factory=list)
     tolerated: list[PolicyViolation] = field(default_factory=list)  # found by policies that only warn or audit
+    findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # as the client would see them
     notes: list[str] = field(default_factory=list)  # what could not be known, and faults of the policies
     patch: Patch = field(default_factory=list)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from webhookd.errors import LoadError
+from webhookd.errors import LoadError, describe_exception, suggest
 from webhookd.kube.objects import Object, labels_of
 from webhookd.kube.resources import ANY, parse_resource
 from webhookd.kube.selectors import Selector, parse_selector
@@ -18,6 +18,11 @@ _decode = msgspec.json.Decoder(Object).decode
 
 # An object's namespace, name, labels and JSON. With no JSON, it says that the object is gone.
 Row = tuple[str, str, dict[str, str], bytes | None]
+
+
+# Returns the key, or the keys, under which an object is found.
+KeyFunction = Callable[[Object], str | Iterable[str | None] | None]
+_Place = tuple[str, str]
 
 
 class CacheNotReady(Exception):
@@ -39,10 +44,43 @@ class _MustBeAwaited:
     __getitem__ = __bool__
 
 
+class _Index:
+    def __init__(self, keys_of: KeyFunction) -> None:
+        self.places: dict[str, dict[_Place, None]] = {}
+        self.failures: dict[_Place, str] = {}
+        self._keys_of = keys_of
+        self._keys: dict[_Place, tuple[str, ...]] = {}
+
+    def update(self, place: _Place, data: bytes | None) -> None:
+        before, now = self._keys.pop(place, ()), tuple[str, ...]()
+        try:
+            now = self._read_keys(data) if data else ()
+            self.failures.pop(place, None)
+        except Exception as error:
+            self.failures[place] = describe_exception(error)
+        if now:
+            self._keys[place] = now
+        # Add before removing, so that a reader in another thread never misses a key that stays.
+        for key in now:
+            self.places.setdefault(key, {})[place] = None
+        for key in set(before) - set(now):
+            del self.places[key][place]
+            if not self.places[key]:
+                del self.places[key]
+
+    def _read_keys(self, data: bytes) -> tuple[str, ...]:
+        given = self._keys_of(_decode(data))
+        keys = tuple(key for key in ([given] if isinstance(given, str | None) else given) if key is not None)
+        if not all(isinstance(key, str) for key in keys):
+            raise TypeError("an index's keys are strings")
+        return keys
+
+
 class Store:
     """Objects kept as JSON: compact, and each read is a copy. One thread writes, any may read."""
 
-    def __init__(self, objects: Iterable[Object] = ()) -> None:
+    def __init__(self, objects: Iterable[Object] = (), indexes: Iterable[KeyFunction] = ()) -> None:
+        self._indexes = {keys_of: _Index(keys_of) for keys_of in indexes}
         self._namespaces: dict[str, dict[str, tuple[dict[str, str], bytes]]] = {}
         for obj in objects:
             self.put(obj)
@@ -64,6 +102,8 @@ class Store:
             self._namespaces.setdefault(namespace, {})[name] = (labels, data)
         elif (names := self._namespaces.get(namespace, {})).pop(name, None) and not names:
             del self._namespaces[namespace]
+        for index in self._indexes.values():
+            index.update((namespace, name), data)
 
     def row(self, namespace: str, name: str) -> Row:
         labels, data = self._namespaces.get(namespace, {}).get(name, ({}, None))
@@ -78,6 +118,14 @@ class Store:
         found = self._namespaces.get(namespace, {}).get(name)
         return _decode(found[1]) if found else None
 
+    def lookup(self, keys_of: KeyFunction, key: str) -> list[Object]:
+        index = self._indexes[keys_of]
+        # The object that could not be indexed might be the one that is looked for.
+        for (namespace, name), failure in list(index.failures.items())[:1]:
+            raise CacheNotReady(f"its index function raised {failure} on {f'{namespace}/{name}'.lstrip('/')}")
+        found = (self.get(name, namespace) for namespace, name in list(index.places.get(key, ())))
+        return [obj for obj in found if obj]
+
     def select(self, namespace: str | None, selector: Selector) -> list[Object]:
         # list() copies in one step, so the watch may write meanwhile.
         groups = list(self._namespaces.values()) if namespace is None else [self._namespaces.get(namespace, {})]
@@ -87,7 +135,17 @@ class Store:
 class Cache:
     """One resource, listed and watched by every replica. Create it at the top level of a policy file."""
 
-    def __init__(self, resource: str, *, namespace: str | None = None, labels: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        resource: str,
+        *,
+        namespace: str | None = None,
+        labels: Mapping[str, Any] | None = None,
+        indexes: Mapping[str, KeyFunction] | None = None,
+    ) -> None:
+        if not isinstance(indexes, Mapping | None) or not all(map(callable, (indexes or {}).values())):
+            raise LoadError('indexes: give a function of an object for each name, as in {"host": hosts_of}')
+        self._indexes = dict(indexes or {})
         self._written = resource
         self._resource = parse_resource(resource)
         if self._resource.plural == ANY or self._resource.subresource:
@@ -108,6 +166,15 @@ class Cache:
     def list(self, namespace: str | None = None, labels: Mapping[str, Any] | None = None) -> builtins.list[Object]:
         """Copies of the objects in a namespace, or in all, whose labels match."""
         return self._current().select(namespace or None, parse_selector(labels))
+
+    def lookup(self, index: str, key: str) -> builtins.list[Object]:
+        """Copies of the objects for which the function of that index gave this key."""
+        if index not in self._indexes:
+            raise KeyError(f"the cache of {self._resource} has no index {index!r}{suggest(index, self._indexes)}")
+        return self._current().lookup(self._indexes[index], key)
+
+    def _new_store(self, objects: Iterable[Object] = ()) -> Store:
+        return Store(objects, self._indexes.values())
 
     def fetch(self, name: str, namespace: str | None = None) -> Awaitable[Object | None]:
         """Like `get`, but asks the API server before it answers None. Await it."""

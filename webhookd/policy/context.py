@@ -1,20 +1,21 @@
 """What one evaluation carries with it, so that several can run at once without sharing anything."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from time import monotonic
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
-from webhookd.kube.objects import Object
+from webhookd.kube.objects import GroupVersionResource, Object
+from webhookd.kube.resources import Resource
+from webhookd.kube.selectors import Selector
 
 if TYPE_CHECKING:
     from webhookd.policy.cache import Cache, Store
 
 # No API server waits longer than this for a webhook.
 LONGEST_TIMEOUT_SECONDS = 30
-NamespaceLookup = Callable[[str], Awaitable[Object | None]]
 
 
 class Deadline(msgspec.Struct, array_like=True, gc=False):
@@ -38,15 +39,31 @@ class Deadline(msgspec.Struct, array_like=True, gc=False):
         return (monotonic() + self.at) / 2
 
 
+class Search(NamedTuple):
+    found: list[tuple[GroupVersionResource, Object]]
+    unread: list[str]  # the resources that could not be listed
+
+
+class ClusterView:
+    """What the engine and the built-ins can ask about the cluster. This base knows nothing."""
+
+    async def namespace(self, name: str) -> Object | None:
+        """Return None if it is not known."""
+        return None
+
+    async def limit_ranges(self, namespace: str, *, fresh: bool = False) -> list[Object]:
+        return []
+
+    async def search(self, resources: Sequence[Resource], namespace: str, selector: Selector, by: float) -> Search:
+        """Find the objects with these labels, in one namespace or in all, by a time on the monotonic clock."""
+        return Search([], list(map(str, resources)))
+
+
 class Context(NamedTuple):
     deadline: Deadline
     # Where caches read from offline. In a replica it is None, and each cache holds its own objects.
     caches: "Callable[[Cache], Store] | None" = None
-    namespaces: NamespaceLookup | None = None
-
-    async def namespace(self, name: str) -> Object | None:
-        """Return None if it is not known."""
-        return await self.namespaces(name) if self.namespaces else None
+    cluster: ClusterView = ClusterView()
 
 
 current_context: ContextVar[Context | None] = ContextVar("webhookd", default=None)

@@ -1,9 +1,10 @@
 """A policy, and the two decorators that make one."""
 
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import LoadError, OptionError
@@ -13,13 +14,14 @@ from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
 from webhookd.policy.introspection import check_signature, is_async, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
 
-PolicyFunction = Callable[[AdmissionRequest], Any]
+if TYPE_CHECKING:
+    from webhookd.policy.cache import Cache
+
+PolicyFunction = Callable[Concatenate[AdmissionRequest, ...], Any]
 Rule = tuple[Resource, tuple[str, ...]]  # a resource and the operations judged on it
 
 # Both change a running Pod's containers without an update of `pods` itself.
 _POD_SUBRESOURCES = ("ephemeralcontainers", "resize")
-# An attribute of a policy's function, set if it reads `namespaceObject`.
-READS_NAMESPACE = "reads_namespace"
 
 
 class BuiltInCall(NamedTuple):
@@ -27,6 +29,19 @@ class BuiltInCall(NamedTuple):
 
     function: str
     arguments: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What the engine must know about a built-in. It is plain data, so that a worker can pass it to the server."""
+
+    reads_namespace: bool = False
+    adds_containers: bool = False
+    edits_containers: bool = False  # so it runs again on containers that are added later
+    judges_new_images: bool = False  # an update that sets an image has no old violations forgiven
+    controls: tuple[str, ...] = ()  # those that its violations name
+    extra_rules: tuple[Rule, ...] = ()
+    unselected_rules: tuple[Rule, ...] = ()  # extra rules to which its object selector does not apply
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,6 +58,9 @@ class Policy:
     origin: str
     summary: str
     built_in: BuiltInCall | None = None  # set if the server can make this policy itself, and so may run it
+    traits: Traits | None = None  # set for every built-in
+    caches: "tuple[Cache, ...]" = ()  # a built-in's own
+    declared: Mapping[str, Any] = field(default_factory=dict)  # the options as they were given
 
     @property
     def verb(self) -> str:
@@ -55,7 +73,7 @@ class Policy:
     @property
     def needs_namespaces(self) -> bool:
         keys = {requirement.key for requirement in self.options.namespace_selector.requirements}
-        return bool(keys - {NAMESPACE_NAME_LABEL}) or getattr(self.function, READS_NAMESPACE, False)
+        return bool(keys - {NAMESPACE_NAME_LABEL}) or bool(self.traits and self.traits.reads_namespace)
 
     def __repr__(self) -> str:
         return f"<Policy {self.name}: {self.verb} {', '.join(map(str, self.resources))}>"
@@ -63,42 +81,69 @@ class Policy:
 
 def validate(*resources: str, **options: Unpack[ValidateOptions]) -> Callable[[PolicyFunction], Policy]:
     """Judge writes to `resources`. The function yields or returns strings or `Violation`s; none means allowed."""
-    return _decorator(resources, options, mutates=False)
+    return define(resources, options, mutates=False)
 
 
 def mutate(*resources: str, **options: Unpack[MutateOptions]) -> Callable[[PolicyFunction], Policy]:
     """Change objects on their way in. The function edits `request.object` in place and returns nothing."""
-    return _decorator(resources, options, mutates=True)
+    return define(resources, options, mutates=True)
 
 
-def _decorator(
-    names: tuple[str, ...], given: Mapping[str, Any], *, mutates: bool
+def define(
+    names: Sequence[str],
+    given: Mapping[str, Any],
+    *,
+    mutates: bool,
+    traits: Traits | None = None,
+    caches: "tuple[Cache, ...]" = (),
 ) -> Callable[[PolicyFunction], Policy]:
     if not names or callable(names[0]):
         raise OptionError("resources", f'name at least one, as in @{"mutate" if mutates else "validate"}("pods")')
-    options = parse_options(given, mutates=mutates)
-    if options.workloads == "enforce" and options.match_conditions:
-        raise OptionError("workloads", "a match condition may read what a template cannot tell; drop one of them")
-    try:
-        resources = tuple(dict.fromkeys(map(parse_resource, names)))
-    except LoadError as error:
-        raise OptionError("resources", str(error)) from None
-    rules = _rules(resources, options, mutates=mutates)
+    options, resources = parse_options(given, mutates=mutates), parse_resources(names)
+    rules = _rules(resources, options, traits, mutates=mutates)
 
     def decorate(function: PolicyFunction) -> Policy:
-        check_signature(function, "request")
+        check_signature(function, "request", may_take_keywords=True)
         name = name_of(function, options.name)
         if mutates and yields(function):
             raise LoadError(f"the mutator {name} yields; edit request.object in place, or use @validate to refuse")
-        summary = (inspect.getdoc(function) or "").partition("\n")[0]
-        return note_definition(
-            Policy(name, function, mutates, resources, rules, options, is_async(function), origin_of(function), summary)
-        )
+        summary, origin = (inspect.getdoc(function) or "").partition("\n")[0], origin_of(function)
+        own = (name, function, mutates, resources, rules, options, is_async(function), origin, summary)
+        return note_definition(Policy(*own, traits=traits, caches=caches, declared=given))
 
     return decorate
 
 
-def _rules(resources: tuple[Resource, ...], options: Options, *, mutates: bool) -> tuple[Rule, ...]:
+def reconfigure(policy: Policy, changes: Mapping[str, Any], parameters: Mapping[str, Any]) -> Policy:
+    """Return it with other options or `resources`, and with its keyword-only parameters filled."""
+    given = {**policy.declared, **changes}
+    resources = parse_resources(given.pop("resources")) if "resources" in given else policy.resources
+    options = parse_options(given, mutates=policy.mutates)
+    return replace(
+        policy,
+        name=options.name or policy.name,
+        function=partial(policy.function, **parameters) if parameters else policy.function,
+        resources=resources,
+        rules=_rules(resources, options, policy.traits, mutates=policy.mutates),
+        options=options,
+        declared=given,
+    )
+
+
+def parse_resources(names: Sequence[str]) -> tuple[Resource, ...]:
+    if not names:
+        raise OptionError("resources", "name at least one, as in [pods]")
+    try:
+        return tuple(dict.fromkeys(map(parse_resource, names)))
+    except LoadError as error:
+        raise OptionError("resources", str(error)) from None
+
+
+def _rules(
+    resources: tuple[Resource, ...], options: Options, traits: Traits | None, *, mutates: bool
+) -> tuple[Rule, ...]:
+    if options.workloads == "enforce" and options.match_conditions:
+        raise OptionError("workloads", "a match condition may read what a template cannot tell; drop one of them")
     if mutates and "DELETE" in options.operations:
         raise OptionError("operations", "a DELETE has no object to mutate; use a validator")
     rules: dict[Resource, tuple[str, ...]] = {}
@@ -110,7 +155,7 @@ def _rules(resources: tuple[Resource, ...], options: Options, *, mutates: bool) 
             raise OptionError("object_selector", f"{resource} has no labels, so it would never match; remove it")
         if resource.is_pods and not mutates and "UPDATE" in operations:
             rules.update({replace(resource, subresource=subresource): ("UPDATE",) for subresource in _POD_SUBRESOURCES})
-    return tuple(rules.items())
+    return (*rules.items(), *(traits.extra_rules if traits else ()))
 
 
 def _operations_on(resource: Resource, asked: tuple[str, ...], *, mutates: bool) -> tuple[str, ...]:

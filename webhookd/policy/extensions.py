@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar, overload
 
 from webhookd.errors import LoadError
-from webhookd.kube.resources import ANY, parse_resource
+from webhookd.kube.resources import parse_resource
 from webhookd.policy.introspection import check_signature, note_definition, origin_of, yields
 from webhookd.policy.options import name_of
 
@@ -48,6 +48,10 @@ class Conversion(Extension[ConvertFunction]):
     """Named after its CRD."""
 
     kind: str | None = None
+
+    def __call__(self, obj: dict[str, Any], to_version: str) -> Any:
+        """So that a test can call the decorated function."""
+        return self.function(obj, to_version)
 
 
 class _CheckDecorator:
@@ -108,7 +112,7 @@ def convert(crd: str, *, kind: str | None = None) -> Callable[[ConvertFunction],
     if kind is not None and not (isinstance(kind, str) and kind.isascii() and kind.replace("-", "").isalnum()):
         raise LoadError(f"kind: {kind!r} is not a kind; write it as in the CRD, like Widget")
     resource = parse_resource(crd)
-    if resource.namespaced is not None or resource.version != ANY or resource.subresource:
+    if resource.namespaced is not None or resource.subresource:
         raise LoadError(f"convert takes the name of a CRD, like widgets.example.com, not {crd!r}")
 
     def decorate(function: ConvertFunction) -> Conversion:

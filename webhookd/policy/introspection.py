@@ -19,11 +19,20 @@ def yields(function: Callable[..., Any]) -> bool:
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
-def check_signature(function: object, *arguments: str) -> None:
+def keyword_parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Return those that `with:` in a policy file may fill."""
+    every = inspect.signature(function, follow_wrapped=False).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in every.values()):
+        every = inspect.signature(function).parameters  # a decorator passes them on
+    return {name: parameter for name, parameter in every.items() if parameter.kind is parameter.KEYWORD_ONLY}
+
+
+def check_signature(function: object, *arguments: str, may_take_keywords: bool = False) -> None:
     if not callable(function):
         raise LoadError(f"the decorator goes directly on a function, not on a {type(function).__name__}")
     try:
-        inspect.signature(function, follow_wrapped=False).bind(*arguments)
+        keywords = keyword_parameters(function) if may_take_keywords else {}
+        inspect.signature(function, follow_wrapped=False).bind(*arguments, **keywords)
     except TypeError:
         name = getattr(function, "__name__", "function")
         raise LoadError(f"{name} has the wrong parameters; write it as {name}({', '.join(arguments)})") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from webhookd.errors import LoadError, OptionError, suggest
-from webhookd.kube.selectors import Selector, check_label_key, parse_selector
+from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector, check_label_key, parse_selector
 
 # The API server takes 64 match conditions on an entry, and we may add one.
 MAX_MATCH_CONDITIONS = 63
@@ -18,6 +18,7 @@ CHOICES = {
     "side_effects": ("None", "NoneOnDryRun"),
     "workloads": ("warn", "enforce", "off"),
 }
+_MAX_MESSAGE_LENGTH = 500
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 
 
@@ -25,6 +26,8 @@ class CommonOptions(TypedDict, total=False):
     name: str
     operations: Sequence[str]
     mode: str
+    message: str
+    namespaces: Sequence[str]
     namespace_selector: Mapping[str, Any]
     object_selector: Mapping[str, Any]
     match_conditions: Sequence[Mapping[str, str]]
@@ -47,6 +50,7 @@ class Options:
     name: str = ""
     operations: tuple[str, ...] = ()
     mode: str = "enforce"
+    message: str = ""
     namespace_selector: Selector = Selector()
     object_selector: Selector = Selector()
     match_conditions: tuple[tuple[str, str], ...] = ()
@@ -70,6 +74,10 @@ def parse_options(given: Mapping[str, Any], *, mutates: bool) -> Options:
             parsed[option] = _PARSERS[option](value) if option in _PARSERS else _choice(value, CHOICES[option])
         except LoadError as error:
             raise OptionError(option, str(error)) from None
+    if names := parsed.pop("namespaces", None):
+        named = Requirement(NAMESPACE_NAME_LABEL, "In", names)
+        requirements = {named, *parsed.get("namespace_selector", Selector()).requirements}
+        parsed["namespace_selector"] = Selector(tuple(sorted(requirements)))
     return Options(**parsed)
 
 
@@ -100,6 +108,21 @@ def _operations(value: object) -> tuple[str, ...]:
     if not isinstance(values, list | tuple | set) or not values:
         raise LoadError("give a list of CREATE, UPDATE, DELETE or CONNECT")
     return tuple(sorted({_choice(operation, CHOICES["operations"]) for operation in values}))
+
+
+def _namespaces(value: object) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list | tuple | set | frozenset) or not names:
+        raise LoadError("give a list of names, or leave it out for every namespace")
+    if any("*" in str(name) for name in names):
+        raise LoadError("the API server matches whole names only; label the namespaces, and use a namespace selector")
+    return tuple(sorted(set(map(check_dns_label, names))))
+
+
+def _message(value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= _MAX_MESSAGE_LENGTH:
+        raise LoadError(f"give a text of at most {_MAX_MESSAGE_LENGTH} characters, such as a link to your wiki")
+    return " ".join(value.split())
 
 
 def _timeout(value: object) -> int:
@@ -136,6 +159,8 @@ def _match_conditions(value: object) -> tuple[tuple[str, str], ...]:
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": check_dns_label,
     "operations": _operations,
+    "message": _message,
+    "namespaces": _namespaces,
     "namespace_selector": parse_selector,
     "object_selector": parse_selector,
     "match_conditions": _match_conditions,

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from webhookd.kube.objects import Object
+from webhookd.kube.workloads import PREVIEWED, Workload
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
 from webhookd.policy.entries import Entry
@@ -26,9 +27,21 @@ class PolicySet:
     checks: tuple[HealthCheck, ...] = ()
     leader_tasks: tuple[LeaderTask, ...] = ()
     conversions: tuple[Conversion, ...] = ()
+    workloads: tuple[Workload, ...] = PREVIEWED
     source_digest: str = ""
     warnings: tuple[str, ...] = ()  # what the loader left out, and a person may have meant it to load
     native: "NativeSet | None" = None  # Kubernetes' own policies, which only `check` and `admit` load
+
+    @property
+    def server_caches(self) -> tuple[Cache, ...]:
+        """Those of the built-ins, which no worker needs a copy of."""
+        return tuple(cache for policy in self.policies for cache in policy.caches if cache not in self.caches)
+
+    @property
+    def needs_namespaces(self) -> bool:
+        return any(policy.needs_namespaces for policy in self.policies) or any(
+            exemption.namespace_selector for exemption in self.exemptions
+        )
 
     @cached_property
     def exemptions_by_policy(self) -> dict[str, list[Exemption]]:

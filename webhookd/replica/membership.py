@@ -16,7 +16,7 @@ from webhookd.cluster.election import Election
 from webhookd.cluster.events import EventQueue
 from webhookd.cluster.lease import Timing
 from webhookd.cluster.lease_store import ApiLeaseStore
-from webhookd.cluster.namespaces import Namespaces
+from webhookd.cluster.live_view import LiveView
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
@@ -90,8 +90,9 @@ class Membership:
             if supervisor and reads_caches
             else []
         )
-        needs_namespaces = settings.answers_reviews and any(policy.needs_namespaces for policy in policy_set.policies)
-        self.namespaces = Namespaces(client, problems) if needs_namespaces else None
+        if settings.answers_reviews:
+            self.feeds += (CacheFeed(client, cache, problems, lambda *_: None) for cache in policy_set.server_caches)
+        self.view = LiveView(client, problems)
         self.ownership = Ownership(client, goal.installation)
         self._timing = Timing(round(settings.lease_duration))
         lease = ApiLeaseStore(client, lease_of(goal.installation), self.ownership, self._lease_annotations, problems)
@@ -133,9 +134,8 @@ class Membership:
     async def following(self) -> AsyncIterator[None]:
         """What every replica does, leader or not, until it has drained."""
         tasks: list[Callable[[], Awaitable[object]]] = [self._events.run, *(feed.run for feed in self.feeds)]
-        if self.namespaces:
-            tasks.append(self.namespaces.run)
         if self._settings.answers_reviews:
+            tasks += self.view.watches_for(self._policy_set)
             secret = secret_of(self._goal.installation)
             tasks.append(partial(watch_object, self._client, secret, self._certificate.on_secret, self._problems))
         async with running(*tasks):

@@ -135,8 +135,7 @@ class Replica:
         self._membership = Membership(
             client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._supervisor
         )
-        if self._membership.namespaces:
-            self._engine.namespaces = self._membership.namespaces.get
+        self._engine.cluster = self._membership.view
 
     def _add_checks(self, review_socket: socket.socket | None) -> list[Callable[[], Awaitable[None]]]:
         """Return what must run in the background for them."""
@@ -228,7 +227,7 @@ class Replica:
                 for policy in self._engine.policy_set.policies
             ],
             exceptions=[
-                ExceptionStatus(exemption.policy, exemption.reason, exemption.expires)
+                ExceptionStatus(exemption.policy, exemption.reason, exemption.expires, exemption.scope)
                 for exemption in self._engine.policy_set.exemptions
             ],
             caches=[feed.status() for feed in membership.feeds] if membership else [],

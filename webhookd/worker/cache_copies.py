@@ -93,7 +93,9 @@ class CacheCopies:
     def receive(self, message: CacheRows) -> None:
         caches = self._caches[message.cache]
         if message.begins:
-            self._filling[message.cache] = Store()
+            self._filling[message.cache] = Store(
+                indexes=[keys_of for cache in caches for keys_of in cache._indexes.values()]
+            )
         if (store := self._filling.get(message.cache, caches[0]._store)) is not None:
             for row in message.rows:
                 store.set_row(row)

@@ -6,8 +6,9 @@ import msgspec
 
 from webhookd.engine.grouping import entries_of
 from webhookd.kube.resources import Resource
+from webhookd.kube.workloads import Workload
 from webhookd.policy.cache import Cache
-from webhookd.policy.definition import BuiltInCall, Policy, Rule
+from webhookd.policy.definition import BuiltInCall, Policy, Rule, Traits
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
 from webhookd.policy.options import Options
@@ -24,6 +25,7 @@ class _Policy(msgspec.Struct):
     origin: str
     summary: str
     built_in: BuiltInCall | None
+    traits: Traits | None
 
 
 class Description(msgspec.Struct):
@@ -34,6 +36,7 @@ class Description(msgspec.Struct):
     checks: list[tuple[str, Literal["readyz", "livez"], float]]
     leader_tasks: list[str]
     conversions: list[tuple[str, str | None]]
+    workloads: tuple[Workload, ...]
     source_digest: str
     warnings: tuple[str, ...]
 
@@ -47,6 +50,7 @@ def describe(loaded: PolicySet) -> Description:
         [(check.name, check.probe, check.timeout_seconds) for check in loaded.checks],
         [task.name for task in loaded.leader_tasks],
         [(conversion.name, conversion.kind) for conversion in loaded.conversions],
+        loaded.workloads,
         loaded.source_digest,
         loaded.warnings,
     )
@@ -56,7 +60,8 @@ def rebuild(description: Description) -> PolicySet:
     policies = tuple(map(_rebuild_policy, description.policies))
     return PolicySet(
         policies=policies,
-        entries=entries_of(policies),
+        entries=entries_of(policies, description.workloads),
+        workloads=description.workloads,
         exemptions=description.exemptions,
         caches=tuple(
             Cache(resource, namespace=namespace, labels={"matchExpressions": expressions})
@@ -71,12 +76,13 @@ def rebuild(description: Description) -> PolicySet:
 
 
 def _rebuild_policy(described: _Policy) -> Policy:
-    function: Any = _in_worker
-    if call := described.built_in:
-        from webhookd import library
+    fields = msgspec.structs.asdict(described)
+    if not (call := described.built_in):
+        return Policy(function=_in_worker, **fields)
+    from webhookd import library
 
-        function = getattr(library, call.function)(**call.arguments).function
-    return Policy(function=function, **msgspec.structs.asdict(described))
+    made = getattr(library, call.function)(**call.arguments)
+    return Policy(function=made.function, caches=made.caches, **fields)
 
 
 def _in_worker(*_: object) -> NoReturn:

@@ -54,10 +54,22 @@ kind: ClusterRole
 metadata:
   {{- include "webhookd.metadata" (list $ $suffix "cluster") | nindent 2 }}
 rules:
-  # For namespaceObject, and for a policy's namespaceSelector during a rollout.
+  # Namespaces for namespaceObject and for selectors; LimitRanges for the preview of workloads.
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, limitranges]
     verbs: [get, list, watch]
+  {{- $inline := toYaml $.Values.policies }}
+  {{- if regexMatch "use\"?: *[\"']?protect-deletion|protect_deletion\\(" $inline }}
+  # protect-deletion looks for protected objects in a namespace before that is deleted.
+  - apiGroups: ["", apps, batch, networking.k8s.io]
+    resources: [configmaps, persistentvolumeclaims, pods, services, deployments, statefulsets, daemonsets, cronjobs, ingresses]
+    verbs: [list]
+  {{- end }}
+  {{- if regexMatch "use\"?: *[\"']?unique-ingress-hosts|unique_ingress_hosts\\(" $inline }}
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch]
+  {{- end }}
   {{- if $leads }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.admin.doctor.diagnosis import Evidence, faults
@@ -12,6 +13,7 @@ from webhookd.admin.doctor.risks import (
     idle_risks,
     neighbour_risks,
     placement_risks,
+    selector_risks,
     worker_risks,
 )
 from webhookd.admin.doctor.webhook_audit import Backend, audit_entry
@@ -24,6 +26,7 @@ from webhookd.cluster.references import Ref, configurations_of, lease_of, ref, s
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object
 from webhookd.kube.resources import ANY, Resource
+from webhookd.kube.workloads import PREVIEWED
 
 _ACCESS_REVIEWS = Ref("authorization.k8s.io", "v1", "subjectaccessreviews")
 
@@ -51,6 +54,7 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         ),
         *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
         *hand_written_risks(survey, configurations, backend.namespace if backend else None),
+        *selector_risks(survey, configurations),
         *idle_risks(survey, configurations),
         *neighbour_risks(survey, others.get("items") or []),
         *cold_start_risks(survey, node_agents),
@@ -187,5 +191,12 @@ async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
                 )
         return None
 
-    listed = [resource for resource in sorted(resources, key=str) if resource.plural not in (ANY, "bindings")]
+    # A second reading of a name is a guess, and every preview covers Argo Rollouts whether or not it is installed.
+    optional = {*(reading for resource in resources for reading in resource.readings[1:])}
+    optional |= {replace(workload.resource, namespaced=None) for workload in PREVIEWED}
+    listed = [
+        resource
+        for resource in sorted(resources - optional, key=str)
+        if resource.plural not in (ANY, "bindings") and not resource.plural.endswith("reviews")
+    ]
     return list(filter(None, await asyncio.gather(*map(unserved, listed))))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.webhook_audit import covers_namespace
 from webhookd.admin.survey import Survey
+from webhookd.kube.builtin_resources import UNLABELLED_SUBRESOURCES
 from webhookd.kube.objects import Object
 from webhookd.kube.selectors import matches_label_selector
 from webhookd.timestamps import format_time
@@ -57,6 +58,20 @@ def hand_written_risks(
                     "namespace, so webhookd cannot start while it is down",
                     f"leave {survey.installation.namespace} out of its namespaceSelector",
                 )
+
+
+def selector_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator[Finding]:
+    installation = survey.installation
+    for configuration in configurations:
+        for entry in configuration.get("webhooks") or ():
+            is_ours = installation.is_policy_entry(entry) or installation.is_hand_written(entry, configuration)
+            names = (name for rule in entry.get("rules") or () for name in rule["resources"])
+            for name in names if is_ours and entry.get("objectSelector") else ():
+                if name.partition("/")[2] in UNLABELLED_SUBRESOURCES:
+                    yield risk(
+                        f"the entry {entry['name']} has an object selector, but a request to {name} carries no labels",
+                        "select by namespace, or by name in a match condition",
+                    )
 
 
 def expiry_risks(survey: Survey) -> Iterator[Finding]:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 DOCKER_HUB = "docker.io"
+DOCKER_HUB_HOSTS = (DOCKER_HUB, "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
 _LABEL = r"[a-zA-Z0-9](?:[a-zA-Z0-9-]*[a-zA-Z0-9])?"
 _REGISTRY = re.compile(rf"(?:{_LABEL}(?:\.{_LABEL})*|\[[a-fA-F0-9:]+\])(?::[0-9]+)?")
 _COMPONENT = r"[a-z0-9]++(?:(?:[._]|__|-++)[a-z0-9]++)*"
@@ -75,4 +76,4 @@ def _looks_like_registry(component: str) -> bool:
 
 
 def _canonical(registry: str) -> str:
-    return DOCKER_HUB if registry.lower() == "index.docker.io" else registry.lower()
+    return DOCKER_HUB if registry.lower().removesuffix(":443") in DOCKER_HUB_HOSTS else registry.lower()

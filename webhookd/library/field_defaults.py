@@ -1,0 +1,150 @@
+"""A built-in that sets absent fields."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+from webhookd.admission.request import AdmissionRequest
+from webhookd.errors import OptionError
+from webhookd.field_paths import child_path, follow
+from webhookd.kube.builtin_resources import BY_PLURAL
+from webhookd.kube.fields import CONTAINER, type_of_kind
+from webhookd.kube.objects import APPARMOR_ANNOTATION, Object, annotations_of
+from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, checked_fields, containers_of, mutator
+from webhookd.library.unusual_pods import is_windows, pod_defaulter
+from webhookd.policy.definition import Policy, Traits, parse_resources
+from webhookd.policy.options import MutateOptions
+
+# Each holds one of several alternatives, so filling in part of one would mix them.
+TAKEN_WHOLE = (
+    *("seccompProfile", "appArmorProfile", "livenessProbe", "readinessProbe", "startupProbe", "postStart", "preStop"),
+    *("strategy", "updateStrategy"),
+)
+_LINUX_ONLY = (
+    *("seccompProfile", "appArmorProfile", "seLinuxOptions", "seLinuxChangePolicy", "capabilities", "privileged"),
+    *("readOnlyRootFilesystem", "allowPrivilegeEscalation", "procMount", "runAsUser", "runAsGroup", "fsGroup"),
+    *("fsGroupChangePolicy", "sysctls", "supplementalGroups", "supplementalGroupsPolicy", "hostPID", "hostIPC"),
+    *("hostUsers", "shareProcessNamespace"),
+)
+_ONLY_WHILE_RUNNING = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
+_HOST_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC")
+
+
+@built_in
+def default_fields(
+    *,
+    fields: Mapping[str, Any] | None = None,
+    containers: Mapping[str, Any] | None = None,
+    resources: Sequence[str] = ("pods",),
+    **options: Unpack[MutateOptions],
+) -> Policy:
+    """Set fields that are absent.
+
+    `fields`: a part of the object. `containers`: a part of each container and init container of a Pod. Mappings are
+    merged. A list, a probe or a profile is set only if there is none. Takes `resources`, Pods by default. A field that
+    the API server fills in itself, such as `imagePullPolicy`, is never absent.
+
+    A container gets no setting that its Pod makes for all, and a plain init container gets no probe. A mirror Pod is
+    left alone. A default is left out, with a warning, if it is for Linux and the Pod is for Windows, or if it
+    contradicts the Pod: `runAsNonRoot` with the user 0, or `allowPrivilegeEscalation: false` when privileged.
+
+        with:
+          fields: {spec: {imagePullSecrets: [{name: registry}]}}
+          containers: {securityContext: {allowPrivilegeEscalation: false}}
+    """
+    parsed = parse_resources(as_list(resources))
+    own_fields = checked_fields("fields", fields or {}, "any")
+    for resource in parsed:
+        if kind := BY_PLURAL.get((resource.group, resource.rule_name)):
+            type_name = type_of_kind(f"{resource.group}/{resource.version}".lstrip("/"), kind.kind)
+            checked_fields("fields", own_fields, type_name or "any", prefix=f"for {resource}: ")
+    each_container = checked_fields("containers", containers or {}, CONTAINER)
+    are_pods = all(resource.is_pods for resource in parsed)
+    if not (own_fields or each_container):
+        raise OptionError("fields", "give fields or containers to fill in")
+    if not are_pods and (each_container or any(resource.is_pods for resource in parsed)):
+        raise OptionError("resources", "Pods need a policy of their own, and only they have `containers`")
+    if "resources" in each_container or (are_pods and follow(own_fields, "spec.resources")[1]):
+        raise OptionError("containers", "a default could put a request above its limit; use default-resources")
+
+    def fill_pod(request: AdmissionRequest) -> None:
+        """Absent fields are set."""
+        pod, left_out = request.object, list[str]()
+        _fill(pod, _without(own_fields, _unfit_for_pod(pod), pod, left_out))
+        for path, container in containers_of(pod, SIZED_CONTAINERS):
+            defaults = _without(each_container, _not_for(container, path, pod), container, [])
+            _fill(container, _without(defaults, _unfit_for_container(container, pod), container, left_out))
+        if left_out:
+            request.warn(f"left out, since the Pod would not run with it: {', '.join(dict.fromkeys(left_out))}")
+
+    def fill_other(request: AdmissionRequest) -> None:
+        """Absent fields are set."""
+        is_update = request.operation == "UPDATE"
+        _fill(request.object, _shared_with(own_fields, request.old_object) if is_update else own_fields)
+
+    define = mutator(
+        resources, options, Traits(edits_containers=are_pods), name="default-fields", operations=["CREATE", "UPDATE"]
+    )
+    return define(pod_defaulter(fill_pod) if are_pods else fill_other)
+
+
+def _fill(target: Object, defaults: Object) -> None:
+    for key, value in defaults.items():
+        if target.get(key) is None:
+            target[key] = copy.deepcopy(value)
+        elif isinstance(value, dict) and isinstance(target[key], dict) and key not in TAKEN_WHOLE:
+            _fill(target[key], value)
+
+
+def _shared_with(defaults: Object, stored: Any) -> Object:
+    """An update gets only the fields that the stored object has, since another may be immutable."""
+    return {
+        key: _shared_with(value, stored[key]) if isinstance(value, dict) and key not in TAKEN_WHOLE else value
+        for key, value in defaults.items()
+        if isinstance(stored, dict) and key in stored
+    }
+
+
+def _without(
+    defaults: Object, unfit: set[tuple[str, Any]], target: Object, left_out: list[str], path: str = ""
+) -> Object:
+    """`unfit` has keys, each with the value that does not fit or with None for any."""
+    kept = {}
+    for key, value in defaults.items():
+        if (key, None) in unfit or (isinstance(value, bool | int) and (key, value) in unfit):
+            left_out += [key] if follow(target, child_path(path, key))[1] is None else []
+        elif not (isinstance(value, dict) and value and key in ("spec", "securityContext")):
+            kept[key] = value
+        elif inner := _without(value, unfit, target, left_out, child_path(path, key)):
+            kept[key] = inner
+    return kept
+
+
+def _not_for(container: Object, path: str, pod: Object) -> set[tuple[str, Any]]:
+    keys = [key for key, value in (follow(pod, "spec.securityContext")[1] or {}).items() if value is not None]
+    keys += _ONLY_WHILE_RUNNING if "initContainers" in path and container.get("restartPolicy") != "Always" else ()
+    keys += ["appArmorProfile"] if f"{APPARMOR_ANNOTATION}{container.get('name')}" in annotations_of(pod) else []
+    return {(key, None) for key in keys}
+
+
+def _unfit_for_pod(pod: Object) -> set[tuple[str, Any]]:
+    spec = pod.get("spec") or {}
+    unfit = _unfit_in_any_context(pod, [spec, *(container for _, container in containers_of(pod))])
+    unfit |= {("hostUsers", False)} if any(map(spec.get, _HOST_NAMESPACES)) else set()
+    unfit |= {("shareProcessNamespace", True)} if spec.get("hostPID") else set()
+    has_annotation = any(key.startswith(APPARMOR_ANNOTATION) for key in annotations_of(pod))
+    return unfit | ({("appArmorProfile", None)} if has_annotation else set())
+
+
+def _unfit_for_container(container: Object, pod: Object) -> set[tuple[str, Any]]:
+    context = container.get("securityContext") or {}
+    added = {*(follow(context, "capabilities.add")[1] or ())}
+    can_escalate = context.get("privileged") or added & {"SYS_ADMIN", "CAP_SYS_ADMIN"}
+    unfit = _unfit_in_any_context(pod, [pod["spec"], container])
+    return unfit | ({("allowPrivilegeEscalation", False)} if can_escalate else set())
+
+
+def _unfit_in_any_context(pod: Object, holders: list[Object]) -> set[tuple[str, Any]]:
+    unfit: set[tuple[str, Any]] = {(key, None) for key in (_LINUX_ONLY if is_windows(pod) else ("windowsOptions",))}
+    is_root = any(follow(holder, "securityContext.runAsUser")[1] == 0 for holder in holders)
+    return unfit | ({("runAsNonRoot", True)} if is_root else set())

@@ -1,0 +1,121 @@
+"""Putting what the sources define together, and checking that the parts fit one another."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from webhookd.engine.grouping import entries_of
+from webhookd.engine.scope import compile_condition
+from webhookd.errors import LoadError, suggest
+from webhookd.kube.builtin_resources import UNLABELLED_SUBRESOURCES
+from webhookd.kube.workloads import PREVIEWED, Workload
+from webhookd.policy.cache import Cache
+from webhookd.policy.definition import Policy
+from webhookd.policy.exemption import Exemption
+from webhookd.policy.extensions import Conversion, Extension, HealthCheck, LeaderTask
+from webhookd.policy.introspection import keyword_parameters
+from webhookd.policy.policy_set import PolicySet
+
+if TYPE_CHECKING:
+    from webhookd.native.definitions import NativeSet
+
+Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
+
+
+class PendingUse(NamedTuple):
+    """A `use:` that names no built-in. It can be read only once every source has been loaded."""
+
+    name: str
+    configure: Callable[[Mapping[str, Policy]], Policy]
+
+
+def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offline: bool) -> PolicySet:
+    items = _with_uses_applied(items)
+    policies, native = _uniquely_named(items, Policy, "policies"), _native_set(items)
+    if native and not offline:
+        raise LoadError(
+            f"{native.origin}: the cluster runs a ValidatingAdmissionPolicy itself; apply it with kubectl and "
+            "test it with `webhookd check`, or copy its rules into `use: cel`"
+        )
+    exemptions = tuple(item for item in items if isinstance(item, Exemption))
+    for exemption in exemptions:
+        _check_exemption(exemption, policies)
+    # A later item replaces an earlier one for the same resource.
+    kinds = {str(kind.resource): kind for kind in (*PREVIEWED, *items) if isinstance(kind, Workload)}
+    own_warnings = (warning for policy in policies for warning in _warnings_about(policy))
+    return PolicySet(
+        policies=policies,
+        entries=entries_of(policies, tuple(kinds.values())),
+        warnings=tuple(dict.fromkeys([*warnings, *own_warnings, *(native.notes if native else ())])),
+        exemptions=exemptions,
+        caches=(
+            *(item for item in items if isinstance(item, Cache)),
+            *(cache for policy in policies if not policy.built_in for cache in policy.caches),
+        ),
+        checks=_uniquely_named(items, HealthCheck, "checks"),
+        leader_tasks=_uniquely_named(items, LeaderTask, "leader tasks"),
+        conversions=_uniquely_named(items, Conversion, "conversions"),
+        workloads=tuple(kinds.values()),
+        source_digest=digest,
+        native=native,
+    )
+
+
+def _with_uses_applied(items: Sequence[Any]) -> list[Any]:
+    """A Python policy that a file names under `use:` runs only as that file says."""
+    uses = [item for item in items if isinstance(item, PendingUse)]
+    loaded = {policy.name: policy for policy in _uniquely_named(items, Policy, "policies")}
+    configured = {id(use): use.configure(loaded) for use in uses}
+    used = [loaded[use.name] for use in uses]
+    for policy in (policy for policy in loaded.values() if policy not in used and not policy.traits):
+        for name, parameter in keyword_parameters(policy.function).items():
+            if parameter.default is parameter.empty:
+                raise LoadError(
+                    f"{policy.origin}: nothing fills the parameter {name}; give it a default, "
+                    f"or list `use: {policy.name}` with a `with:` in a policy file"
+                )
+    return [configured.get(id(item), item) for item in items if not (isinstance(item, Policy) and item in used)]
+
+
+def _native_set(items: Sequence[Any]) -> "NativeSet | None":
+    if all(isinstance(item, Policy | Exemption | Cache | Extension | Workload) for item in items):
+        return None
+    from webhookd.native.definitions import native_set  # brings in CEL
+
+    return native_set(items)
+
+
+def _check_exemption(exemption: Exemption, policies: Sequence[Policy]) -> None:
+    by_name = {policy.name: policy for policy in policies}
+    if not (policy := by_name.get(exemption.policy)):
+        hint = suggest(exemption.policy, by_name)
+        raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
+    if policy.mutates and exemption.is_narrow:
+        raise LoadError(
+            f"{exemption.origin}: {policy.name} is a mutator, and containers, images and controls only drop "
+            "violations; except whole objects from it, by names or labels"
+        )
+    for control in exemption.controls if policy.traits else ():
+        if policy.traits and control not in policy.traits.controls:
+            hint = suggest(control, policy.traits.controls) or "; it has none, so remove `controls`"
+            raise LoadError(f"{exemption.origin}: {policy.name} has no control {control!r}{hint}")
+
+
+def _warnings_about(policy: Policy) -> Iterator[str]:
+    for name, expression in policy.options.match_conditions:
+        if isinstance(problem := compile_condition(expression), str):
+            yield f"{policy.origin}: the match condition {name} is left to the API server, unchanged: {problem}"
+    for resource in policy.resources if policy.options.object_selector else ():
+        if resource.subresource in UNLABELLED_SUBRESOURCES:
+            yield (
+                f"{policy.origin}: a request to {resource} carries no labels, so the object selector of {policy.name} "
+                "sees none there; select by namespace or by name"
+            )
+
+
+def _uniquely_named(items: Sequence[Any], kind: type[Named], plural: str) -> tuple[Named, ...]:
+    by_name: dict[str, Named] = {}
+    for item in items:
+        if isinstance(item, kind) and (first := by_name.setdefault(item.name, item)) is not item:
+            fix = "keep one" if kind is Conversion else "rename one"
+            raise LoadError(f"{item.origin}: two {plural} are named {item.name!r}, the other at {first.origin}; {fix}")
+    return tuple(by_name.values())

@@ -1,0 +1,25 @@
+"""What the policies found, whatever their modes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from webhookd.engine.grouping import entries_of
+from webhookd.engine.outcome import Outcome
+from webhookd.offline.result import Finding
+from webhookd.policy.policy_set import PolicySet
+
+
+def findings_of(outcome: Outcome, mode: str) -> Iterator[Finding]:
+    """`mode` is the one that the policy was written with."""
+    for violation in outcome.findings:
+        yield Finding(outcome.name, violation.message, violation.field, mode, outcome.result)
+    for violation in outcome.dropped:
+        yield Finding(outcome.name, violation.message, violation.field, mode, "excepted")
+    if outcome.excepted_for and not outcome.dropped:
+        yield Finding(outcome.name, outcome.excepted_for, None, mode, "excepted")
+
+
+def enforcing(policy_set: PolicySet) -> PolicySet:
+    """Return it with every policy in the mode `enforce`. Exceptions still hold."""
+    policies = tuple(replace(policy, options=replace(policy.options, mode="enforce")) for policy in policy_set.policies)
+    return replace(policy_set, policies=policies, entries=entries_of(policies, policy_set.workloads))
