@@ -202,11 +202,12 @@ def test_a_failed_assert_explains_itself():
     "context", ["{privileged: false, <<: {privileged: true}}", "{privileged: false, privileged: true}"]
 )
 def test_the_later_of_two_values_wins_as_in_kubectl(context):
+    container = f"{{name: a, image: a, securityContext: {context}}}"
     assert (
         "privileged: is true"
         in check(
             "-",
-            given=f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{{name: a, image: a, securityContext: {context}}}]}}",
+            given=f"apiVersion: v1\nkind: Pod\nspec: {{containers: [{container}]}}",
         ).stdout
     )
 

@@ -133,7 +133,8 @@ def test_a_wrong_use_is_named(tmp_path, item, words):
 def test_a_relative_import_works_in_the_loader_and_in_pytest(tmp_path):
     (policies := tmp_path / "policies").mkdir()
     common = "from webhookd import Cache\nspaces = Cache('namespaces')"
-    team = "from webhookd import validate\nfrom .common import spaces\nteam = validate('pods', name='t')(lambda r: str(spaces.list()))"
+    team = "from webhookd import validate\nfrom .common import spaces\n"
+    team += "team = validate('pods', name='t')(lambda r: str(spaces.list()))"
     folder(policies, common_py=common, team_py=team)
     assert len(load([policies]).caches) == 1
     test = f"""

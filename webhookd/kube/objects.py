@@ -7,6 +7,7 @@ import msgspec
 
 Object = dict[str, Any]
 CONTAINER_LISTS = ("initContainers", "containers", "ephemeralContainers")
+MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 APPARMOR_ANNOTATION = "container.apparmor.security.beta.kubernetes.io/"  # and then the name of a container
 
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from webhookd.kube.objects import mappings_in
+from webhookd.kube.objects import MIRROR_ANNOTATION, annotations_of, mappings_in
 from webhookd.kube.pod_resources import amounts_of, total_request
 
 _SPEC_DEFAULTS = {
@@ -20,7 +20,8 @@ def apply_pod_defaults(pod: dict[str, Any]) -> None:
         return
     apply_template_defaults(spec)
     spec.setdefault("enableServiceLinks", True)
-    spec["serviceAccountName"] = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
+    if MIRROR_ANNOTATION not in annotations_of(pod):
+        spec["serviceAccountName"] = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
     for container in (*mappings_in(spec, "containers"), *mappings_in(spec, "initContainers")):
         for port in mappings_in(container, "ports"):
             if spec.get("hostNetwork") is True and not port.get("hostPort") and "containerPort" in port:

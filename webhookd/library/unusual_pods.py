@@ -6,9 +6,8 @@ from typing import Any
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.field_paths import follow
-from webhookd.kube.objects import CONTAINER_LISTS, Object, annotations_of
+from webhookd.kube.objects import CONTAINER_LISTS, MIRROR_ANNOTATION, Object, annotations_of
 
-MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 Edit = Callable[[AdmissionRequest], None]
 
 
