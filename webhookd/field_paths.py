@@ -13,13 +13,17 @@ def child_path(path: str, key: str | int) -> str:
     return f"{path}.{key}" if path else key
 
 
+def steps_of(field: str) -> list[str]:
+    return [bracketed.strip("'\"") or plain for bracketed, plain in _STEP.findall(field)]
+
+
 def follow(obj: Any, field: str) -> tuple[list[tuple[Any, str | int]], Any]:
     """Walk a path as far as it exists. Return each (container, key) passed, and the value or None."""
     passed: list[tuple[Any, str | int]] = []
-    for bracketed, plain in _STEP.findall(field):
-        key = bracketed.strip("'\"") or plain
-        if isinstance(obj, list) and key.isdecimal() and int(key) < len(obj):
-            key = int(key)
+    for step in steps_of(field):
+        key: Any = step
+        if isinstance(obj, list) and step.isdecimal() and int(step) < len(obj):
+            key = int(step)
         elif not (isinstance(obj, dict) and key in obj):
             return passed, None
         passed.append((obj, key))

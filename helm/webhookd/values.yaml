@@ -25,6 +25,8 @@ webhooks:
   enabled: true # false: no configurations, Service or certificate; only probes and leader tasks
 registration:
   enabled: true # false: write no policy entries, for those who apply `webhookd render` themselves
+gates:
+  enabled: true # false: every write that a policy matches needs a replica, even a good one
 # Others' objects whose caBundle is kept, such as crd/widgets.example.com. List each CRD that @convert serves.
 inject: []
 # Make the namespace an owner of the configurations, so that deleting it leaves no entry behind.

@@ -3,7 +3,7 @@ import os
 import sys
 import traceback
 
-from tests.e2e import argo_cd, diagnoses, faults, installers, lifecycle, platforms, released
+from tests.e2e import argo_cd, diagnoses, faults, installers, lifecycle, outages, platforms, released
 from tests.e2e.lab import WORKLOADS, Lab
 from webhookd.tables import table
 
@@ -17,10 +17,13 @@ REPEATED = [
     installers.post_renderer,
     argo_cd.argo_cd,
     platforms.two_api_servers,
+    outages.gated,
+    outages.ungated,
     faults.faults,
     faults.control,
 ]
 ONCE = [
+    outages.tightening,
     lifecycle.options,
     lifecycle.quick_start,
     installers.subchart,

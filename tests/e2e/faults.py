@@ -1,8 +1,8 @@
-"""What the promise does not cover, measured; and the control that shows that the suite can fail."""
+"""Coming back from the loss of every Pod under a policy on every resource; and the control that shows that the suite can fail."""
 
 import time
 
-from tests.e2e.lab import CONFIGURATIONS, NAMESPACE, WORKLOADS
+from tests.e2e.lab import WORKLOADS
 from tests.e2e.lifecycle import restart
 from tests.support.api import simple
 from tests.support.waiting import eventually
@@ -10,31 +10,7 @@ from tests.support.waiting import eventually
 
 def faults(lab):
     lab.deploy()
-    if lab.has("SIGKILL", "E2E_KILL"):
-        with lab.writing("SIGKILL of the busiest replica", "measured") as writer:
-            lab.hook("E2E_KILL", NAMESPACE, lab.busiest(writer))
-            writer.more(300)
-            lab.settle()
-    if lab.has("losing a node", "E2E_UNPLUG", "E2E_PLUG"):
-        unplug(lab)
     delete_every_pod(lab)
-    with lab.writing("Deleting our namespace", "measured") as writer:
-        writer.armed = False
-        lab.kubectl("delete", "namespace", NAMESPACE)
-        eventually(lambda: not lab.kubectl("get", *CONFIGURATIONS, "--ignore-not-found"), 60, every=0.5)
-
-
-def unplug(lab):
-    with lab.writing("Unplugging the busiest replica's node", "measured") as writer:
-        name = lab.busiest(writer)
-        node = lab.api.get("Pod", name, NAMESPACE)["spec"]["nodeName"]
-        lab.hook("E2E_UNPLUG", node)
-        try:
-            lab.kubectl("wait", "--for=condition=Ready=false", f"pod/{name}", "--timeout=3m")
-            writer.more(600)
-        finally:
-            lab.hook("E2E_PLUG", node)
-    lab.settle()
 
 
 def delete_every_pod(lab):

@@ -176,8 +176,17 @@ class Lab:
             self._title_prefix = ""
 
     @contextmanager
-    def writing(self, title, expect="zero", armed=True, good=GOOD, forbidden=FORBIDDEN):
-        with Writer(AnyOf(self.apis), WORKLOADS, good, forbidden, rate=50, bursts=True, armed=armed) as writer:
+    def writing(self, title, expect="zero", armed=True, good=GOOD, forbidden=FORBIDDEN, any_refusal=False):
+        with Writer(
+            AnyOf(self.apis),
+            WORKLOADS,
+            good,
+            forbidden,
+            50,
+            bursts=not any_refusal,
+            armed=armed,
+            any_refusal=any_refusal,
+        ) as writer:
             writer.more(100)
             yield writer
             writer.more(150)

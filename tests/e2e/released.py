@@ -4,9 +4,10 @@ import json
 import tempfile
 from pathlib import Path
 
-from tests.e2e.lab import FORBIDDEN, marked
+from tests.e2e.lab import CONFIGURATIONS, FORBIDDEN, marked
 from tests.support.release import unpack_release
 from webhookd import __version__
+from webhookd.gates.planning import GATE_CONDITION
 
 
 def released(lab):
@@ -22,11 +23,17 @@ def released(lab):
         with lab.writing(" ".join(["helm upgrade from 0.1.0", *flags])):
             lab.deploy(*flags, policies="second")
             assert (versions(lab), lab.refuses(added)) == ({__version__}, True)
+            assert has_gate(lab)
         with lab.writing("helm rollback to 0.1.0"):
             lab.helm("rollback", "webhookd")
             assert (versions(lab), lab.refuses(added)) == ({"0.1.0"}, False)
+            assert not has_gate(lab)
     assert all(map(lab.refuses, FORBIDDEN))
     assert status(lab)["certificates"]["ca"] == authority, "one version could not read what the other had stored"
+
+
+def has_gate(lab):
+    return GATE_CONDITION in lab.kubectl("get", *CONFIGURATIONS, "-o", "json")
 
 
 def status(lab):

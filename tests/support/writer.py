@@ -11,14 +11,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 LONGEST_SECONDS = 900
+# Enough that no write waits for another, even while all of them run into a timeout.
+IN_FLIGHT = 400
 # The API server keeps 25 idle connections, so this many slow calls at once make it dial.
 BURST = 40
 BURST_EVERY_SECONDS = 2
 
 
 class Writer:
-    def __init__(self, api, namespace, good, forbidden, rate=30, bursts=False, armed=True):
-        """While `armed`, a forbidden object that gets in is counted."""
+    def __init__(self, api, namespace, good, forbidden, rate=30, bursts=False, armed=True, any_refusal=False):
+        """While `armed`, a forbidden object that gets in is counted. With `any_refusal`, it may fail in any way."""
+        self._any_refusal = any_refusal
         self.armed = armed
         self.writes = 0
         self.failed = []
@@ -29,7 +32,7 @@ class Writer:
         self._objects = [(each, False) for each in good] + [(each, True) for each in forbidden]
         self._lock = threading.Lock()
         self._stop = threading.Event()
-        self._room = threading.Semaphore(400)
+        self._room = threading.Semaphore(IN_FLIGHT)
         self._thread = threading.Thread(target=self._run)
 
     def __enter__(self):
@@ -48,8 +51,14 @@ class Writer:
         while self.writes < wanted and self._thread.is_alive():
             time.sleep(0.02)
 
+    def disarm_since(self, moment):
+        with self._lock:
+            self.armed = False
+            kept = sum(at <= moment for at in self.admitted_at)
+            del self.admitted[kept:], self.admitted_at[kept:]
+
     def _run(self):
-        with ThreadPoolExecutor(100) as pool:
+        with ThreadPoolExecutor(IN_FLIGHT) as pool:
             for index, (obj, forbidden) in enumerate(itertools.cycle(self._objects)):
                 due = self._started + index / self._rate
                 if self._stop.wait(max(0, due - time.monotonic())) or due > self._started + LONGEST_SECONDS:
@@ -78,7 +87,7 @@ class Writer:
                 if forbidden and armed and self.armed:
                     self.admitted.append(obj["metadata"])
                     self.admitted_at.append(time.monotonic())
-            elif not (forbidden and status == 403 and "denied the request" in message):
+            elif not (forbidden and (self._any_refusal or (status == 403 and "denied the request" in message))):
                 self.failed.append(message)
                 self.failed_at.append(time.monotonic())
 

@@ -7,7 +7,7 @@ import msgspec
 from webhookd.admin.rotating import rotation_stage
 from webhookd.admin.survey import ReplicaView, Survey
 from webhookd.installation.annotations import FINGERPRINT
-from webhookd.installation.status import ReplicaStatus
+from webhookd.installation.status import ReplicaNeeds, ReplicaStatus
 from webhookd.logs import printable
 from webhookd.tables import table
 from webhookd.timestamps import format_duration, format_time, parse_time
@@ -39,6 +39,7 @@ def overview(survey: Survey) -> dict[str, Any]:
             {**msgspec.to_builtins(exception), "expires": exception.expires and format_time(exception.expires)}
             for exception in current.exceptions
         ],
+        "needsReplica": {"resources": survey.needs.resources, "reasons": survey.needs.reasons},
         "unread": list(dict.fromkeys(survey.unread)),
     }
 
@@ -80,6 +81,7 @@ def render_overview(status: dict[str, Any], now: float) -> str:
             {"exception to": exception["policy"], **{key: exception[key] for key in ("covers", "expires", "reason")}}
             for exception in status["exceptions"]
         ],
+        ReplicaNeeds(**status["needsReplica"]).rows(),
     ):
         if rows:
             blocks.append(table([key.upper() for key in rows[0]], [list(map(_cell, row.values())) for row in rows]))

@@ -14,9 +14,17 @@ from webhookd.cluster.client import Client
 from webhookd.cluster.lease import holder_of
 from webhookd.cluster.references import configurations_of, lease_of, ref, secret_of
 from webhookd.errors import Problem
-from webhookd.installation.annotations import MESSAGE, REPORT, STATE, configuration_problem, state_of
+from webhookd.installation.annotations import (
+    FINGERPRINT,
+    MESSAGE,
+    NEEDS_REPLICA,
+    REPORT,
+    STATE,
+    configuration_problem,
+    state_of,
+)
 from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, Installation
-from webhookd.installation.status import LeaderReport, ReplicaStatus
+from webhookd.installation.status import LeaderReport, ReplicaNeeds, ReplicaStatus
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.keyring import Keyring, read_keyring
 from webhookd.timestamps import parse_time
@@ -148,6 +156,15 @@ class Survey:
             "no leader has written the entries yet" if self.state == "waiting" else ""
         )
         return next(map(str, self.configuration_problems), self.report.problem or idle or written)
+
+    @property
+    def needs(self) -> ReplicaNeeds:
+        """It is empty unless the leader that wrote the entries in force also wrote it."""
+        with suppress(msgspec.DecodeError):
+            needs = msgspec.json.decode(self.annotation(NEEDS_REPLICA), type=ReplicaNeeds)
+            if needs.fingerprint == self.annotation(FINGERPRINT) and self.state != "paused":
+                return needs
+        return ReplicaNeeds()
 
     def annotation(self, key: str) -> str:
         """Read it from the configuration that is in the worst state."""

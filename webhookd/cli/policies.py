@@ -17,6 +17,7 @@ def policies(
     ] = False,
 ) -> None:
     """List what the sources hold, and what the library offers."""
+    from webhookd.gates.planning import plan_gates
     from webhookd.loading.file_format import BUILT_IN_POLICIES, file_schema
     from webhookd.loading.sources import load
     from webhookd.policy.listing import policy_table
@@ -28,6 +29,11 @@ def policies(
     if sources:
         policy_set = load(sources)
         print(policy_table(policy_set), end="\n\n")
+        plan = plan_gates(policy_set)
+        if needs := plan.needs().rows():
+            print(table([key.upper() for key in needs[0]], [list(row.values()) for row in needs]), end="\n\n")
+        if others := plan.ungated_but_harmless():
+            print(table(["UNGATED, BUT FAILS NO WRITE", "WHY"], [list(item) for item in others.items()]), end="\n\n")
         for warning in policy_set.warnings:
             print(f"warning: {printable(warning)}", file=sys.stderr)
     rows = [

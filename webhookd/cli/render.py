@@ -2,6 +2,9 @@
 
 import sys
 from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
 
 from webhookd.cli import options
 from webhookd.errors import WebhookdError
@@ -13,11 +16,16 @@ def render(
     namespace: options.Namespace = "webhookd",
     url: options.Url = None,
     excluded_namespaces: options.ExcludedNamespaces = options.DEFAULT_EXCLUDED,
+    gates: Annotated[
+        bool, typer.Option("--gates", help="Add the gates. One that is older than its policies lets writes past them.")
+    ] = False,
 ) -> None:
     """Print the policies' webhook configurations, to apply yourself."""
     import yaml
 
+    from webhookd.gates.planning import plan_gates
     from webhookd.installation.names import CONFIGURATION_KINDS
+    from webhookd.leader.gating import fitting, with_gates
     from webhookd.leader.registration import policy_webhooks
     from webhookd.leader.size import size_problem
     from webhookd.loading.sources import load
@@ -28,7 +36,9 @@ def render(
     installation, excluded = checked_installation(name, namespace or "", url), options.comma_list(excluded_namespaces)
     check_names("--excluded-namespaces", *excluded)
     with redirect_stdout(sys.stderr):  # a print() in a policy file must not end up in the manifest
-        webhooks = policy_webhooks(load(sources).entries, installation, excluded)
+        policy_set = load(sources)
+    webhooks = policy_webhooks(policy_set.entries, installation, excluded)
+    webhooks = with_gates(webhooks, fitting(plan_gates(policy_set, enabled=gates), webhooks))
     for problem in filter(None, map(size_problem, webhooks.values())):
         print(f"warning: {problem}", file=sys.stderr)
     configurations = [

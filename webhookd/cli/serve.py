@@ -30,6 +30,7 @@ def serve(
     role: Annotated[Literal["all", "webhook", "leader"], flag("--role", "Answer reviews, lead, or both.")] = "all",
     webhooks: Annotated[bool, flag("--webhooks/--no-webhooks", "Off: only probes and leader tasks.")] = True,
     registration: Annotated[bool, flag("--registration/--no-registration", "Off: write no policy entries.")] = True,
+    gates: Annotated[bool, flag("--gates/--no-gates", "Off: every matching write needs a replica.")] = True,
     namespace_owner: Annotated[
         bool, flag("--namespace-owner/--no-namespace-owner", "Delete the configurations with our Namespace.")
     ] = True,
@@ -83,6 +84,7 @@ def serve(
         role=role,
         webhooks=webhooks,
         registration=registration,
+        gates=gates,
         namespace_owner=namespace_owner,
         excluded_namespaces=comma_list(excluded_namespaces),
         inject=comma_list(inject),

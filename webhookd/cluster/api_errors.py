@@ -50,6 +50,11 @@ class ApiError(WebhookdError):
         return self._is_denial or not (self.is_stale or self.lacks_grant or self.status in (0, 401, 429, 502, 503, 504))
 
     @property
+    def is_too_large(self) -> bool:
+        """By the limit of the API server, of etcd, or of the connection between them."""
+        return self.status == 413 or "request is too large" in self._words or "larger than max" in self._words
+
+    @property
     def webhook_failure(self) -> str:
         """Why the API server could not call a webhook, if that is what failed."""
         return self._words.partition("failed to call webhook: ")[2]

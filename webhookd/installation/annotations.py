@@ -15,6 +15,7 @@ FINGERPRINT = "webhookd/fingerprint"  # on the Lease too, where it is the holder
 PAUSED = "webhookd/paused"
 PUBLISHED = "webhookd/published"
 EXPRESSIONS = "webhookd/expressions"
+NEEDS_REPLICA = "webhookd/needs-replica"  # a ReplicaNeeds, as JSON
 # On the Lease: the holder's LeaderReport, as JSON.
 REPORT = "webhookd/report"
 # On the Secret.

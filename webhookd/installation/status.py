@@ -72,3 +72,21 @@ class LeaderReport(msgspec.Struct, omit_defaults=True):
     invalid: bool = False  # a write to a configuration was refused
     problem: str = ""  # why a configuration is not as it should be
     idle: Problem | None = None  # why no write would be refused even in the state `enforcing`
+
+
+class ReplicaNeeds(msgspec.Struct):
+    """Which good writes an outage would stop. It is on the configurations, so that it can be read during one."""
+
+    fingerprint: str = ""  # an older version leaves the annotation in place when it writes its own entries
+    resources: dict[str, list[str]] = {}  # the ungated policies on each
+    reasons: dict[str, str] = {}  # by policy
+
+    def rows(self) -> list[dict[str, str]]:
+        return [
+            {
+                "resource": resource,
+                "good writes need a replica": "yes" if policies else "no",
+                "because of": "; ".join(f"{policy} ({self.reasons.get(policy)})" for policy in policies),
+            }
+            for resource, policies in sorted(self.resources.items())
+        ]

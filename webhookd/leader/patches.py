@@ -6,7 +6,15 @@ from contextlib import suppress
 
 import msgspec
 
-from webhookd.installation.annotations import EXPRESSIONS, FINGERPRINT, MESSAGE, PAUSED, STATE, paused_until
+from webhookd.installation.annotations import (
+    EXPRESSIONS,
+    FINGERPRINT,
+    MESSAGE,
+    NEEDS_REPLICA,
+    PAUSED,
+    STATE,
+    paused_until,
+)
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.bundles import with_bundle
@@ -37,7 +45,12 @@ def canary_patch(configuration: Object, canary: Object, bundle: str) -> Object:
 
 
 def enforce_patch(
-    configuration: Object, installation: Installation, wanted: Sequence[Object], bundle: str, fingerprint: str
+    configuration: Object,
+    installation: Installation,
+    wanted: Sequence[Object],
+    bundle: str,
+    fingerprint: str,
+    needs: str | None = None,
 ) -> Object:
     entries = _keeping_foreign_expressions([with_bundle(entry, bundle) for entry in wanted], configuration)
     # Record our expressions. Otherwise an expression that we stop using would look like another writer's, and stay.
@@ -46,6 +59,7 @@ def enforce_patch(
         STATE: "enforcing",
         FINGERPRINT: fingerprint,
         EXPRESSIONS: json.dumps(ours, separators=(",", ":")) if ours else None,
+        NEEDS_REPLICA: needs,
         PAUSED: None,
     }
     patch = annotate(configuration, annotations) | _replace_policy_entries(configuration, installation, entries)

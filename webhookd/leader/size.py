@@ -13,11 +13,15 @@ ETCD_LIMIT_BYTES = 1536 * 1024
 OWN_AUTHORITY_BYTES = 650
 
 
-def size_problem(webhooks: Sequence[dict[str, Any]], authority_bytes: int = OWN_AUTHORITY_BYTES) -> Problem | None:
-    """The estimate counts JSON, which is larger than the protobuf that etcd stores, so it warns a little early."""
+def size_in_rotation(webhooks: Sequence[dict[str, Any]], authority_bytes: int = OWN_AUTHORITY_BYTES) -> int:
+    """The estimate counts JSON, which is larger than the protobuf that etcd stores, so it errs on the safe side."""
     # An annotation repeats each entry's namespace selector. managedFields do not count: they are dropped to make room.
     parts = [(with_bundle(entry, ""), entry["name"], entry.get("namespaceSelector")) for entry in webhooks]
-    size = len(json.dumps(parts, separators=(",", ":"))) + len(webhooks) * 2 * authority_bytes
+    return len(json.dumps(parts, separators=(",", ":"))) + len(webhooks) * 2 * authority_bytes
+
+
+def size_problem(webhooks: Sequence[dict[str, Any]], authority_bytes: int = OWN_AUTHORITY_BYTES) -> Problem | None:
+    size = size_in_rotation(webhooks, authority_bytes)
     if size <= ETCD_LIMIT_BYTES:
         return None
     return Problem(

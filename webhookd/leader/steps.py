@@ -7,11 +7,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import msgspec
+
 from webhookd.cluster.references import Ref, configurations_of, secret_of
+from webhookd.gates.planning import GatePlan
 from webhookd.installation.annotations import MESSAGE, PUBLISHED, STATE, belongs_to_argo_cd
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.leader import patches, rotation
+from webhookd.leader.gating import with_gates
 from webhookd.leader.registration import canary_webhook
 from webhookd.pki.bundles import bundle_patch, bundles_for
 from webhookd.pki.certificates import Certificate, join_bundle
@@ -21,19 +25,37 @@ from webhookd.pki.supplied import Supplied
 
 @dataclass(frozen=True)
 class Goal:
-    """What this version wants. It does not change while the process lives."""
+    """What this version wants. A term may adapt it to what the API server serves and accepts."""
 
     installation: Installation
-    webhooks: Mapping[str, Sequence[Object]]  # the policy entries, by verb
+    webhooks: Mapping[str, Sequence[Object]]  # the policy entries without their gates, by verb
     fingerprint: str
     lifetimes: rotation.Lifetimes
     inject: Sequence[Ref] = ()
     own_authority: bool = True
     namespace_owns: bool = True
+    gates: GatePlan = field(default_factory=GatePlan)
 
     @cached_property
     def configurations(self) -> dict[str, Ref]:
         return configurations_of(self.installation)
+
+    @cached_property
+    def _gated(self) -> dict[str, list[Object]]:
+        return with_gates(self.webhooks, self.gates)
+
+    @cached_property
+    def _needs(self) -> str | None:
+        return (
+            msgspec.json.encode(self.gates.needs(self.fingerprint), order="sorted").decode()
+            if self.gates.entries
+            else None
+        )
+
+    def enforce_patch(self, verb: str, configuration: Object, bundle: str) -> Object:
+        return patches.enforce_patch(
+            configuration, self.installation, self._gated[verb], bundle, self.fingerprint, self._needs
+        )
 
     @cached_property
     def canaries(self) -> dict[str, Object]:
@@ -141,8 +163,7 @@ def next_steps(goal: Goal, observed: Observed, term: TermState) -> Iterator[Step
 def needs_proof(goal: Goal, observed: Observed) -> bool:
     bundle = encode_base64(join_bundle(observed.keyring.authorities))
     return any(
-        not patches.is_paused(target, observed.now)
-        and patches.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
+        not patches.is_paused(target, observed.now) and goal.enforce_patch(verb, target, bundle)
         for verb, ref in goal.configurations.items()
         if (target := observed.targets.get(ref))
     )
@@ -197,7 +218,7 @@ def _registration_steps(
     if patches.is_paused(target, now):
         yield from step(patches.pause_patch(target, goal.installation), "paused", "no policy is enforced")
         return
-    enforce = patches.enforce_patch(target, goal.installation, goal.webhooks[verb], bundle, goal.fingerprint)
+    enforce = goal.enforce_patch(verb, target, bundle)
     if ref in term.refusals:
         state, message = "invalid", term.refusals[ref]
         enforce = enforce if "webhooks" in enforce else {}  # or it would only set the state back

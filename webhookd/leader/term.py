@@ -18,6 +18,7 @@ from webhookd.cluster.watch import watch_object
 from webhookd.installation.annotations import configuration_problem, paused_until, state_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
+from webhookd.leader.gating import refused_gates, without_values
 from webhookd.leader.served_versions import with_served_versions
 from webhookd.leader.steps import Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
 from webhookd.logs import Problems, log
@@ -201,14 +202,17 @@ class Term:
 
     async def _apply(self, step: Step, steps: list[Step]) -> bool:
         """Return True if the loop should read again at once."""
+        tried = step
         try:
             if step.enforces:
                 # If either configuration would be refused, both keep their old entries.
                 for other in steps:
                     if other.enforces and other.read:
-                        await self._client.patch(other.ref, other.read, other.patch, dry_run=True)
-            await self._write(step)
+                        await self._client.patch((tried := other).ref, other.read, other.patch, dry_run=True)
+            await self._write(tried := step)
         except ApiError as error:
+            if error.refuses_content and self._drop_gates(tried, error):
+                return True
             return self._note_failure(step, error)
         if step.enforces:
             self._rejection = None
@@ -219,6 +223,26 @@ class Term:
         (log.warning if warning else log.info)(step.message)
         if step.reason:
             self._events.add(step.reason, step.message, warning=warning)
+        return True
+
+    def _drop_gates(self, step: Step, error: ApiError) -> bool:
+        """A gate must never keep policies from being enforced, nor a CA from being published."""
+        gates = self._goal.gates
+        refused = refused_gates(str(error), step.patch.get("webhooks", ())) if step.enforces else set()
+        if error.is_too_large and step.ref in self._goal.configurations.values():
+            refused = set(gates.expressions)
+        if not refused & gates.expressions.keys():
+            return False
+        reason = (
+            "its gate makes the configuration too large"
+            if error.is_too_large
+            else "the API server refuses its entry's gate; the leader's log has the error"
+        )
+        self._goal = replace(self._goal, gates=gates.without(refused, reason))
+        log.warning(
+            "%d of the entries go without their gates: %s", len(refused), without_values(str(error))[:_MAX_WORDS]
+        )
+        self._events.add("GateDropped", f"{len(refused)} of the entries go without their gates: {reason}", warning=True)
         return True
 
     def _note_failure(self, step: Step, error: ApiError) -> bool:

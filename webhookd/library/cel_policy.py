@@ -10,11 +10,12 @@ from webhookd.errors import OptionError
 from webhookd.library.building import as_list, built_in, validator
 from webhookd.policy.context import current_context
 from webhookd.policy.definition import Policy, PolicyFunction, Traits, define
+from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
 
 if TYPE_CHECKING:
     from webhookd.cel.meter import Meter
-    from webhookd.engine.cel_rules import Failed
+    from webhookd.engine.cel_rules import Failed, Validation
 
 _SHOWN_LENGTH = 200
 Items = Sequence[Mapping[str, str]]
@@ -55,6 +56,7 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
     from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs, namespace_input
     from webhookd.engine.cel_rules import Rules
     from webhookd.engine.cel_running import run_bounded
+    from webhookd.library.cel_reads import paths_read
 
     rules = Rules(variables, validations, REVIEW_INPUTS)
     if not rules.validations:
@@ -82,4 +84,11 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
                 raise Unanswered("error", f"could not evaluate `{shown}`", str(failed.error))
 
     judge.__name__, judge.__doc__ = maker.__name__, maker.__doc__
-    return judge, Traits(reads_namespace=reads_namespace)
+    shared = {name.removeprefix("variables."): program.source for name, program in rules.variables.items()}
+
+    def check_of(validation: "Validation") -> Check:
+        sources = [program.source for program in (validation.program, validation.message_program) if program]
+        return Check(validation.program.source, paths_read([*sources, *shared.values()], validation.field))
+
+    gate = GateChecks(tuple(map(check_of, rules.validations)), variables=tuple(shared.items()), trusts_types=False)
+    return judge, Traits(gate, reads_namespace=reads_namespace)

@@ -6,6 +6,7 @@ from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
 from webhookd.kube.pod_resources import amounts_of
@@ -20,12 +21,16 @@ from webhookd.library.building import (
     section,
     validator,
 )
+from webhookd.library.gate_parts import all_hold, each_container, pod_gate
 from webhookd.library.unusual_pods import pod_defaulter
 from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.options import MutateOptions, ValidateOptions
 
 Quantities = Mapping[str, str | int | float]
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
+_READS = (*SIZED_CONTAINERS, "resources")
+_WHOLE_POD = (("object.spec", "requests"), ("object.spec", "limits"))
 
 
 @built_in
@@ -50,7 +55,7 @@ def required_resources(
     if not (ceilings or any(required.values())):
         raise OptionError("requests", "give requests, limits or max")
 
-    @validator(["pods"], options)
+    @validator(["pods"], options, Traits(_required_gate(required, ceilings)))
     def required_resources(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers set their requests and limits."""
         spec = request.object.get("spec") or {}
@@ -65,6 +70,28 @@ def required_resources(
                         yield Violation(message, child_path(f"{path}.resources.{field}", name))
 
     return required_resources
+
+
+def _required_gate(required: dict[str, list[str]], ceilings: dict[str, tuple[str, Decimal]]) -> GateChecks:
+    of_pod, of_container = [], []
+    for field, names in required.items():
+        for name in dict.fromkeys([*names, *ceilings]):
+            shared, own = (_amount(holder, field, name) for holder in ("object.spec", "c"))
+            above_zero = ["quantity(q).isGreaterThan(quantity('0'))"] if name in names else []
+            within = [f"!quantity(q).isGreaterThan(quantity('{ceilings[name][1]:f}'))"] if name in ceilings else []
+            is_fine = f"all(q, {all_hold([*above_zero, *within])})"
+            of_pod.append(f"!{shared}.hasValue() || [{shared}.value()].{is_fine}")
+            excused = f"!{own}.hasValue() && {shared}.hasValue()" if name in names else f"!{own}.hasValue()"
+            of_container.append(f"{excused} || [{own}.value()].{is_fine}")
+    passes = all_hold([*of_pod, each_container(all_hold(of_container), SIZED_CONTAINERS)])
+    # A LimitRange could fill in a limit that is too high, and the API server fills in a Pod's own requests.
+    has_limits = all_hold(f"{_amount('c', 'limits', name)}.hasValue()" for name in ceilings)
+    on_templates = f"!has(object.spec.resources) && {each_container(has_limits, SIZED_CONTAINERS)}"
+    return pod_gate(passes, _READS, on_templates)
+
+
+def _amount(holder: str, field: str, name: str) -> str:
+    return f"{holder}.?resources.?{field}[?{literal(name)}]"
 
 
 def _problem(written: Any, required: bool, ceiling: tuple[str, Decimal] | None) -> str | None:
@@ -99,10 +126,17 @@ def default_resources(
             raise OptionError("requests", f"{name}: {written} is above its limit, {default_limits[name][0]}; lower it")
 
     # Kubernetes takes huge pages and extended resources only with a request that equals the limit.
-    for name in {*default_requests, *default_limits} - {*_STANDARD_RESOURCES}:
+    for name in sorted({*default_requests, *default_limits} - {*_STANDARD_RESOURCES}):
         default_requests[name] = default_limits[name] = default_limits.get(name) or default_requests[name]
 
-    @mutator(["pods"], options, Traits(edits_containers=True), operations=["CREATE", "UPDATE"])
+    is_set = all_hold(
+        " || ".join(f"{_amount(*place, name)}.hasValue()" for place in (("c", field), *_WHOLE_POD))
+        for field, defaults in (("requests", default_requests), ("limits", default_limits))
+        for name in sorted(defaults)
+    )
+    gate = pod_gate(each_container(is_set, SIZED_CONTAINERS), _READS)
+
+    @mutator(["pods"], options, Traits(gate, edits_containers=True), operations=["CREATE", "UPDATE"])
     @pod_defaulter
     def default_resources(request: AdmissionRequest) -> None:
         """Missing requests and limits are filled in."""
@@ -114,7 +148,7 @@ def default_resources(
                 ("limits", default_limits, "requests"),
             ):
                 for name, (written, amount) in defaults.items():
-                    if name in sized:
+                    if name in sized or amounts_of(container, field).get(name) is not None:
                         continue
                     resources: dict[str, Any] = section(container, "resources", {})
                     own = (resources.get(other) or {}).get(name)

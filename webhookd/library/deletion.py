@@ -6,6 +6,7 @@ from typing import Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.safe_terms import literal
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
 from webhookd.kube.objects import GroupVersionResource, Object, labels_of, metadata_of
@@ -14,6 +15,7 @@ from webhookd.kube.selectors import Requirement, Selector, check_label_key, pars
 from webhookd.library.building import as_list, built_in, checking, validator
 from webhookd.policy.context import Search, current_context
 from webhookd.policy.definition import Policy, Rule, Traits, parse_resources
+from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
 
 _NAMESPACES, _CRDS = parse_resource("namespaces"), parse_resource("customresourcedefinitions")
@@ -76,6 +78,7 @@ def protect_deletion(
     holders = [(_NAMESPACES, any(resource.namespaced is not False for resource in guarded))]
     holders += [(_CRDS, any(resource.plural == ANY or resource.namespaced is None for resource in guarded))]
     traits = Traits(
+        _gate(label, sorted(allowed_users), sorted(allowed_groups)),
         extra_rules=tuple(_status_rules(guarded)) if who else (),
         unselected_rules=tuple((holder, ("DELETE",)) for holder, can_hold in holders if can_hold),
     )
@@ -113,6 +116,34 @@ def protect_deletion(
         return None
 
     return protect_deletion
+
+
+def _gate(label: str, users: list[str], groups: list[str]) -> GateChecks:
+    def is_protected(root: str) -> str:
+        return f"{root}.?metadata.?labels[?{literal(label)}].orValue('false') != 'false'"
+
+    def is_one_of(names: Sequence[tuple[str, str]]) -> str:
+        return (
+            f"request.resource.group + '/' + request.resource.resource in {literal(['/'.join(name) for name in names])}"
+        )
+
+    def is_by(prefixes: Sequence[str]) -> str:
+        return f"({' || '.join(f'request.userInfo.username.startsWith({literal(prefix)})' for prefix in prefixes)})"
+
+    holders = [(holder.group, holder.plural) for holder in (_NAMESPACES, _CRDS)]
+    has_copied_label = (
+        f"{is_one_of(_OF_A_SERVICE)} || {is_one_of(_OF_A_TEMPLATE)} && size(oldObject.metadata.ownerReferences) > 0"
+    )
+    alternatives = [
+        *([f"request.userInfo.username in {literal(users)}"] if users else []),
+        *([f"request.userInfo.groups.exists(group, group in {literal(groups)})"] if groups else []),
+        "has(oldObject.metadata.deletionTimestamp)",
+        f"{is_by(_CONTROLLERS)} && ({has_copied_label})",
+        f"{is_by(_POD_KEEPERS)} && {is_one_of([('', 'pods')])}",
+        f"request.operation == 'UPDATE' && {is_protected('object')}",
+        f"!({is_protected('oldObject')}) && !(request.operation == 'DELETE' && {is_one_of(holders)})",
+    ]
+    return GateChecks((Check(" || ".join(alternatives)),))
 
 
 def _status_rules(guarded: Sequence[Resource]) -> Iterator[Rule]:

@@ -1,18 +1,21 @@
 """A built-in that sets absent fields."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
+from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
 from webhookd.kube.fields import CONTAINER, type_of_kind
 from webhookd.kube.objects import APPARMOR_ANNOTATION, Object, annotations_of
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, checked_fields, containers_of, mutator
+from webhookd.library.gate_parts import all_hold, each_container
 from webhookd.library.unusual_pods import is_windows, pod_defaulter
 from webhookd.policy.definition import Policy, Traits, parse_resources
+from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import MutateOptions
 
 # Each holds one of several alternatives, so filling in part of one would mix them.
@@ -58,13 +61,13 @@ def default_fields(
         if kind := BY_PLURAL.get((resource.group, resource.rule_name)):
             type_name = type_of_kind(f"{resource.group}/{resource.version}".lstrip("/"), kind.kind)
             checked_fields("fields", own_fields, type_name or "any", prefix=f"for {resource}: ")
-    each_container = checked_fields("containers", containers or {}, CONTAINER)
+    container_fields = checked_fields("containers", containers or {}, CONTAINER)
     are_pods = all(resource.is_pods for resource in parsed)
-    if not (own_fields or each_container):
+    if not (own_fields or container_fields):
         raise OptionError("fields", "give fields or containers to fill in")
-    if not are_pods and (each_container or any(resource.is_pods for resource in parsed)):
+    if not are_pods and (container_fields or any(resource.is_pods for resource in parsed)):
         raise OptionError("resources", "Pods need a policy of their own, and only they have `containers`")
-    if "resources" in each_container or (are_pods and follow(own_fields, "spec.resources")[1]):
+    if "resources" in container_fields or (are_pods and follow(own_fields, "spec.resources")[1]):
         raise OptionError("containers", "a default could put a request above its limit; use default-resources")
 
     def fill_pod(request: AdmissionRequest) -> None:
@@ -72,7 +75,7 @@ def default_fields(
         pod, left_out = request.object, list[str]()
         _fill(pod, _without(own_fields, _unfit_for_pod(pod), pod, left_out))
         for path, container in containers_of(pod, SIZED_CONTAINERS):
-            defaults = _without(each_container, _not_for(container, path, pod), container, [])
+            defaults = _without(container_fields, _not_for(container, path, pod), container, [])
             _fill(container, _without(defaults, _unfit_for_container(container, pod), container, left_out))
         if left_out:
             request.warn(f"left out, since the Pod would not run with it: {', '.join(dict.fromkeys(left_out))}")
@@ -82,10 +85,34 @@ def default_fields(
         is_update = request.operation == "UPDATE"
         _fill(request.object, _shared_with(own_fields, request.old_object) if is_update else own_fields)
 
-    define = mutator(
-        resources, options, Traits(edits_containers=are_pods), name="default-fields", operations=["CREATE", "UPDATE"]
-    )
+    traits = Traits(_gate(own_fields, container_fields, are_pods=are_pods), edits_containers=are_pods)
+    define = mutator(resources, options, traits, name="default-fields", operations=["CREATE", "UPDATE"])
     return define(pod_defaulter(fill_pod) if are_pods else fill_other)
+
+
+def _gate(own_fields: Object, container_fields: Object, *, are_pods: bool) -> GateChecks:
+    def has(root: str, path: tuple[str, ...]) -> str:
+        return root + "".join(f"[?{literal(key)}]" for key in path) + ".orValue(null) != null"
+
+    def is_left_alone(path: tuple[str, ...], field: str) -> str:
+        alternatives = [has("c", path)]
+        alternatives += [has("object.spec", path[:2])] if path[0] == "securityContext" and path[1:] else []
+        is_skipped = field == "initContainers" and path[0] in _ONLY_WHILE_RUNNING
+        return " || ".join([*alternatives, *(["c.?restartPolicy.orValue('') != 'Always'"] if is_skipped else [])])
+
+    conditions = [has("object", path) for path in _leaves(own_fields)]
+    conditions += (
+        each_container(all_hold(is_left_alone(path, field) for path in _leaves(container_fields)), [field])
+        for field in (SIZED_CONTAINERS if container_fields else ())
+    )
+    reads = (("spec",),) if are_pods else tuple((key,) for key in own_fields)
+    return GateChecks((Check(all_hold(conditions), reads),), "true" if are_pods else None, trusts_types=are_pods)
+
+
+def _leaves(defaults: Object) -> Iterator[tuple[str, ...]]:
+    for key, value in defaults.items():
+        is_merged = isinstance(value, dict) and value and key not in TAKEN_WHOLE
+        yield from ((key, *path) for path in _leaves(value)) if is_merged else [(key,)]
 
 
 def _fill(target: Object, defaults: Object) -> None:

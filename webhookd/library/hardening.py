@@ -5,14 +5,17 @@ from typing import Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import follow
-from webhookd.kube.objects import mappings_in
+from webhookd.kube.objects import CONTAINER_LISTS, mappings_in
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, containers_of, validator
+from webhookd.library.gate_parts import IS_WINDOWS, all_hold, each_container, each_volume, pod_gate
 from webhookd.library.unusual_pods import is_windows
-from webhookd.policy.definition import Policy
+from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import ValidateOptions
 
+_READS = (*CONTAINER_LISTS, "os", "nodeSelector")
 _PROBES = ("liveness", "readiness", "startup")
 _SOCKETS = (
     *("docker.sock", "dockershim.sock", "cri-dockerd.sock", "containerd/containerd.sock", "crio/crio.sock"),
@@ -37,7 +40,10 @@ def required_probes(
         if probe not in _PROBES:
             raise OptionError("probes", f"unknown probe {probe!r}{suggest(probe, _PROBES)}")
 
-    @validator(["pods"], options)
+    has_probes = each_container(all_hold(f"size(c.{probe}Probe) > 0" for probe in wanted), ["containers"])
+    passes = f"object.spec.?restartPolicy.orValue('') in ['Never', 'OnFailure'] || {has_probes}"
+
+    @validator(["pods"], options, Traits(pod_gate(passes, ["containers", "restartPolicy"])))
     def required_probes(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers have probes."""
         finishes = follow(request.object, "spec.restartPolicy")[1] in ("Never", "OnFailure")
@@ -56,8 +62,9 @@ def read_only_root(**options: Unpack[ValidateOptions]) -> Policy:
 
         mode: warn
     """
+    is_read_only = each_container("c.?securityContext.?readOnlyRootFilesystem.orValue(false)", SIZED_CONTAINERS)
 
-    @validator(["pods"], options)
+    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {is_read_only}", _READS)))
     def read_only_root(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers have a read-only root filesystem."""
         field = "securityContext.readOnlyRootFilesystem"
@@ -78,18 +85,20 @@ def drop_capabilities(*, allow: Sequence[str] = (), **options: Unpack[ValidateOp
         with: {allow: [NET_BIND_SERVICE]}
     """
     allowed = [name.upper().removeprefix("CAP_") for name in as_list(allow)]
+    dropped, added = (f"c.?securityContext.?capabilities.?{field}.orValue([])" for field in ("drop", "add"))
+    drops_all = each_container(f"('ALL' in {dropped} || 'all' in {dropped}) && {added}.all(a, a in {literal(allowed)})")
 
-    @validator(["pods"], options)
+    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {drops_all}", _READS)))
     def drop_capabilities(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers drop all capabilities."""
         for path, container in () if is_windows(request.object) else containers_of(request.object):
             name, field = f"container {container.get('name')}", f"{path}.securityContext.capabilities"
             capabilities = follow(container, "securityContext.capabilities")[1] or {}
-            if "ALL" not in (str(dropped).upper() for dropped in capabilities.get("drop") or ()):
+            if "ALL" not in (str(capability).upper() for capability in capabilities.get("drop") or ()):
                 yield Violation(f'{name}: write drop: ["ALL"]', f"{field}.drop")
-            for index, added in enumerate(capabilities.get("add") or ()):
-                if str(added).upper().removeprefix("CAP_") not in allowed:
-                    yield Violation(f"{name}: adds {added}; remove it", f"{field}.add[{index}]")
+            for index, capability in enumerate(capabilities.get("add") or ()):
+                if str(capability).upper().removeprefix("CAP_") not in allowed:
+                    yield Violation(f"{name}: adds {capability}; remove it", f"{field}.add[{index}]")
 
     return drop_capabilities
 
@@ -107,8 +116,10 @@ def no_runtime_sockets(*, paths: Sequence[str] = (), **options: Unpack[ValidateO
         raise OptionError("paths", "write each as an absolute path")
     sockets = [*(f"{folder}/{name}" for folder in ("/run", "/var/run") for name in _SOCKETS), *as_list(paths)]
     exposing = {tuple(parts[:end]) for parts in map(_components, sockets) for end in range(len(parts) + 1)}
+    spellings = sorted(f"/{'/'.join(parts)}{end}" for parts in exposing for end in ("", "/"))
+    is_other = f"v.hostPath.path.matches('^(/[^/.][^/]*)+/?$') && !(v.hostPath.path in {literal(spellings)})"
 
-    @validator(["pods"], options)
+    @validator(["pods"], options, Traits(pod_gate(each_volume(f"!has(v.hostPath) || {is_other}"), ["volumes"])))
     def no_runtime_sockets(request: AdmissionRequest) -> Iterator[Violation]:
         """No Pod mounts a container runtime's socket."""
         for index, volume in enumerate(mappings_in(request.object.get("spec") or {}, "volumes")):

@@ -9,6 +9,7 @@ from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
 from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
 from webhookd.library.building import as_list, built_in, checking, containers_of, mutator, validator
+from webhookd.library.image_gates import allowed_registries_gate, pinned_images_gate, rewrite_registry_gate
 from webhookd.library.unusual_pods import warn_of_mirror
 from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import MutateOptions, ValidateOptions
@@ -38,7 +39,7 @@ def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateO
             return None
         return f"is from {image.registry}, which is not allowed here; use an image from {' or '.join(prefixes)}"
 
-    @validator(["pods"], options)
+    @validator(["pods"], options, Traits(allowed_registries_gate(prefixes)))
     def allowed_registries(request: AdmissionRequest) -> list[Violation]:
         """Images come only from the allowed registries."""
         return list(_judge_images(request.object, problem))
@@ -77,7 +78,7 @@ def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpac
             return "has no digest; append @sha256:..."
         return f"{'uses' if image.tag else 'implies'} the tag latest; name a version or a digest"
 
-    @validator(["pods"], options)
+    @validator(["pods"], options, Traits(pinned_images_gate(require)))
     def pinned_images(request: AdmissionRequest) -> list[Violation]:
         """Images name a version."""
         return list(_judge_images(request.object, problem))
@@ -110,8 +111,9 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
     updates = {"UPDATE", "*"} & {str(operation).upper() for operation in as_list(options.get("operations", "*"))}
 
     resources = ["pods", "pods/ephemeralcontainers"] if updates else ["pods"]
+    traits = Traits(rewrite_registry_gate(source, target), edits_containers=True)
 
-    @mutator(resources, options, Traits(edits_containers=True), operations=["CREATE", "UPDATE"])
+    @mutator(resources, options, traits, operations=["CREATE", "UPDATE"])
     def rewrite_registry(request: AdmissionRequest) -> None:
         """Images are pulled through a mirror."""
         running = {(name, holder.get(key)) for _, name, holder, key in _image_fields(request.old_object or {})}

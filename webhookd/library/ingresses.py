@@ -8,8 +8,10 @@ from webhookd.admission.violation import Violation
 from webhookd.field_paths import follow
 from webhookd.kube.objects import Object, annotations_of, mappings_in
 from webhookd.library.building import built_in, validator
+from webhookd.library.gate_parts import in_spec
 from webhookd.policy.cache import Cache
-from webhookd.policy.definition import Policy
+from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
 
 
@@ -22,8 +24,12 @@ def https_ingress(**options: Unpack[ValidateOptions]) -> Policy:
 
         mode: warn
     """
+    passes = """
+        size(object.spec.tls) > 0 && object.spec.?rules.orValue([]).all(rule, !has(rule.host) ||
+          object.spec.tls.exists(tls, !has(tls.hosts) || rule.host in tls.hosts ||
+            '*.' + rule.host.split('.', 2)[1] in tls.hosts))"""
 
-    @validator(["ingresses"], options)
+    @validator(["ingresses"], options, Traits(GateChecks((Check(passes, in_spec("tls", "rules")),))))
     def https_ingress(request: AdmissionRequest) -> Iterator[Violation]:
         """Every host of an Ingress has TLS."""
         if not (certificates := list(mappings_in(request.object.get("spec") or {}, "tls"))):
@@ -50,7 +56,9 @@ def unique_ingress_hosts(*, within_namespace: bool = False, **options: Unpack[Va
     """
     ingresses = Cache("ingresses", indexes={"host": lambda ingress: [host for _, host in _hosts_in(ingress)]})
 
-    @validator(["ingresses"], options, caches=(ingresses,), allow_existing=False)
+    @validator(
+        ["ingresses"], options, Traits("it needs the other Ingresses"), caches=(ingresses,), allow_existing=False
+    )
     async def unique_ingress_hosts(request: AdmissionRequest) -> AsyncIterator[Violation]:
         """No Ingress takes a host that another namespace uses."""
         own_class, old = _class_of(request.object), request.old_object

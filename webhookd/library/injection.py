@@ -5,15 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
+from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import follow
 from webhookd.kube.fields import CONTAINER, VOLUME
-from webhookd.kube.objects import Object, mappings_in
+from webhookd.kube.objects import CONTAINER_LISTS, Object, mappings_in
 from webhookd.kube.pod_resources import amounts_of, total_request
 from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import built_in, checked_fields, checking, containers_of, mutator, section
+from webhookd.library.gate_parts import all_hold, each_container, pod_gate
 from webhookd.library.unusual_pods import is_windows, pod_defaulter
 from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.options import MutateOptions, check_dns_label
 
 Items = Sequence[Mapping[str, Any]]
@@ -67,7 +70,7 @@ def inject_container(
         yield from _container_obstacles(pod, sidecars)
         yield from _budget_obstacles(result, sidecars)
 
-    @mutator(["pods"], options, Traits(adds_containers=True), operations=["CREATE", "UPDATE"])
+    @mutator(["pods"], options, Traits(_gate(wanted), adds_containers=True), operations=["CREATE", "UPDATE"])
     @pod_defaulter
     def inject_container(request: AdmissionRequest) -> None:
         """Sidecars are added."""
@@ -90,6 +93,18 @@ def inject_container(
         spec.update(result)
 
     return inject_container
+
+
+def _gate(wanted: dict[str, list[Object]]) -> GateChecks:
+    """Only a Pod that has all of them already is left as it is."""
+    conditions = []
+    for field, items in wanted.items():
+        for item in items:
+            name = literal(item["name"])
+            conditions.append(f"object.spec.?{field}.orValue([]).exists(item, item.name == {name})")
+            if field != "volumes":
+                conditions.append(each_container(f"c.name != {name} || c.image == {literal(item['image'])}"))
+    return pod_gate(all_hold(conditions), (*CONTAINER_LISTS, "volumes"))
 
 
 def _program_of(container: Object) -> str:

@@ -5,13 +5,16 @@ from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path
+from webhookd.kube.controller_pods import CONTROLLERS_LABELS
 from webhookd.kube.objects import metadata_of
 from webhookd.kube.selectors import check_label_key, check_label_value
 from webhookd.library.building import as_list, built_in, checking, mutator, needing_worker, section, validator
 from webhookd.library.patterns import Pattern, compile_pattern
-from webhookd.policy.definition import Policy
+from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import MutateOptions, ValidateOptions
 
 _SHOWN_LENGTH = 100
@@ -79,8 +82,24 @@ def _required(
                 yield Violation(f"the {noun} {key} is {shown}; use a value that matches {pattern.text}", paths[key])
 
     judge.__name__, judge.__doc__ = f"required_{noun}s", f"Objects carry the required {noun}s."
-    policy = validator(resources, options)(judge)
-    return policy if all(pattern.is_bounded for pattern in required.values() if pattern) else needing_worker(policy)
+    if all(pattern.is_bounded for pattern in required.values() if pattern):
+        return validator(resources, options, Traits(_required_gate(f"{noun}s", required)))(judge)
+    no_gate = Traits("a pattern needs more than RE2's syntax; write it without lookarounds and backreferences")
+    return needing_worker(validator(resources, options, no_gate)(judge))
+
+
+def _required_gate(field: str, required: Mapping[str, Pattern | None]) -> GateChecks:
+    checks = []
+    for key, pattern in required.items():
+        value = f"{_look_up('object', field, key)}.orValue('')"
+        matches = f" && {value}.matches({literal(f'^(?:{pattern.text})$')})" if pattern else ""
+        checks.append(Check(f"{value} != ''{matches}", (("metadata", field, key),)))
+    is_overwritten = any(required[key] for key in required if key in CONTROLLERS_LABELS or key.startswith("batch."))
+    return GateChecks(tuple(checks), on_templates=None if is_overwritten else "true")
+
+
+def _look_up(root: str, field: str, key: str) -> str:
+    return f"{root}.?metadata.?{field}[?{literal(key)}]"
 
 
 @built_in
@@ -106,7 +125,13 @@ def default_labels(
     if not any(defaults.values()):
         raise OptionError("labels", "give labels or annotations to add")
 
-    @mutator(resources, options, operations=["CREATE", "UPDATE"])
+    def is_left_alone(field: str, key: str) -> Check:
+        never_had = f" || request.operation == 'UPDATE' && !{_look_up('oldObject', field, key)}.hasValue()"
+        return Check(f"{_look_up('object', field, key)}.hasValue(){'' if 'operations' in options else never_had}")
+
+    gate = GateChecks(tuple(is_left_alone(field, key) for field in defaults for key in defaults[field]), "true")
+
+    @mutator(resources, options, Traits(gate), operations=["CREATE", "UPDATE"])
     def default_labels(request: AdmissionRequest) -> None:
         """Missing labels and annotations are added."""
         metadata: dict[str, dict[str, str]] = section(request.object, "metadata", {})

@@ -1,9 +1,9 @@
 """Built-ins that are written in CEL."""
 
-import json
 from collections.abc import Sequence
 from typing import Unpack
 
+from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError, suggest
 from webhookd.kube.workloads import PREVIEWED
 from webhookd.library.building import as_list, built_in
@@ -52,12 +52,12 @@ def service_types(
         raise OptionError("external_ips", "list single addresses, not ranges")
     rules = [
         {
-            "expression": f"object.?spec.?type.orValue('ClusterIP') in {json.dumps(allowed)}",
+            "expression": f"object.?spec.?type.orValue('ClusterIP') in {literal(allowed)}",
             "message": f"this type is not allowed here; use {' or '.join(allowed)}",
             "field": "spec.type",
         },
         {
-            "expression": f"object.?spec.?externalIPs.orValue([]).all(ip, ip in {json.dumps(addresses)})",
+            "expression": f"object.?spec.?externalIPs.orValue([]).all(ip, ip in {literal(addresses)})",
             "message": f"use only {', '.join(addresses)}" if addresses else "external IPs are not allowed; remove them",
             "field": "spec.externalIPs",
         },
@@ -78,7 +78,7 @@ def no_cluster_admin(*, roles: Sequence[str] = ("cluster-admin",), **options: Un
         raise OptionError("roles", "list at least one ClusterRole")
     rule = {
         "expression": f"""
-            object.?roleRef.?kind.orValue('') != 'ClusterRole' || !(object.roleRef.name in {json.dumps(names)}) ||
+            object.?roleRef.?kind.orValue('') != 'ClusterRole' || !(object.roleRef.name in {literal(names)}) ||
             (request.operation == 'UPDATE' &&
               object.?subjects.orValue([]).all(subject, subject in oldObject.?subjects.orValue([])))""",
         "message": f"nobody new may be bound to {' or '.join(names)}; bind a narrower role",

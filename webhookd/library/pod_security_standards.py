@@ -1,4 +1,4 @@
-"""The Pod Security Standards. Each control is one function of the Pod."""
+"""The Pod Security Standards. Each control is one function of the Pod, and has its twin in pod_security_gate.py."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +10,7 @@ from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
 from webhookd.kube.objects import APPARMOR_ANNOTATION
 from webhookd.library.building import as_list, built_in, containers_of, validator
+from webhookd.library.pod_security_gate import Allowed, pod_security_gate
 from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import ValidateOptions
 
@@ -244,7 +245,17 @@ def pod_security(
             raise OptionError("skip", f"unknown control {name!r}{suggest(name, RESTRICTED)}")
     controls = [control for control in (RESTRICTED if restricted else BASELINE).items() if control[0] not in skipped]
 
-    @validator(["pods"], options, Traits(judges_new_images=True, controls=tuple(RESTRICTED)))
+    allowed = Allowed(
+        minor,
+        restricted,
+        capabilities=["NET_BIND_SERVICE"] if restricted else sorted(_BASELINE_CAPABILITIES),
+        selinux_types=[name for name, since in _SELINUX_TYPES.items() if since <= minor],
+        sysctls=[name for name, since in _SYSCTLS.items() if since <= minor],
+        volume_types=list(_VOLUME_TYPES),
+    )
+    gate = pod_security_gate(dict(controls), allowed)
+
+    @validator(["pods"], options, Traits(gate, judges_new_images=True, controls=tuple(RESTRICTED)))
     def pod_security(request: AdmissionRequest) -> list[Violation]:
         """Pods meet the Pod Security Standards."""
         pod = _Pod(request.object, minor, restricted)

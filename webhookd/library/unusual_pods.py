@@ -30,14 +30,16 @@ def pod_defaulter(edit: Edit) -> Edit:
 
     @wraps(edit)
     def careful(request: AdmissionRequest) -> None:
-        if request.operation == "CREATE":
-            if not warn_of_mirror(request):
-                edit(request)
+        is_new = request.operation == "CREATE"
+        if is_new and MIRROR_ANNOTATION not in annotations_of(request.object):
+            edit(request)
             return
         trial = AdmissionRequest(request._review.copy(), [])
         edit(trial)
-        if isinstance(spec := request.object.get("spec"), dict):
-            _put_back(spec, trial.object["spec"], request.old_object.get("spec"))
+        if is_new and trial.object != request.object:
+            warn_of_mirror(request)
+        elif not is_new and isinstance(spec := request.object.get("spec"), dict):
+            _put_back(spec, trial.object["spec"], (request.old_object or {}).get("spec"))
 
     return careful
 

@@ -36,6 +36,8 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
             f"{native.origin}: the cluster runs a ValidatingAdmissionPolicy itself; apply it with kubectl and "
             "test it with `webhookd check`, or copy its rules into `use: cel`"
         )
+    for policy in policies:
+        _check_gate(policy)
     exemptions = tuple(item for item in items if isinstance(item, Exemption))
     for exemption in exemptions:
         _check_exemption(exemption, policies)
@@ -82,6 +84,16 @@ def _native_set(items: Sequence[Any]) -> "NativeSet | None":
     from webhookd.native.definitions import native_set  # brings in CEL
 
     return native_set(items)
+
+
+def _check_gate(policy: Policy) -> None:
+    if not isinstance(gate := policy.options.gate, str):
+        return
+    program = compile_condition(gate)
+    if isinstance(program, str):
+        raise LoadError(f"{policy.origin}: the gate of {policy.name} cannot be used: {program}")
+    if "namespaceObject" in program.inputs_used:
+        raise LoadError(f"{policy.origin}: a gate gets no namespaceObject; give {policy.name} a namespace selector")
 
 
 def _check_exemption(exemption: Exemption, policies: Sequence[Policy]) -> None:

@@ -20,6 +20,7 @@ from webhookd.engine.routing import Route, selects_object
 from webhookd.engine.scope import meets_conditions, selects_namespace
 from webhookd.engine.workload_pods import locator, pod_review, workload_of
 from webhookd.errors import LoadError
+from webhookd.gates.verifying import GateVerifier
 from webhookd.kube.resources import ANY
 from webhookd.kube.workloads import PODS, template_paths
 from webhookd.offline.converting import Versions
@@ -59,6 +60,8 @@ class Judge:
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
+        self._gates = GateVerifier()
+        self._gate_faults: list[str] = []
         self._engine = Engine(policy_set, self._runner)
         self._engine.cluster = cluster
         self._versions = Versions(policy_set, cluster, self._runner)
@@ -94,6 +97,7 @@ class Judge:
                 result.notes.append(f"not judged{whose}: the namespace {request.namespace} is excluded")
             return result
         self._cluster.partial_reads.clear()
+        self._gate_faults = result.gate_faults
         with offering_to_threads(self._cluster.store_for):
             run = await self._decide(review, result, result.title, lambda _: lambda violation: violation)
             result.object = msgspec.json.decode(run.mutation.final.encoded)
@@ -264,6 +268,9 @@ class Judge:
     async def _call_entry(self, entry: Entry, review: Review) -> list[Outcome]:
         sent = await self._versions.convert(review, self._versions.version_for(entry, review))
         outcomes = (await self._answer(self._engine.router.entry_route(entry), sent)).outcomes
+        self._gate_faults += (
+            fault for fault in self._gates.faults_in(outcomes, sent) if fault not in self._gate_faults
+        )
         for answer in (outcome.answer for outcome in outcomes if outcome.answer.edited and sent is not review):
             back = await self._versions.convert(sent.with_object(answer.edited), review.attributes.resource.version)
             answer.edited, answer.patch = bytes(back.encoded), msgspec.json.encode(diff(review.object, back.object))

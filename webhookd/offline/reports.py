@@ -29,6 +29,7 @@ _COLOURS = {"denied": 31, "error": 31, "undecided": 35, "warning": 33, "note": 3
 class Report:
     def __init__(self, *, show_diff: bool = False) -> None:
         self.is_strict = False
+        self.gate_faults = 0
         self.errors: list[str] = []
         self.skipped: list[str] = []
         self.counts = dict.fromkeys(_CATEGORIES, 0)
@@ -47,6 +48,8 @@ class Report:
         with redirect_stdout(self._output):
             self._write(result, manifest)
         self.counts[result.category] += 1
+        self.gate_faults += len(result.gate_faults)
+        self.errors += (f"{_place(manifest, None)}{result.title}: {fault}" for fault in result.gate_faults)
 
     def finish(self) -> None:
         self._close()
@@ -107,7 +110,8 @@ class TextReport(Report):
             for name, count in self.counts.items()
             if count or name in ("passed", "denied")
         ]
-        print(", ".join([*parts, f"{len(self.errors)} could not be read"] if self.errors else parts))
+        errors = {"could not be read": len(self.errors) - self.gate_faults, "with a wrong gate": self.gate_faults}
+        print(", ".join([*parts, *(f"{count} {words}" for words, count in errors.items() if count)]))
 
 
 def _diff(edit: Edit) -> Iterator[str]:

@@ -44,6 +44,7 @@ class Judgement:
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # as the client would see them
     notes: list[str] = field(default_factory=list)  # what could not be known, and faults of the policies
+    gate_faults: list[str] = field(default_factory=list)
     patch: Patch = field(default_factory=list)
     object: Any = None
     edits: list[Edit] = field(default_factory=list)

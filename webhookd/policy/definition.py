@@ -11,6 +11,7 @@ from webhookd.errors import LoadError, OptionError
 from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
+from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.introspection import check_signature, is_async, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
 
@@ -35,6 +36,7 @@ class BuiltInCall(NamedTuple):
 class Traits:
     """What the engine must know about a built-in. It is plain data, so that a worker can pass it to the server."""
 
+    gate: GateChecks | str = "it has no gate"  # or why there can be none
     reads_namespace: bool = False
     adds_containers: bool = False
     edits_containers: bool = False  # so it runs again on containers that are added later
@@ -144,6 +146,8 @@ def _rules(
 ) -> tuple[Rule, ...]:
     if options.workloads == "enforce" and options.match_conditions:
         raise OptionError("workloads", "a match condition may read what a template cannot tell; drop one of them")
+    if options.gate and options.reinvoke:
+        raise OptionError("gate", "the API server never reinvokes a webhook that it skipped; set reinvoke to false")
     if mutates and "DELETE" in options.operations:
         raise OptionError("operations", "a DELETE has no object to mutate; use a validator")
     rules: dict[Resource, tuple[str, ...]] = {}

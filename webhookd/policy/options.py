@@ -34,6 +34,7 @@ class CommonOptions(TypedDict, total=False):
     failure_policy: str
     timeout_seconds: int
     side_effects: str
+    gate: str | bool
 
 
 class ValidateOptions(CommonOptions, total=False):
@@ -60,6 +61,7 @@ class Options:
     allow_existing: bool = False
     workloads: str = "warn"
     reinvoke: bool = False
+    gate: str | bool | None = None  # CEL, or False for none; never True
 
 
 def parse_options(given: Mapping[str, Any], *, mutates: bool) -> Options:
@@ -125,6 +127,14 @@ def _message(value: object) -> str:
     return " ".join(value.split())
 
 
+def _gate(value: object) -> str | bool:
+    if value is False or str(value).lower() == "false":
+        return False
+    if not isinstance(value, str) or value.strip().lower() in ("", "true"):
+        raise LoadError("give a CEL expression that is true where the policy is needed, or false to always call it")
+    return value.strip()
+
+
 def _timeout(value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= 30:
         raise LoadError(f"{value!r} is not a whole number from 1 to 30")
@@ -160,6 +170,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": check_dns_label,
     "operations": _operations,
     "message": _message,
+    "gate": _gate,
     "namespaces": _namespaces,
     "namespace_selector": parse_selector,
     "object_selector": parse_selector,

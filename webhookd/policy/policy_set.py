@@ -1,6 +1,7 @@
 """Everything that was loaded from the sources, as one immutable value."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +17,9 @@ from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
 
 if TYPE_CHECKING:
     from webhookd.native.definitions import NativeSet
+
+
+_LISTING_KEYS = ("path", "url", "expression")
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,7 @@ def _unordered(value: object) -> str:
     """Leave out all order, since policies that are made from a set come in another order in each process."""
     if isinstance(value, dict):
         # An entry's path or URL lists its policies in the order in which they were loaded.
-        parts = {key: item.split("/") if key in ("path", "url") else item for key, item in value.items()}
+        # A gate lists a policy's parameters in the order in which they were given.
+        parts = {key: re.findall(r"[\w.-]+|\S", item) if key in _LISTING_KEYS else item for key, item in value.items()}
         value = [f"{key}: {_unordered(item)}" for key, item in parts.items()]
     return f"[{','.join(sorted(map(_unordered, value)))}]" if isinstance(value, list) else repr(value)

@@ -21,6 +21,7 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.errors import Problem, WebhookdError
+from webhookd.gates.planning import GatePlan
 from webhookd.installation.annotations import FINGERPRINT, REPORT
 from webhookd.installation.status import LeaderReport
 from webhookd.kube.objects import Object
@@ -37,7 +38,11 @@ from webhookd.worker.supervisor import Supervisor
 
 
 def goal_of(
-    settings: Settings, webhooks: Mapping[str, Sequence[Object]], fingerprint: str, policy_set: PolicySet
+    settings: Settings,
+    webhooks: Mapping[str, Sequence[Object]],
+    gates: GatePlan,
+    fingerprint: str,
+    policy_set: PolicySet,
 ) -> Goal:
     converted = [f"crd/{conversion.name}" for conversion in policy_set.conversions]
     targets = dict.fromkeys(map(parse_inject_target, [*settings.inject, *converted]))
@@ -45,6 +50,7 @@ def goal_of(
     return Goal(
         installation=settings.installation,
         webhooks=webhooks,
+        gates=gates,
         fingerprint=fingerprint,
         lifetimes=Lifetimes(settings.ca_lifetime, settings.leaf_lifetime, settings.settle_time),
         inject=[target for target in targets if target not in own],

@@ -19,8 +19,10 @@ import uvloop
 
 from webhookd.background import running
 from webhookd.engine.engine import Engine
+from webhookd.gates.planning import GatePlan, plan_gates
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
+from webhookd.leader.gating import fitting, with_gates
 from webhookd.leader.registration import policy_webhooks
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import read_certificates
@@ -62,7 +64,11 @@ class Replica:
         self._converter = Converter(self._engine, dispatcher.convert if dispatcher else None)
         registered = policy_set.entries if settings.registration and settings.clustered else ()
         self._webhooks = policy_webhooks(registered, settings.installation, settings.excluded_namespaces)
-        self._fingerprint = policy_set.fingerprint_with(self._webhooks.values())
+        planned = plan_gates(policy_set, enabled=settings.gates) if registered else GatePlan()
+        self._gates = fitting(planned, self._webhooks)
+        if dropped := len(planned.expressions) - len(self._gates.expressions):
+            log.warning("%d of the entries go without their gates, which would not fit in etcd in a rotation", dropped)
+        self._fingerprint = policy_set.fingerprint_with(with_gates(self._webhooks, self._gates).values())
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         self._problems = Problems()
         self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
@@ -117,7 +123,7 @@ class Replica:
         from webhookd.replica.membership import Membership, goal_of, idle_reason
 
         settings = self._settings
-        goal = goal_of(settings, self._webhooks, self._fingerprint, self._engine.policy_set)
+        goal = goal_of(settings, self._webhooks, self._gates, self._fingerprint, self._engine.policy_set)
         client = await stack.enter_async_context(
             connect(Credentials(settings.kubeconfig, pod_only=not settings.kubeconfig))
         )

@@ -26,6 +26,7 @@ class Settings:
     role: Role
     webhooks: bool
     registration: bool
+    gates: bool
     namespace_owner: bool
     excluded_namespaces: tuple[str, ...]
     inject: tuple[str, ...]

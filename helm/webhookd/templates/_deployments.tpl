@@ -112,6 +112,9 @@ spec:
             {{- if not .Values.registration.enabled }}
             - --no-registration
             {{- end }}
+            {{- if not (dig "enabled" true (.Values.gates | default dict)) }}
+            - --no-gates
+            {{- end }}
             {{- if not .Values.namespaceOwner }}
             - --no-namespace-owner
             {{- end }}

@@ -74,6 +74,15 @@ def selector_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator
                     )
 
 
+def outage_risks(survey: Survey) -> Iterator[Finding]:
+    needs = survey.needs
+    if policies := list(dict.fromkeys(policy for name in ("pods", "*") for policy in needs.resources.get(name, ()))):
+        yield risk(
+            f"with no replica up, good Pods would be refused, since these have no gate: {', '.join(policies)}",
+            "; ".join(f"{policy}: {needs.reasons.get(policy)}" for policy in policies),
+        )
+
+
 def expiry_risks(survey: Survey) -> Iterator[Finding]:
     for exception in (
         exception for replica in survey.replicas if replica.status for exception in replica.status.exceptions

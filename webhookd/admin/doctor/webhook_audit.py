@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from webhookd.admin.doctor.findings import Finding, risk
+from webhookd.gates.planning import GATE_CONDITION
 from webhookd.kube.objects import Object
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, matches_label_selector
 from webhookd.pki.bundles import authorities_in
@@ -25,7 +26,8 @@ def _covers(entry: Object, namespace: Object, group: str, resource: str) -> bool
     """Whether such writes there wait for this entry, whatever their labels."""
     labels = {**namespace["metadata"].get("labels", {}), NAMESPACE_NAME_LABEL: namespace["metadata"]["name"]}
     # CEL cannot be evaluated here. A condition that names the resource or the namespace is taken to leave it out.
-    conditions = " ".join(condition["expression"] for condition in entry.get("matchConditions") or ())
+    scoping = (condition for condition in entry.get("matchConditions") or () if condition["name"] != GATE_CONDITION)
+    conditions = " ".join(condition["expression"] for condition in scoping)
     return (
         entry["failurePolicy"] == "Fail"
         and matches_label_selector(entry["namespaceSelector"], labels)

@@ -1,0 +1,6 @@
+from webhookd import validate
+
+
+@validate("pods")
+def ungated(request):
+    return None

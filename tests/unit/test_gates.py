@@ -1,0 +1,260 @@
+"""Invariant 11: a gate spares only the calls whose answer would have been a plain allow."""
+
+import asyncio
+import copy
+import random
+
+import pytest
+
+from tests.support import gate_rules
+from tests.support.api import pod
+from tests.support.gate_cases import USERS, Gated, any_write, as_review, good_pod, policies_by_built_in, without_empties
+from tests.support.reviews import deployment, engine_of
+from tests.support.scale import scaled
+from tests.unit.test_check import check, source
+from webhookd import library, mutate, validate
+from webhookd.cel.errors import CelError
+from webhookd.cel.meter import Meter
+from webhookd.cel.parser import parse
+from webhookd.cel.program import Program
+from webhookd.cel.syntax import Call, Constant, Logical
+from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs
+from webhookd.errors import LoadError
+from webhookd.gates import deriving
+from webhookd.gates.planning import plan_gates
+from webhookd.installation.names import Installation
+from webhookd.leader.gating import fitting, with_gates
+from webhookd.leader.registration import policy_webhooks
+from webhookd.leader.size import size_problem
+from webhookd.loading.file_format import BUILT_IN_POLICIES
+from webhookd.loading.sources import load
+from webhookd.policy.context import ClusterView
+from webhookd.testing import admit
+
+POLICIES = policies_by_built_in()
+
+
+def judged_writes(policy, count, seed):
+    """Return writes that match the policy's entry, each with whether the policy acted on it."""
+    seeded, engine = random.Random(seed), engine_of(policy)
+    route, engine.cluster = engine.router.entry_route(engine.policy_set.entries[0]), ClusterView()
+    routes = [
+        route,
+        *map(engine.router.entry_route, engine.policy_set.entries[1:2] * (policy.name == "protect-deletion")),
+    ]
+
+    async def judge():
+        found = []
+        while len(found) < count:
+            namespace = seeded.choice(["shop", "default"])
+            sent = as_review(*any_write(seeded, policy), seeded.choice(USERS), namespace=namespace)
+            if plans := [one for one in routes if engine.router.plan(one, sent).direct]:
+                found.append((sent.copy(), not (await engine.answer(plans[0], sent)).is_plain_allow))
+        return found
+
+    return asyncio.run(judge())
+
+
+def evaluate(expression, sent):
+    return Program(expression, REVIEW_INPUTS).evaluate(Inputs(sent, meter := Meter(), {}, {}), meter)
+
+
+def test_every_built_in_that_needs_no_outside_data_has_a_case():
+    assert {*BUILT_IN_POLICIES} - {*POLICIES} == {"unique-ingress-hosts"}
+
+
+@pytest.mark.parametrize("use", POLICIES)
+def test_whenever_a_built_in_acts_its_gate_is_true(use, figure):
+    counts = {"acted": 0, "quiet": 0, "spared": 0}
+    for number, policy in enumerate(POLICIES[use]):
+        gate, share = Gated(policy), -(-scaled(300, 50_000) // len(POLICIES[use]))
+        for start in range(0, share, 2000):
+            for sent, acted in judged_writes(policy, min(2000, share - start), f"{use} {number} {start}"):
+                is_open = gate.is_open(sent)
+                assert is_open or not acted, (policy.built_in, sent.attributes.operation, sent.object, sent.old_object)
+                counts["acted" if acted else "quiet"] += 1
+                counts["spared"] += not is_open
+    assert counts["acted"] > 5
+    assert counts["spared"] > counts["quiet"] * 0.6
+    figure(f"{use}: {counts}")
+
+
+def weakened(node):
+    """Yield the tree with one of its checks taken for true, and that check's place in the text."""
+    if isinstance(node, Logical):
+        children, rebuild = node.operands, lambda changed: node._replace(operands=changed)
+    elif isinstance(node, Call) and node.function == "all":
+        children, rebuild = node.arguments[1:], lambda changed: node._replace(arguments=[node.arguments[0], *changed])
+    else:
+        return
+    for position, child in enumerate(children):
+        is_check = isinstance(node, Logical) and node.operator == "&&" and not isinstance(child, Constant)
+        for changed, offset in [*([(Constant(0, True), child.offset)] if is_check else []), *weakened(child)]:
+            yield rebuild([*children[:position], changed, *children[position + 1 :]]), offset
+
+
+@pytest.mark.parametrize("use", scaled(["pinned-images", "required-labels", "drop-capabilities"], list(POLICIES)))
+def test_a_gate_with_any_one_check_removed_is_caught(use, monkeypatch, figure):
+    caught = {}
+    for number, policy in enumerate(POLICIES[use]):
+        acted_on = [sent for sent, acted in judged_writes(policy, scaled(1500, 6000), number) if acted]
+        for text in (found.passes for found in policy.traits.gate.checks):
+            for tree, offset in [(Constant(0, True), 0), *weakened(parse(text))]:
+                # The same words in another case's gate are the same check, which may be implied by another there.
+                if caught.setdefault(name := text[max(0, offset - 25) : offset + 25], False):
+                    continue
+                monkeypatch.setattr(
+                    deriving, "_parse", lambda own, tree=tree, text=text: tree if own == text else parse(own)
+                )
+                program = Program(deriving.widest(policy).text, REVIEW_INPUTS)
+                caught[name] = any(program.evaluate(Inputs(sent, meter := Meter(), {}, {}), meter) for sent in acted_on)
+    assert [name for name, is_caught in caught.items() if not is_caught] == []
+    figure(f"{use}: each of {len(caught)} removed checks was caught")
+
+
+def test_good_writes_need_no_replica_even_on_an_old_violator(figure):
+    seeded, count, opened = random.Random(4), 0, 0
+    policies = [
+        policy
+        for use, found in POLICIES.items()
+        for policy in found
+        if policy.sees_new_pods and use != "inject-container"
+    ]
+    for gate in map(Gated, policies):
+        for _ in range(scaled(5, 100)):
+            good = without_empties(good_pod(seeded))
+            good["metadata"]["namespace"] = "shop"
+            if (result := admit(gate.policy, good)).allowed and not (result.patch or result.warnings):
+                count, opened = count + 1, opened + gate.is_open(as_review(result.object))
+        violator = pod(labels={"other": "a"}, hostPID=True, image="nginx:latest", dnsPolicy="Default")
+        violator["metadata"]["labels"] |= {"team": "a"} if gate.policy.name == "cel" else {}
+        for field, value in (
+            ("labels", violator["metadata"]["labels"] | {"b": "c"}),
+            ("finalizers", ["a/b"]),
+            ("annotations", {"x": "y"}),
+        ):
+            is_forgiving = gate.policy.options.allow_existing or (
+                gate.policy.mutates and "operations" not in gate.policy.built_in.arguments
+            )
+            if (
+                is_forgiving
+                and "UPDATE" in gate.policy.rules[0][1]
+                and not (gate.policy.name == "cel" and field == "labels")
+            ):
+                assert not gate.is_open(
+                    as_review(violator | {"metadata": violator["metadata"] | {field: value}}, violator)
+                ), gate.policy
+    assert (count > 100, opened) == (True, 0)
+    figure(f"gates were false for {count - opened} of {count} good Pods")
+
+
+def test_a_gate_derived_from_a_rule_never_raises_and_never_hides_anything(figure):
+    seeded, spared, ungated = random.Random(5), 0, 0
+    for _ in range(count := scaled(150, 4000)):
+        validations = [{"expression": gate_rules.rule(seeded), "field": seeded.choice(["", "spec.a", "metadata.name"])}]
+        policy = library.cel(
+            validations=validations,
+            variables=gate_rules.VARIABLES,
+            resources=["widgets.a.test"],
+            allow_existing=seeded.random() < 0.5,
+        )
+        if not plan_gates(load([policy])).expressions:
+            ungated += 1
+            continue
+        gate, engine = Gated(policy), engine_of(policy)
+        for _ in range(20):
+            obj = {"metadata": {"name": "a"}, "spec": gate_rules.value(seeded)}
+            old = seeded.choice([None, copy.deepcopy(obj), obj | {"spec": gate_rules.value(seeded)}])
+            if not gate.is_open(sent := as_review(obj, old, "widgets.a.test")):
+                spared += 1
+                assert asyncio.run(engine.answer(engine.router.entry_route(gate.entry), sent)).is_plain_allow, (
+                    validations,
+                    obj,
+                    old,
+                )
+    assert (spared > count, ungated < count / 20) == (True, True)
+    figure(f"of {count} rules {ungated} had no gate; {spared} of their writes were spared, each rightly")
+
+
+def test_the_preview_is_spared_only_where_it_would_say_nothing():
+    seeded, spared = random.Random(6), 0
+    candidates = [
+        policy
+        for found in POLICIES.values()
+        for policy in found
+        if policy.resources[0].is_pods and policy.options.workloads != "off"
+    ]
+    for _ in range(scaled(25, 600)):
+        chosen = {policy.name: policy for policy in [POLICIES["pinned-images"][0], *seeded.sample(candidates, 2)]}
+        engine = engine_of(*chosen.values())
+        entry = next(entry for entry in engine.policy_set.entries if entry.bindings[0].on_workloads)
+        program = Program(plan_gates(engine.policy_set).expressions[entry.shared.hash], REVIEW_INPUTS)
+        for _ in range(20):
+            kind = seeded.choice(["Deployment", "CronJob", "StatefulSet", "DaemonSet"])
+            written = any_write(seeded, POLICIES["pinned-images"][0])
+            sent = as_review(deployment(written[0] or written[1], kind=kind), None, f"{kind.lower()}s")
+            if not program.evaluate(Inputs(sent, meter := Meter(), {}, {}), meter):
+                spared += 1
+                assert asyncio.run(engine.answer(engine.router.entry_route(entry), sent)).is_plain_allow, (
+                    chosen,
+                    sent.object,
+                )
+    assert spared > 30
+
+
+def test_an_ungated_policy_counts_as_true_only_on_its_own_resources():
+    ungated = validate("secrets", name="python")(print)
+    gated = validate("services", name="own", gate="has(object.spec.x) // why")(print)
+    policy_set = load([ungated, gated, library.pinned_images(workloads="off")])
+    (expression,) = (plan := plan_gates(policy_set)).expressions.values()
+    held = {"metadata": {"finalizers": ["a"]}}
+    writes = [
+        (pod(), None, "pods"),
+        (pod(), None, "secrets"),
+        ({"metadata": {}}, held, "secrets"),
+        (pod(x=1), None, "services"),
+    ]
+    assert [evaluate(expression, as_review(*write)) for write in writes] == [False, True, False, True]
+    assert plan.needs().resources == {"secrets": ["python"], "services": [], "pods": []}
+    with pytest.raises(CelError):
+        evaluate(expression, as_review({"metadata": {}}, None, "services"))
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [
+        (library.default_labels(labels={"a": "b"}), "reinvoke: false"),
+        (library.pinned_images(gate=False), "gate: false"),
+        (library.required_labels(patterns={"a": "(?!b)."}), "RE2"),
+        (library.cel(validations=[{"expression": "namespaceObject == null"}], resources=["pods"]), "use a selector"),
+        (library.cel(validations=[{"expression": "isURL(object.a)"}], resources=["pods"]), "it uses isURL"),
+    ],
+)
+def test_an_ungated_policy_is_named_with_the_reason(policy, words):
+    needs = plan_gates(load([policy])).needs()
+    assert (needs.resources["pods"], words in needs.reasons[policy.name]) == ([policy.name], True)
+
+
+def test_check_and_admit_report_a_gate_that_would_have_hidden_something(tmp_path):
+    rules = source(tmp_path, "no = validate('pods', name='no', gate='object.spec.hostPID')(lambda request: 'no')")
+    assert not admit(rules, pod(hostPID=True)).allowed
+    with pytest.raises(LoadError, match="its gate raises"):
+        admit(rules, pod())
+    rules.write_text(rules.read_text().replace("object.spec.hostPID", "has(object.spec.hostPID)"))
+    done = check("-", policies=rules, given=pod())
+    assert (done.exit_code, "its gate would have skipped" in done.stderr) == (2, True)
+    with pytest.raises(LoadError, match="never reinvokes"):
+        mutate("pods", reinvoke=True, gate="has(object.a)")
+    with pytest.raises(LoadError, match="cannot be used"):
+        load([validate("pods", name="a", gate="object.")(print)])
+
+
+def test_gates_go_first_when_a_configuration_would_be_too_large():
+    keys = [f"key-{number}" for number in range(60)]
+    policy_set = load([library.required_labels(name=f"p{n}", keys=keys, namespaces=[f"n{n}"]) for n in range(70)])
+    webhooks, plan = policy_webhooks(policy_set.entries, Installation(), []), plan_gates(policy_set)
+    assert size_problem(with_gates(webhooks, plan)["validate"])
+    kept = fitting(plan, webhooks)
+    assert not size_problem(with_gates(webhooks, kept)["validate"])
+    assert 30 < len(kept.expressions) < len(plan.expressions)
+    assert "too large for a CA rotation" in str(kept.ungated)

@@ -1,0 +1,176 @@
+"""For each operation in the subset: the guards under which it cannot raise, and its cost."""
+
+import re
+from dataclasses import dataclass
+
+from webhookd.cel.safe_terms import Clause, Limits, Term, Unprovable, constant, guarded, join, literal
+
+_PLAIN_FIELD = re.compile(r"(?!(in|null|true|false)$)[A-Za-z_]\w*", re.ASCII)
+# Other quantities are valid too, but comparing one with a huge exponent can take any time.
+_QUANTITY = r"^[0-9]{1,18}([.][0-9]{1,9})?([numkMGTPE]|[KMGTPE]i)?$"
+_WHOLE_NUMBER = r"^-?[0-9]{1,18}$"
+# The product of two such numbers fits in an int.
+_LARGEST_OPERAND = 2**31
+_ORDERINGS = ("<", "<=", ">", ">=")
+_TEXT_METHODS = {
+    **dict.fromkeys([("startsWith", 2), ("endsWith", 2), ("contains", 2)], "bool"),
+    **dict.fromkeys([("lowerAscii", 1), ("upperAscii", 1), ("trim", 1)], "string"),
+}
+_QUANTITY_METHODS = {"isLessThan": "bool", "isGreaterThan": "bool", "compareTo": "int"}
+_UNSIZED = ("int", "double", "bool", "null_type", "quantity")
+
+
+@dataclass(frozen=True)
+class Calls:
+    limits: Limits
+    trusts_types: bool
+
+    def of_type(self, term: Term, *names: str) -> Term:
+        if term.is_optional:
+            raise Unprovable("it uses an optional value as a plain one; end the chain with orValue()")
+        if term.type in names:
+            return term
+        if term.type not in ("dyn", "root") or "quantity" in names:
+            raise Unprovable(f"it uses a value of the type {term.type} where only {' or '.join(names)} is supported")
+        if not self.trusts_types or term.type == "root":
+            condition = " || ".join(f"type({term.text}) == {name}" for name in names)
+            term = guarded(term, f"({condition})" if len(names) > 1 else condition, len(names) * (term.cost + 3))
+        return term._replace(type=names[0] if len(names) == 1 else "dyn")
+
+    def collection(self, term: Term, depth: int) -> Term:
+        return _at_most(self.of_type(term, "list", "map"), self.limits.inner_items if depth else self.limits.items)
+
+    def select(self, holder: Term, field: str, *, optional: bool) -> Term:
+        if not _PLAIN_FIELD.fullmatch(field):
+            return self.index(holder, constant(field), optional=optional)
+        holder = self._holder(holder, "map")
+        if optional or holder.is_optional:
+            return Term(f"{holder.text}.?{field}", holder.cost + 2, holder.guards, is_optional=True)
+        return Term(text := f"{holder.text}.{field}", holder.cost + 1, guarded(holder, f"has({text})").guards)
+
+    def has(self, holder: Term, field: str) -> Term:
+        if holder.is_optional or not _PLAIN_FIELD.fullmatch(field):
+            return self.call("hasValue", [self.select(holder, field, optional=True)], 0)
+        return join(f"has({holder.text}.{field})", [self._holder(holder, "map")], 3, "bool")
+
+    def index(self, holder: Term, key: Term, *, optional: bool) -> Term:
+        is_position = key.type == "int"
+        holder = self._holder(holder, "list" if is_position else "map")
+        key = key if is_position else self.of_type(key, "string")
+        if optional or holder.is_optional:
+            return join(f"{holder.text}[?{key.text}]", [holder, key], 2)._replace(is_optional=True)
+        holder = self.of_type(holder, "list" if is_position else "map")
+        present = (
+            f"{key.text} >= 0 && {key.text} < size({holder.text})" if is_position else f"{key.text} in {holder.text}"
+        )
+        return guarded(join(f"{holder.text}[{key.text}]", [holder, key], 2), present, key.cost + 3)
+
+    def call(self, function: str, operands: list[Term], depth: int) -> Term:
+        """A method's target is the first operand."""
+        first, last, shape = operands[0] if operands else constant(None), operands[-1:], (function, len(operands))
+        if first.is_optional and shape in (("hasValue", 1), ("value", 1), ("orValue", 2), ("or", 2)):
+            return self._on_optional(function, operands)
+        if shape in _TEXT_METHODS:
+            texts = list(map(self._text, operands))
+            other = _tenths(texts[1]) if function == "contains" else 1
+            return _method(function, texts, max(map(_tenths, texts)) * other, _TEXT_METHODS[shape])._replace(
+                size=texts[0].size
+            )
+        if shape == ("matches", 2) and isinstance(last[0].value, str):
+            text = self._text(first)
+            return _method(function, [text, *last], _tenths(text) * (len(last[0].value) // 4 + 1), "bool")
+        if function == "split" and len(operands) > 1 and all(operand.value for operand in operands[1:]):
+            text = self._text(first)
+            return _method(function, [text, *operands[1:]], 2 * _tenths(text), "list")
+        if shape == ("dyn", 1) and not first.is_optional and first.type != "quantity":
+            return join(f"dyn({first.text})", [first], 1)
+        if shape == ("size", 1):
+            return join(f"size({first.text})", [self.of_type(first, "string", "list", "map")], 1, "int")
+        if shape == ("quantity", 1) or (shape == ("int", 1) and first.type != "int"):
+            return self._parsed(function, first, _QUANTITY if function == "quantity" else _WHOLE_NUMBER)
+        if function in _QUANTITY_METHODS and len(operands) == 2:
+            return _method(
+                function, [self.of_type(operand, "quantity") for operand in operands], 1, _QUANTITY_METHODS[function]
+            )
+        if len(operands) == 2 and (function == "in" or not function[0].isalpha()):
+            return self._operator(function, first, last[0], depth)
+        raise Unprovable(f"it uses {function} in a way that might raise; keep to the subset, or give it a `gate`")
+
+    def _on_optional(self, function: str, operands: list[Term]) -> Term:
+        if operands[-1].is_optional != (function != "orValue"):
+            raise Unprovable(f"it gives {function}() the wrong kind of value; use or() for an optional one")
+        if function == "value":
+            operands = [guarded(operands[0], f"{operands[0].text}.hasValue()")]
+        result = _method(function, operands, 2, "bool" if function == "hasValue" else "dyn")
+        # After `[?key]`, the API server's type checker takes the first type that fits, and may then refuse the rest.
+        needs_dyn = function in ("value", "orValue") and "[?" in result.text
+        return result._replace(text=f"dyn({result.text})" if needs_dyn else result.text, is_optional=function == "or")
+
+    def _operator(self, operator: str, left: Term, right: Term, depth: int) -> Term:
+        cost, result = 1, "bool"
+        if operator in ("==", "!="):
+            if "quantity" in (left.type, right.type):
+                raise Unprovable("it compares quantities with ==; use compareTo()")
+            # The cost goes by the smaller side, and a list of one is small whatever it holds.
+            sizes = [0 if side.type in _UNSIZED else side.size for side in (left, right)]
+            if sizes == [None, None]:
+                return join(f"([dyn({left.text})] {operator} [dyn({right.text})])", [left, right], 25, "bool")
+            cost = min(size for size in sizes if size is not None) // 10 + 1
+        elif operator == "in":
+            right = self.collection(right, depth)
+            left = left if right.type == "list" else self.of_type(left, "string")
+            cost = (right.size or 0) + 1
+        elif operator == "+" and "int" not in (left.type, right.type):
+            is_text = "string" in (left.type, right.type)
+            left, right = (
+                self._text(side) if is_text else self.collection(self.of_type(side, "list"), depth)
+                for side in (left, right)
+            )
+            size = (left.size or 0) + (right.size or 0)
+            return join(f"({left.text} + {right.text})", [left, right], size // 10 + 1, left.type)._replace(size=size)
+        elif operator in _ORDERINGS:
+            left, right = (self.of_type(side, "int", "double") for side in (left, right))
+        else:
+            if operator in "/%" and not right.value:
+                raise Unprovable("it divides by something that might be zero; divide by a constant")
+            left, right, result = self._small(left), self._small(right), "int"
+        return join(f"({left.text} {operator} {right.text})", [left, right], cost, result)
+
+    def _holder(self, term: Term, name: str) -> Term:
+        """Looking for a field in null finds none, but in a list it raises."""
+        if not term.is_optional:
+            return term if term.type == "root" and name == "map" else self.of_type(term, name)
+        empty = "{}" if name == "map" else "[]"
+        return term if self.trusts_types else guarded(term, f"type({term.text}.orValue({empty})) == {name}", 35)
+
+    def _text(self, term: Term) -> Term:
+        return _at_most(self.of_type(term, "string"), self.limits.text)
+
+    def _small(self, term: Term) -> Term:
+        condition = f"{term.text} > -{_LARGEST_OPERAND} && {term.text} < {_LARGEST_OPERAND}"
+        return guarded(self.of_type(term, "int"), condition, term.cost + 3)
+
+    def _parsed(self, function: str, text: Term, pattern: str) -> Term:
+        if isinstance(text.value, str):
+            if not re.fullmatch(pattern, text.value):
+                raise Unprovable(f"it has {function}({text.text[:40]}); write that number with digits and a suffix")
+        else:
+            text = _at_most(self.of_type(text, "string"), 32)
+            text = guarded(text, f"{text.text}.matches({literal(pattern)})", _tenths(text) * (len(pattern) // 4 + 1))
+        return join(f"{function}({text.text})", [text], 5, function)
+
+
+def _at_most(term: Term, limit: int) -> Term:
+    if term.size is not None:
+        return term
+    return term._replace(guards=(*term.guards, Clause(f"size({term.text}) <= {limit}", term.cost + 2)), size=limit)
+
+
+def _method(name: str, operands: list[Term], cost: int, result: str) -> Term:
+    return join(
+        f"{operands[0].text}.{name}({', '.join(operand.text for operand in operands[1:])})", operands, cost, result
+    )
+
+
+def _tenths(text: Term) -> int:
+    return (text.size or 0) // 10 + 1

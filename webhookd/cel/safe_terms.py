@@ -1,0 +1,71 @@
+"""The pieces of CEL text that proving.py puts together."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+
+class Unprovable(Exception):
+    """The message says what in the expression is outside the subset, and how to write it instead."""
+
+
+class Limits(NamedTuple):
+    items: int  # of a list or a map
+    inner_items: int  # of one that is looked at inside a loop
+    text: int = 320  # the longest key of an annotation fits
+
+
+class Clause(NamedTuple):
+    """A condition that can stand beside `&&` as it is."""
+
+    text: str
+    cost: int
+
+
+class Term(NamedTuple):
+    """A value, whose text cannot raise once its guards are true. It can stand before a `.` as it is."""
+
+    text: str
+    cost: int
+    guards: tuple[Clause, ...] = ()
+    type: str = "dyn"  # `root` is a map or null
+    is_optional: bool = False
+    size: int | None = None  # the most that it can have, if that is known
+    value: Any = None  # if it is a constant
+
+
+FALSE = Clause("false", 0)
+
+
+def literal(value: object) -> str:
+    """Write text, a number, a flag or a list of them as CEL. No text can end its quotes."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def constant(value: Any) -> Term:
+    name = {str: "string", int: "int", float: "double", bool: "bool", type(None): "null_type"}.get(type(value))
+    if not name or (name == "double" and not math.isfinite(value)):
+        raise Unprovable("it has bytes or an unsigned number; use text or an int")
+    text = f"({value})" if name in ("int", "double") and value < 0 else literal(value)
+    return Term(text, 0, type=name, size=len(value) if name == "string" else 0, value=value)
+
+
+def join(text: str, operands: Sequence[Term], cost: int, type_name: str = "dyn") -> Term:
+    guards = tuple(dict.fromkeys(guard for operand in operands for guard in operand.guards))
+    return Term(text, cost + sum(operand.cost for operand in operands), guards, type_name)
+
+
+def guarded(term: Term, condition: str, cost: int = 3) -> Term:
+    """`cost` is that of the condition, beside one evaluation of the term."""
+    return term._replace(guards=(*term.guards, Clause(condition, term.cost + cost)))
+
+
+def all_of(clauses: Sequence[Clause]) -> Clause:
+    distinct = [clause for clause in dict.fromkeys(clauses) if clause.text != "true"]
+    return Clause(" && ".join(clause.text for clause in distinct) or "true", sum(clause.cost for clause in distinct))
+
+
+def any_of(alternatives: Sequence[Sequence[Clause]]) -> Clause:
+    joined = list(dict.fromkeys(map(all_of, alternatives)))
+    return Clause(f"({' || '.join(clause.text for clause in joined)})", sum(clause.cost for clause in joined))

@@ -1,0 +1,76 @@
+"""Which entries get a gate, and which good writes therefore still need a replica."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from webhookd.installation.status import ReplicaNeeds
+from webhookd.policy.entries import Entry
+from webhookd.policy.options import MAX_MATCH_CONDITIONS, OWN_CONDITION_PREFIX
+from webhookd.policy.policy_set import PolicySet
+
+GATE_CONDITION = f"{OWN_CONDITION_PREFIX}gate"
+_POLICIES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class GatePlan:
+    entries: tuple[Entry, ...] = ()
+    expressions: Mapping[str, str] = field(default_factory=dict)  # by the entry's hash
+    ungated: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # why, by the hash and the policy's name
+
+    def without(self, hashes: Collection[str], reason: str) -> "GatePlan":
+        dropped = {
+            entry.shared.hash: {binding.policy.name: reason for binding in entry.bindings}
+            | {**self.ungated[entry.shared.hash]}
+            for entry in self.entries
+            if entry.shared.hash in hashes
+        }
+        kept = {key: expression for key, expression in self.expressions.items() if key not in hashes}
+        return replace(self, expressions=kept, ungated={**self.ungated, **dropped})
+
+    def needs(self, fingerprint: str = "") -> ReplicaNeeds:
+        needs = ReplicaNeeds(fingerprint)
+        for entry in (entry for entry in self.entries if entry.shared.failure_policy == "Fail"):
+            for resource, policy, reason in self._reasons_in(entry):
+                policies = needs.resources.setdefault(resource, [])
+                if reason and policy not in policies and len(policies) < _POLICIES_SHOWN:
+                    policies.append(policy)
+                    needs.reasons.setdefault(policy, reason)
+        return needs
+
+    def ungated_but_harmless(self) -> dict[str, str]:
+        """Return why, for each policy that an outage only makes writes wait for, since it is registered `Ignore`."""
+        ignored = (entry for entry in self.entries if entry.shared.failure_policy == "Ignore")
+        direct = (entry for entry in ignored if not entry.bindings[0].on_workloads)
+        return {policy: reason for entry in direct for _, policy, reason in self._reasons_in(entry) if reason}
+
+    def _reasons_in(self, entry: Entry) -> Iterator[tuple[str, str, str]]:
+        """Yield a resource, a policy on it, and why that needs a replica there, if it does."""
+        for binding in entry.bindings:
+            policy, reason = binding.policy, self.ungated[entry.shared.hash].get(binding.policy.name, "")
+            if policy.traits and binding.rules == policy.traits.unselected_rules:
+                reason = reason or "it looks for protected objects inside what is deleted"
+            for resource, _ in binding.rules:
+                if binding.on_workloads and "." in resource.group:
+                    yield str(resource), policy.name, reason or "the preview of a custom kind has no gate"
+                elif binding.on_workloads or not resource.subresource or resource in policy.resources:
+                    yield str(resource), policy.name, reason
+
+
+def plan_gates(policy_set: PolicySet, *, enabled: bool = True) -> GatePlan:
+    entries = policy_set.entries
+    every_hash = {entry.shared.hash for entry in entries}
+    if not (enabled and entries):
+        return GatePlan(entries, {}, {key: {} for key in every_hash}).without(every_hash, "gates are turned off")
+    from webhookd.gates.entry_gates import gate_of  # brings in CEL
+
+    gates = {entry.shared.hash: gate_of(entry, policy_set) for entry in entries}
+    expressions = {key: gate.expression for key, gate in gates.items() if gate.expression}
+    plan = GatePlan(entries, expressions, {key: gate.ungated for key, gate in gates.items()})
+    crowded = [entry.shared.hash for entry in entries if len(entry.shared.match_conditions) >= MAX_MATCH_CONDITIONS]
+    return plan.without(crowded, "its match conditions leave no room for a gate; join two of them with &&")
+
+
+def stored_size(expression: str) -> int:
+    return len(json.dumps({"name": GATE_CONDITION, "expression": expression}))

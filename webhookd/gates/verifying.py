@@ -1,0 +1,67 @@
+"""Offline, every policy runs whatever its gate says. That shows whether the gate would have hidden anything."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from webhookd.admission.review import Review
+from webhookd.engine.outcome import Outcome
+from webhookd.kube.fields import object_problems
+from webhookd.policy.definition import Policy
+
+if TYPE_CHECKING:
+    from webhookd.cel.program import Program
+
+
+class GateVerifier:
+    def __init__(self) -> None:
+        self._conditions: dict[Policy, Program | None] = {}
+
+    def faults_in(self, outcomes: Sequence[Outcome], review: Review) -> Iterator[str]:
+        """`outcomes` are those of one entry's call with `review`."""
+        for outcome in outcomes:
+            answer, policy = outcome.answer, outcome.binding.policy
+            acted = bool(
+                answer.violations or answer.warnings or answer.edited or outcome.dropped or answer.failure == "error"
+            )
+            # A derived gate cannot raise, so it matters only where the policy acted.
+            if (policy.options.gate or (acted and policy.traits)) and (fault := self._fault(policy, review, acted)):
+                yield f"{policy.name}: {fault}"
+            review = review.with_object(answer.edited) if answer.edited else review
+
+    def _fault(self, policy: Policy, review: Review, acted: bool) -> str | None:
+        # Imported here, so that a run in which nothing is found does not pay for CEL.
+        from webhookd.cel.errors import CelError, TooMuchWork
+        from webhookd.cel.meter import Meter
+        from webhookd.cel.safe_terms import Unprovable
+        from webhookd.engine.cel_inputs import Inputs
+        from webhookd.engine.cel_rules import is_true
+        from webhookd.engine.scope import compile_condition
+        from webhookd.gates.deriving import widest
+
+        if policy not in self._conditions:
+            try:
+                compiled = compile_condition(widest(policy).text)
+            except Unprovable:
+                compiled = ""
+            self._conditions[policy] = None if isinstance(compiled, str) else compiled
+        if not (condition := self._conditions[policy]):
+            return None
+        try:
+            is_spared = is_true(condition, Inputs(review, Meter(), {}, {}))
+        except (CelError, TooMuchWork) as error:
+            return (
+                f"its gate raises, so the API server would follow failurePolicy: {error}"
+                if policy.options.gate
+                else None
+            )
+        if not (acted and is_spared):
+            return None
+        if policy.options.gate:
+            return "it acted on a write that its gate would have skipped; make the gate true for this write"
+        # A derived gate is written for objects that the API server could decode.
+        if any(
+            problem.fault == "shape"
+            for problem in object_problems({"apiVersion": "", "kind": "", **(review.object or {})})
+        ):
+            return None
+        return "it acted on a write that its derived gate would have skipped; set `gate: false`, and report this bug"

@@ -1,0 +1,56 @@
+"""Putting gates on the entries, and doing without those that do not fit or that the API server refuses."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from webhookd.gates.planning import GATE_CONDITION, GatePlan, stored_size
+from webhookd.kube.objects import Object
+from webhookd.leader.size import ETCD_LIMIT_BYTES, size_in_rotation
+
+Webhooks = Mapping[str, Sequence[Object]]
+_CONDITION_PATH = re.compile(r"webhooks\[(\d+)\]\.matchConditions\[(\d+)\]")
+# For the annotation that says what needs a replica, and for others' entries.
+_SPARE_BYTES = 128 * 1024
+
+
+def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
+    def gated(entry: Object) -> Object:
+        if not (expression := plan.expressions.get(_hash_of(entry))):
+            return entry
+        gate = {"name": GATE_CONDITION, "expression": expression}
+        return entry | {"matchConditions": [*entry.get("matchConditions", ()), gate]}
+
+    return {verb: list(map(gated, entries)) for verb, entries in webhooks.items()}
+
+
+def fitting(plan: GatePlan, webhooks: Webhooks) -> GatePlan:
+    """Drop gates until each configuration fits in etcd during a rotation: those of `Ignore` entries first."""
+    dropped = []
+    for entries in webhooks.values():
+        room = ETCD_LIMIT_BYTES - _SPARE_BYTES - size_in_rotation(entries)
+        gated = [entry for entry in entries if _hash_of(entry) in plan.expressions]
+        sizes = {_hash_of(entry): stored_size(plan.expressions[_hash_of(entry)]) for entry in gated}
+        for entry in sorted(gated, key=lambda entry: (entry["failurePolicy"], sizes[_hash_of(entry)], entry["name"])):
+            if (room := room - sizes[_hash_of(entry)]) < 0:
+                dropped.append(_hash_of(entry))
+    return plan.without(dropped, "its gate would make the configuration too large for a CA rotation")
+
+
+def refused_gates(words: str, written: Sequence[Object]) -> set[str]:
+    """Return the hashes of the entries whose gates the API server names. `written` is the list that it refused."""
+    named = ((written[int(entry) :][:1], int(position)) for entry, position in _CONDITION_PATH.findall(words))
+    return {
+        _hash_of(entry)
+        for entries, position in named
+        for entry in entries
+        if [condition["name"] for condition in entry.get("matchConditions", ())][position:][:1] == [GATE_CONDITION]
+    }
+
+
+def without_values(words: str) -> str:
+    """The API server quotes the whole gate before it says what is wrong with it."""
+    return re.sub(r'Invalid value: "(?:[^"\\]|\\.)*": ', "", words)
+
+
+def _hash_of(entry: Object) -> str:
+    return str(entry["name"]).partition(".")[0].removeprefix("policies-")

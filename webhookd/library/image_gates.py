@@ -1,0 +1,79 @@
+"""The rules of images.py in CEL, for the gates. Each takes only the usual spellings, and leaves others to a replica."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from webhookd.cel.safe_terms import literal
+from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS
+from webhookd.kube.objects import CONTAINER_LISTS
+from webhookd.library.gate_parts import pod_gate
+from webhookd.policy.gate_checks import GateChecks
+
+_WORD = "[a-z0-9]+"
+_COMPONENT = f"{_WORD}(([._]|__|-+){_WORD})*"
+# A host, or a first component with no dot, which is a user of Docker Hub.
+_FIRST = f"{_WORD}((([.]|-+){_WORD})*(:[0-9]+)?|((_|-+){_WORD})*)"
+_WELL_FORMED = rf"^({_FIRST}/({_COMPONENT}/)*)?{_COMPONENT}(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?$"
+_IS_WELL_FORMED = f"size(image) <= 255 && image.matches({literal(_WELL_FORMED)})"
+_HAS_HOST = "image.matches('^(localhost|[^/]*[.:][^/]*)/')"
+
+
+def allowed_registries_gate(prefixes: Sequence[str]) -> GateChecks:
+    written = "|".join(spelling for prefix in prefixes for spelling in _spellings(prefix))
+    allowed = f"image.matches({literal(f'^({written})')})"
+    if DOCKER_HUB in prefixes:
+        allowed = f"({allowed} || !{_HAS_HOST})"
+    if any("*" in prefix for prefix in prefixes):
+        # A wildcard may fit one of Docker Hub's other names, which the policy reads as docker.io.
+        allowed += f" && !{_is_on(DOCKER_HUB_HOSTS[1:])}"
+    return _each_image(f"{_IS_WELL_FORMED} && {allowed}")
+
+
+def pinned_images_gate(require: str) -> GateChecks:
+    has_tag = " || image.matches(':[^/]+$') && !image.endsWith(':latest')" if require == "tag" else ""
+    return _each_image(f"{_IS_WELL_FORMED} && (image.contains('@'){has_tag})")
+
+
+def rewrite_registry_gate(source: str, target: str) -> GateChecks:
+    host, _, path = source.partition("/")
+    alternatives = [] if source == target else [f"image.startsWith({literal(f'{target}/')})"]
+    if host != DOCKER_HUB:
+        alternatives.append(f"!image.lowerAscii().startsWith({literal(source)})")
+    else:
+        alternatives.append(f"{_HAS_HOST} && !{_is_on(DOCKER_HUB_HOSTS)}")
+        if named := path.removeprefix("library").lstrip("/"):
+            alternatives.append(f"!image.contains({literal(named)})")
+    return _each_image(" || ".join(alternatives))
+
+
+def _each_image(condition: str) -> GateChecks:
+    """The condition calls the reference `image`."""
+    lists = (f"object.spec.?{name}.orValue([]).map(c, c.?image.orValue(''))" for name in CONTAINER_LISTS)
+    volumes = "object.spec.?volumes.orValue([]).filter(v, has(v.image)).map(v, v.image.?reference.orValue(''))"
+    # One limit on all the images together keeps the gate cheap.
+    passes = f"dyn({' + '.join([*lists, volumes])}).all(image, {condition})"
+    return pod_gate(passes, (*CONTAINER_LISTS, "volumes"))
+
+
+def _is_on(hosts: Sequence[str]) -> str:
+    pattern = f"(?i)^({'|'.join(map(_escaped, hosts))})(:443)?/"
+    return f"image.matches({literal(pattern)})"
+
+
+def _spellings(prefix: str) -> Iterator[str]:
+    """Yield patterns for the start of a well-formed reference that is under the prefix."""
+    host, _, path = prefix.partition("/")
+    ends = "([/:@]|$)"
+    if host != DOCKER_HUB or not path:
+        yield _escaped(prefix).replace(r"\*", "[a-z0-9-]*") + (ends if path else "/")
+        return
+    first, _, rest = path.partition("/")
+    # Without the host, a first component with a dot would be taken for one.
+    hub = f"({_escaped(DOCKER_HUB)}/)" + ("" if "." in first or first == "localhost" else "?")
+    yield hub + _escaped(path) + (ends if rest else "/")
+    if first == "library" and "/" not in rest:
+        yield hub + (f"{_escaped(rest)}([:@][^/]*)?$" if rest else "[^/]*$")
+
+
+def _escaped(text: str) -> str:
+    return re.escape(text).replace(r"\-", "-")
