@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.bodies import BODIES, LARGER, encode
-from bench.in_cluster import start_and_memory, write_milliseconds
+from bench.in_cluster import gate_of, start_and_memory, write_milliseconds
 from bench.offline import check_figures
 from bench.servers import Servers
 from tests.support.control_plane import ControlPlane
@@ -108,8 +108,10 @@ def main():
                 "floor": endpoints["floor"],
                 "opa": endpoints["OPA"],
                 "webhookd": endpoints["async def"],
+                "rules-ungated": endpoints["CEL"],
+                "rules-gated": endpoints["CEL"],
             }
-            times = write_milliseconds(plane, judges, authority[0], 1000)
+            times = write_milliseconds(plane, judges, {"rules-gated": gate_of("checks.yaml")}, authority[0], 1000)
             added = ", ".join(f"{name} +{times[name] - times['none']:.2f}" for name in judges)
             print(f"A write takes {times['none']:.2f} ms; {added}.", end=" ")
             print(f"No more than OPA: {verdict(times['webhookd'] <= times['opa'])}")

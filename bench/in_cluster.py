@@ -9,6 +9,8 @@ from bench.servers import CONTENDERS, Endpoint, entry_path
 from tests.support.api import simple
 from tests.support.installation import VALIDATING, Installation
 from tests.support.waiting import eventually
+from webhookd.gates.planning import plan_gates
+from webhookd.loading.sources import load
 from webhookd.pki.keyring import encode_base64
 
 POD_RULE = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
@@ -25,7 +27,7 @@ def as_manifest(review, judge):
     return {**pod, "metadata": {"name": "web", "labels": {**pod["metadata"]["labels"], "judge": judge}}}
 
 
-def register(api, name, endpoint, authority):
+def register(api, name, endpoint, authority, gate=None):
     selector = {"matchLabels": {"judge": name}}
     if endpoint is None:
         containers = {"name": "all", "expression": "object.spec.containers + object.spec.?initContainers.orValue([])"}
@@ -47,15 +49,21 @@ def register(api, name, endpoint, authority):
         "caBundle": encode_base64(authority.pem),
     }
     entry = {"name": f"{name}.example.com", "clientConfig": target, "rules": [POD_RULE], "objectSelector": selector}
+    entry["matchConditions"] = [{"name": "gate", "expression": gate}] if gate else []
     api.create(simple(VALIDATING, name, webhooks=[entry | {"sideEffects": "None", "admissionReviewVersions": ["v1"]}]))
 
 
-def write_milliseconds(plane, judges, authority, writes):
+def gate_of(source):
+    policy_set = load([CONTENDERS / source])
+    return plan_gates(policy_set).expressions[policy_set.entries[0].shared.hash]
+
+
+def write_milliseconds(plane, judges, gates, authority, writes):
     """The median dry-run create under each judge, and under none, taken in turn."""
     namespace = plane.new_namespace()
     plane.api.create(simple("ServiceAccount", GOOD["request"]["object"]["spec"]["serviceAccountName"]), namespace)
     for name, endpoint in judges.items():
-        register(plane.api, name, endpoint, authority)
+        register(plane.api, name, endpoint, authority, gates.get(name))
         eventually(lambda name=name: "denied" in plane.api.dry_run(as_manifest(BAD, name), namespace).message)
     pods = {name: as_manifest(GOOD, name) for name in ("none", *judges)}
     times = {name: [] for name in pods}

@@ -1,4 +1,4 @@
-"""Coming back from the loss of every Pod under a policy on every resource; and the control that shows that the suite can fail."""
+"""Coming back from the loss of every Pod, and the control that shows that the suite can fail."""
 
 import time
 
