@@ -82,7 +82,7 @@ def admit(
     ):
         judged = thread.submit(run_to_completion, judge.judge(review)).result()
     if judged.gate_faults:
-        raise LoadError(f"{judged.title}: {'; '.join(judged.gate_faults)}")
+        raise LoadError(f"{judged.title}: {'; '.join(map(': '.join, judged.gate_faults))}")
     if judged.allowed is None:
         raise LoadError(f"{judged.title} cannot be judged: {'; '.join(judged.notes)}")
     notes = judged.notes if judged.matched else ["no policy matched", *judged.notes]

@@ -27,6 +27,12 @@ registration:
   enabled: true # false: write no policy entries, for those who apply `webhookd render` themselves
 gates:
   enabled: true # false: every write that a policy matches needs a replica, even a good one
+audit: # the leader judges what is stored, and writes a report in each namespace with findings
+  enabled: false
+  interval: 1h
+  format: openreports # or wgpolicy; install its CRDs yourself
+  # It may list these. Write each as plural.group; ReplicaSets tell it which Deployment owns a Pod.
+  resources: [pods, deployments.apps, replicasets.apps, statefulsets.apps, daemonsets.apps, jobs.batch, cronjobs.batch]
 # Others' objects whose caBundle is kept, such as crd/widgets.example.com. List each CRD that @convert serves.
 inject: []
 # Make the namespace an owner of the configurations, so that deleting it leaves no entry behind.

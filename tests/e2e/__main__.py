@@ -3,7 +3,7 @@ import os
 import sys
 import traceback
 
-from tests.e2e import argo_cd, diagnoses, faults, installers, lifecycle, outages, platforms, released
+from tests.e2e import argo_cd, auditing, diagnoses, faults, installers, lifecycle, outages, platforms, released
 from tests.e2e.lab import WORKLOADS, Lab
 from webhookd.tables import table
 
@@ -24,6 +24,7 @@ REPEATED = [
 ]
 ONCE = [
     outages.tightening,
+    auditing.audit,
     lifecycle.options,
     lifecycle.quick_start,
     installers.subchart,

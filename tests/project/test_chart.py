@@ -25,6 +25,7 @@ EVERYTHING = {
     "inject": ["crd/widgets.example.com", "ValidatingWebhookConfiguration/mine"],
     "rbac": {"read": [{"apiGroups": [""], "resources": ["namespaces"]}]},
     "policies": {"a.yaml": {"policies": [{"use": "pinned-images"}]}},
+    "audit": {"enabled": True},
     "image": {"tag": 20300131},
     "tolerations": [{"operator": "Exists"}],
     "imagePullSecrets": [{"name": "pull"}],
@@ -171,12 +172,16 @@ def test_each_alert_fires_on_its_fault_and_not_before(tmp_path):
         "WebhookdPolicyFailing": ("webhookd_policy_results_total", 'result="timeout"', "0+0x20 1+1x20"),
         "WebhookdShedding": ("webhookd_refused_requests_total", 'code="429"', "0+0x20 1+1x20"),
         "WebhookdCacheStale": ("webhookd_cache_age_seconds", "", "20+0x20 400+0x20"),
+        "WebhookdGateHidesFindings": ("webhookd_audit_gate_faults", 'policy="a"', "0+0x20 1+0x20"),
+        "WebhookdAuditStale": ("webhookd_audit_last_scan_timestamp_seconds", "", "0+60x20 1200+0x20"),
+        "WebhookdPolicyPaused": ("webhookd_policy_paused_until_timestamp_seconds", 'policy="a"', "_x21 9000+0x20"),
     }
     rules = CHART / "files/alerts.yaml"
     assert [rule["alert"] for rule in yaml.safe_load(rules.read_text())["groups"][0]["rules"]] == list(faults)
     series = [
         {"series": f'{name}{{job="webhookd",{labels}}}', "values": values} for name, labels, values in faults.values()
     ]
+    series.append({"series": 'webhookd_audit_interval_seconds{job="webhookd"}', "values": "60+0x41"})
     firing = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in faults]
     query = 'count by (alertname) (ALERTS{alertstate="firing"})'
     checks = [

@@ -14,7 +14,7 @@ from webhookd.cli.main import app
 from webhookd.cluster.references import configurations_of
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.names import Installation
-from webhookd.installation.status import LeafStatus, ReplicaStatus
+from webhookd.installation.status import AuditStatus, LeafStatus, ReplicaStatus
 from webhookd.leader.registration import policy_webhooks
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal, Observed, TermState, next_steps
@@ -36,7 +36,7 @@ def value_paths(schema, prefix=""):
 
 
 def surface():
-    status = ReplicaStatus(leaf=LeafStatus(), state="enforcing", canary=True)
+    status = ReplicaStatus(leaf=LeafStatus(), state="enforcing", canary=True, audit=AuditStatus())
     commands = typer.main.get_command(app).commands
     groups = {
         **{module.__name__: module.__all__ for module in (webhookd, library, testing)},

@@ -145,14 +145,25 @@ def good_pod(random):
         amounts = {"cpu": "100m", "memory": random.choice(["64Mi", "1Gi"]), "example.com/gpu": "1"}
         probes = {f"{probe}Probe": {"tcpSocket": {"port": 80}} for probe in ("liveness", "readiness", "startup")}
         made = {"name": name, "image": f"corp.test/team/app{random.choice([':1', DIGEST])}", "securityContext": context}
-        return made | {"resources": {"requests": amounts, "limits": dict(amounts)}} | ({} if name == "i" else probes)
+        return (
+            made
+            | {"resources": {"requests": amounts, "limits": dict(amounts)}}
+            | ({} if name == "i" else probes | ({"restartPolicy": "Always"} if name == "s" else {}))
+        )
 
     made = pod(
         labels={"team": "shop", "keep": "false"}, containers=list(map(container, "abcd"[: random.randint(1, 4)]))
     )
     made["metadata"]["annotations"] = {"team": "shop", "keep": "a", "a": "b"}
-    made["spec"] |= {"initContainers": [container("i")] * random.randint(0, 1), "imagePullSecrets": [{"name": "s"}]}
-    made["spec"] |= {"securityContext": {"fsGroup": 7}, "hostUsers": False, "volumes": [{"name": "e", "emptyDir": {}}]}
+    made["spec"] |= {
+        "initContainers": list(map(container, random.sample("is", random.randint(0, 2)))),
+        "imagePullSecrets": [{"name": "s"}],
+    }
+    made["spec"] |= {
+        "securityContext": {"fsGroup": 7},
+        "hostUsers": random.random() < 0.5,
+        "volumes": [{"name": "e", "emptyDir": {}}],
+    }
     return copy.deepcopy(made)
 
 
@@ -220,6 +231,8 @@ def any_pod(random):
         made["metadata"]["annotations"] |= {"team": "a" * 400 + "A"} | {f"a{number}": "" for number in range(120)}
     elif roll < 0.25:
         made["spec"]["securityContext"] |= {"runAsNonRoot": True, "seccompProfile": PROFILES[0]}
+    elif roll < 0.35:
+        made["spec"]["resources"] = {"requests": {"memory": "4Gi"}, "limits": {"memory": "4Gi"}}
     made = json.loads(json.dumps(made))
     for _ in range(random.choice([0, 1, 1, 1, 2, 3])):
         made = stray(random, made)
@@ -237,7 +250,7 @@ def any_object(random, resource):
             type=choose(["ClusterIP", "NodePort"]),
             externalIPs=random.sample(["10.0.0.1", "10.0.0.2"], choose([0, 0, 1, 2])),
         ),
-        "ingresses": ingress("a", *random.sample(hosts, random.randint(1, 2)), tls=tls),
+        "ingresses": ingress("a", *random.sample([*hosts, None], random.randint(1, 2)), tls=tls),
         "rolebindings": binding(
             choose(["view", "cluster-admin"]), *random.sample("abc", random.randint(0, 3)), kind="RoleBinding"
         ),

@@ -80,8 +80,8 @@ class Installation:
             )
         self.service.close()
 
-    def issue_token(self, **spec):
-        path = path_of("ServiceAccount", self.name, self.namespace) + "/token"
+    def issue_token(self, account=None, **spec):
+        path = path_of("ServiceAccount", account or self.name, self.namespace) + "/token"
         self.token_file.write_text(self.api.must("POST", path, {"spec": spec})["status"]["token"])
 
     def source(self, text, suffix=".py"):

@@ -145,6 +145,9 @@ class Server:
         finally:
             connection.close()
 
+    def keep_alive(self):
+        return http.client.HTTPSConnection("127.0.0.1", self.port, context=unverified(), timeout=60)
+
     def answer(self, path, review):
         status, text, _ = self.post(path, review)
         assert status == 200, text

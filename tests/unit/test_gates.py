@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import random
+import re
 
 import pytest
 
@@ -80,7 +81,7 @@ def test_whenever_a_built_in_acts_its_gate_is_true(use, figure):
 
 
 def weakened(node):
-    """Yield the tree with one of its checks taken for true, and that check's place in the text."""
+    """Yield the tree with one of its checks taken for true, and that check."""
     if isinstance(node, Logical):
         children, rebuild = node.operands, lambda changed: node._replace(operands=changed)
     elif isinstance(node, Call) and node.function == "all":
@@ -89,8 +90,8 @@ def weakened(node):
         return
     for position, child in enumerate(children):
         is_check = isinstance(node, Logical) and node.operator == "&&" and not isinstance(child, Constant)
-        for changed, offset in [*([(Constant(0, True), child.offset)] if is_check else []), *weakened(child)]:
-            yield rebuild([*children[:position], changed, *children[position + 1 :]]), offset
+        for changed, removed in [*([(Constant(0, True), child)] if is_check else []), *weakened(child)]:
+            yield rebuild([*children[:position], changed, *children[position + 1 :]]), removed
 
 
 @pytest.mark.parametrize("use", scaled(["pinned-images", "required-labels", "drop-capabilities"], list(POLICIES)))
@@ -99,9 +100,9 @@ def test_a_gate_with_any_one_check_removed_is_caught(use, monkeypatch, figure):
     for number, policy in enumerate(POLICIES[use]):
         acted_on = [sent for sent, acted in judged_writes(policy, scaled(1500, 6000), number) if acted]
         for text in (found.passes for found in policy.traits.gate.checks):
-            for tree, offset in [(Constant(0, True), 0), *weakened(parse(text))]:
+            for tree, removed in [(Constant(0, True), parse(text)), *weakened(parse(text))]:
                 # The same words in another case's gate are the same check, which may be implied by another there.
-                if caught.setdefault(name := text[max(0, offset - 25) : offset + 25], False):
+                if caught.setdefault(name := re.sub(r"offset=\d+, ", "", repr(removed)), False):
                     continue
                 monkeypatch.setattr(
                     deriving, "_parse", lambda own, tree=tree, text=text: tree if own == text else parse(own)

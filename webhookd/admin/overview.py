@@ -39,6 +39,10 @@ def overview(survey: Survey) -> dict[str, Any]:
             {**msgspec.to_builtins(exception), "expires": exception.expires and format_time(exception.expires)}
             for exception in current.exceptions
         ],
+        "paused": [
+            {"policy": name, "by": pause.by, "until": pause.until and format_time(pause.until), "reason": pause.reason}
+            for name, pause in survey.paused_policies.items()
+        ],
         "needsReplica": {"resources": survey.needs.resources, "reasons": survey.needs.reasons},
         "unread": list(dict.fromkeys(survey.unread)),
     }
@@ -75,6 +79,7 @@ def render_overview(status: dict[str, Any], now: float) -> str:
     }
     blocks = ["\n".join(printable(f"{name + ':':14}{value}") for name, value in facts.items())]
     for rows in (
+        [{"paused policy": pause.pop("policy"), **pause} for pause in map(dict, status["paused"])],
         status["replicas"],
         [{"policy": policy.pop("name"), **policy} for policy in map(dict, status["policies"])],
         [

@@ -1,6 +1,7 @@
 """Pausing and resuming. A pause needs no replica: one write to each configuration removes its entries and marks it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from webhookd.admin.survey import or_default
 from webhookd.cluster.api_errors import ApiError
@@ -10,10 +11,12 @@ from webhookd.cluster.references import Ref, configurations_of
 from webhookd.errors import WebhookdError
 from webhookd.installation.annotations import MESSAGE, PAUSED, STATE
 from webhookd.installation.names import Installation
+from webhookd.installation.policy_pauses import policy_pauses
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.timestamps import format_time
 
 _ATTEMPTS = 20
+_SELF_REVIEWS = Ref("authentication.k8s.io", "v1", "selfsubjectreviews")
 
 
 async def update(client: Client, target: Ref, change: Callable[[Object], Object]) -> Object | None:
@@ -34,7 +37,17 @@ def not_installed(installation: Installation) -> WebhookdError:
     return WebhookdError(f"there is no installation named {installation.name}; check --name and --context")
 
 
-async def pause(client: Client, installation: Installation, seconds: float | None) -> list[str]:
+async def whoami(client: Client) -> str:
+    """A pause must not fail for want of a name, since another webhook may be refusing this request too."""
+    with suppress(ApiError, KeyError):
+        review = {"apiVersion": _SELF_REVIEWS.api_version, "kind": "SelfSubjectReview"}
+        return str(
+            (await client.request("POST", _SELF_REVIEWS, body=review, timeout=1))["status"]["userInfo"]["username"]
+        )
+    return ""
+
+
+async def pause(client: Client, installation: Installation, seconds: float | None, reason: str = "") -> list[str]:
     """Return the lines to show."""
     until = format_time(client.now() + seconds) if seconds else None
     message = f"paused until {until or '`webhookd resume`'}: no policy is enforced"
@@ -50,7 +63,9 @@ async def pause(client: Client, installation: Installation, seconds: float | Non
     targets = list(reversed(configurations_of(installation).values()))
     if not any([await update(client, target, change) for target in targets]):
         raise not_installed(installation)
-    await post_event(client, installation, "Paused", message, warning=True)
+    await post_event(
+        client, installation, "Paused", "; ".join(filter(None, [message, await whoami(client), reason])), warning=True
+    )
     lines = [f"{installation.name} is {message}"]
     for target in targets:
         for configuration in await or_default(client.list_all(target._replace(name="")), [], lines):
@@ -71,7 +86,10 @@ async def resume(client: Client, installation: Installation) -> str:
     found = [await update(client, target, change) for target in configurations_of(installation).values()]
     if not any(found):
         raise not_installed(installation)
+    single = ", ".join(name for configuration in found for name in policy_pauses(configuration, client.now()))
+    reminder = f"\nstill paused: {single}; name them to resume them" if single else ""
     if not any(PAUSED in annotations_of(configuration) for configuration in found):
-        return f"{installation.name} was not paused"
+        return f"{installation.name} was not paused{reminder}"
     await post_event(client, installation, "Resumed", "resumed by a person")
-    return f"{installation.name} enforces again once a ready leader passes the canary; `webhookd wait` tells when"
+    when = "once a ready leader passes the canary; `webhookd wait` tells when"
+    return f"{installation.name} enforces again {when}{reminder}"

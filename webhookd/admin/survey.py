@@ -24,6 +24,7 @@ from webhookd.installation.annotations import (
     state_of,
 )
 from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, Installation
+from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
 from webhookd.installation.status import LeaderReport, ReplicaNeeds, ReplicaStatus
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.keyring import Keyring, read_keyring
@@ -156,6 +157,10 @@ class Survey:
             "no leader has written the entries yet" if self.state == "waiting" else ""
         )
         return next(map(str, self.configuration_problems), self.report.problem or idle or written)
+
+    @property
+    def paused_policies(self) -> dict[str, PolicyPause]:
+        return policy_pauses(self.configurations["validate"], self.now)
 
     @property
     def needs(self) -> ReplicaNeeds:

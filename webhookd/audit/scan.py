@@ -1,21 +1,22 @@
-"""`webhookd check --cluster`: judge what is stored now, as if it were created again. Read-only, a page at a time."""
+"""`webhookd check --cluster`: judge what is stored now. Read-only, a page at a time."""
 
 import sys
 from collections.abc import Iterator
 from itertools import product
 
+from webhookd.admission.review import Review
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.cache_feed import collection_of
 from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, expand, locate
 from webhookd.cluster.references import ref
-from webhookd.kube.objects import GroupVersionResource
+from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import ANY, Resource
 from webhookd.offline.checking import Scenario
 from webhookd.offline.judge import Judge
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.reports import Report
-from webhookd.offline.requests import review_of
+from webhookd.offline.requests import review_of, stored_review
 from webhookd.policy.policy_set import PolicySet
 
 _BAR_WIDTH = 30
@@ -25,10 +26,17 @@ async def scan(
     client: Client, policy_set: PolicySet, scenario: Scenario, report: Report, *, only_namespace: str | None
 ) -> None:
     cluster = OfflineCluster(policy_set)
-    judge = Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce)
-    await _learn(client, policy_set, cluster, report)
+    judge = Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce, as_stored=scenario.as_stored)
+    await _learn_namespaces(client, cluster, only_namespace, report)
+    await _fill_caches(client, policy_set, cluster, only_namespace, report)
     await _learn_limit_ranges(client, cluster, only_namespace or "", report)
     listed = 0
+
+    def as_review(served: Served, obj: Object) -> Review:
+        if scenario.as_stored:
+            return stored_review(GroupVersionResource(*served.ref[:3]), obj, scenario.user)
+        return review_of(cluster, obj, None, "CREATE", scenario.user)
+
     targets = await _targets(client, policy_set, report)
     for served in (served for served in targets if served.namespaced or not only_namespace):
         cluster.define(served.ref.group, served.kind, served.ref.plural, namespaced=served.namespaced)
@@ -36,7 +44,7 @@ async def scan(
         try:
             async for page in client.pages(served.ref._replace(namespace=only_namespace or "")):
                 for obj in page["items"]:
-                    report.add(await judge.judge(review_of(cluster, obj, None, "CREATE", scenario.user)), None)
+                    report.add(await judge.judge(as_review(served, obj)), None)
                 done += len(page["items"])
                 _show_progress(served.ref.resource, done, done + page["metadata"].get("remainingItemCount", 0))
             listed += 1
@@ -48,23 +56,37 @@ async def scan(
         report.errors.append("nothing that the policies judge could be listed; only their rules for CREATE are tried")
 
 
-async def _learn(client: Client, policy_set: PolicySet, cluster: OfflineCluster, report: Report) -> None:
-    """What selectors and caches need. What may not be read stays unknown, and the judge says so where it matters."""
+async def _learn_namespaces(client: Client, cluster: OfflineCluster, only: str | None, report: Report) -> None:
+    """What may not be read stays unknown, and the judge says so where it matters."""
     try:
-        async for page in client.pages(ref("Namespace")):
-            for namespace in page["items"]:
-                cluster.add_namespace(namespace)
+        found = (
+            [await client.request("GET", ref("Namespace", only))] if only else await client.list_all(ref("Namespace"))
+        )
     except ApiError as error:
         if error.status != 403:
             raise
         report.skipped.append(f"skipped the labels of namespaces: {error}")
+    else:
+        for namespace in found:
+            cluster.add_namespace(namespace)
+
+
+async def _fill_caches(
+    client: Client, policy_set: PolicySet, cluster: OfflineCluster, only: str | None, report: Report
+) -> None:
     for cache in (*policy_set.caches, *policy_set.server_caches):
         try:
-            store = cache._new_store()
-            async for page in client.pages(*await collection_of(client, cache)):
-                for obj in page["items"]:
-                    store.put(obj)
-            cluster.complete_stores[cache] = store
+            collection, query = await collection_of(client, cache)
+            try:
+                objects = await client.list_all(collection, query)
+            except ApiError as error:
+                if not (
+                    error.status == 403 and only and cache._resource.namespaced is not False and not cache._namespace
+                ):
+                    raise
+                objects = await client.list_all(collection._replace(namespace=only), query)
+                report.skipped.append(f"the cache of {cache._resource} holds only the objects in {only}: {error}")
+            cluster.complete_stores[cache] = cache._new_store(objects)
         except ApiError as error:
             report.errors.append(f"the cache of {cache._resource} is empty: {error}")
 

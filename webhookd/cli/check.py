@@ -3,7 +3,8 @@
 import sys
 import time
 from contextlib import redirect_stdout
-from typing import Annotated, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -11,18 +12,26 @@ from webhookd.cli import options
 from webhookd.cli.connecting import with_client
 from webhookd.errors import WebhookdError
 
+if TYPE_CHECKING:
+    from webhookd.offline.reports import Report
+    from webhookd.policy.policy_set import PolicySet
+
 
 def check(
     policies: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             "--policies", "-p", metavar="SOURCE", help="A policy file, folder, module or Helm values file. Repeatable."
         ),
-    ],
+    ] = None,
     manifests: Annotated[
         list[str] | None, typer.Argument(metavar="MANIFEST", help="Files, folders, or - for standard input.")
     ] = None,
     cluster: Annotated[bool, typer.Option("--cluster", help="Judge what is in the cluster now. Read-only.")] = False,
+    as_stored: Annotated[bool, typer.Option("--as-stored", help="With --cluster: run no mutator first.")] = False,
+    name: Annotated[
+        str | None, typer.Option(help="With --cluster and no -p: the installation whose policies to use.")
+    ] = None,
     output: Annotated[
         Literal["text", "json", "junit", "sarif"], typer.Option("--output", "-o", help="The format.")
     ] = "text",
@@ -68,14 +77,24 @@ def check(
         raise WebhookdError("give either manifests (- for standard input) or --cluster")
     if cluster and (old or operation or diff):
         raise WebhookdError("--old, --operation and --diff go with manifests, not with --cluster")
+    if not (policies or cluster):
+        raise WebhookdError("name the policies with -p; only --cluster can do without")
+    if as_stored and not cluster:
+        raise WebhookdError("--as-stored goes with --cluster")
     if diff and output != "text":
         raise WebhookdError("--diff goes with the text output; -o json has the patch")
     writer = user_named(user, tuple(group or ()))
-    scenario = Scenario(writer, namespace or "default", options.comma_list(excluded_namespaces), operation, enforce)
+    scenario = Scenario(
+        writer, namespace or "default", options.comma_list(excluded_namespaces), operation, enforce, as_stored
+    )
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
     report.is_strict = strict
     with redirect_stdout(sys.stderr):  # a print() in a policy must not break the report
-        policy_set = load(policies, offline=True)
+        if policies:
+            policy_set = load(policies, offline=True)
+        else:
+            policy_set, excluded = _installed(kubeconfig, context, name, report)
+            scenario = replace(scenario, excluded=excluded)
         report.skipped += (
             exemption.summary for exemption in policy_set.exemptions if exemption.has_expired(time.time())
         )
@@ -91,3 +110,18 @@ def check(
             run_to_completion(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
     report.finish()
     raise typer.Exit(report.exit_code)
+
+
+def _installed(
+    kubeconfig: str | None, context: str | None, name: str | None, report: "Report"
+) -> "tuple[PolicySet, list[str]]":
+    """Return the installation's policies, and the namespaces that it excludes."""
+    from webhookd.admin.installed_policies import installed_policies
+    from webhookd.loading.sources import load
+    from webhookd.loading.values_files import as_folder
+
+    installed = with_client(kubeconfig, context, lambda client: installed_policies(client, name))
+    policy_set = load([as_folder(installed.files)], offline=True)
+    if missing := ", ".join(sorted(installed.registered - {policy.name for policy in policy_set.policies})):
+        report.doubt(f"not tried, since they are in the image {installed.image}: {missing}; name them with -p")
+    return policy_set, installed.excluded

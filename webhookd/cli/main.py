@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from webhookd.cli import check, doctor, init, pause, policies, render, rotate, serve, status, wait
+from webhookd.cli import check, doctor, init, pause, policies, render, report, rotate, serve, status, wait
 from webhookd.errors import WebhookdError
 from webhookd.logs import printable
 from webhookd.version import __version__
@@ -16,7 +16,7 @@ from webhookd.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
     *(init.init, check.check, policies.policies, serve.serve, render.render),
-    *(wait.wait, status.status, doctor.doctor, pause.pause, pause.resume, rotate.rotate),
+    *(wait.wait, status.status, doctor.doctor, report.report, pause.pause, pause.resume, rotate.rotate),
 ):
     app.command()(command)
 

@@ -12,6 +12,8 @@ from webhookd.errors import WebhookdError
 from webhookd.installation.pod import in_pod, pod_namespace
 from webhookd.logs import configure_logging
 
+_AUDITED = "pods,deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs"
+
 
 def serve(
     sources: options.Sources = None,
@@ -31,6 +33,12 @@ def serve(
     webhooks: Annotated[bool, flag("--webhooks/--no-webhooks", "Off: only probes and leader tasks.")] = True,
     registration: Annotated[bool, flag("--registration/--no-registration", "Off: write no policy entries.")] = True,
     gates: Annotated[bool, flag("--gates/--no-gates", "Off: every matching write needs a replica.")] = True,
+    audit: Annotated[bool, flag("--audit/--no-audit", "Judge what is stored, and write reports.")] = False,
+    audit_interval: Annotated[str, flag("--audit-interval", "The time between two audits.")] = "1h",
+    audit_resources: Annotated[str, flag("--audit-resources", "What the audit lists; comma-separated.")] = _AUDITED,
+    audit_format: Annotated[
+        Literal["openreports", "wgpolicy"], flag("--audit-format", "Of the reports.")
+    ] = "openreports",
     namespace_owner: Annotated[
         bool, flag("--namespace-owner/--no-namespace-owner", "Delete the configurations with our Namespace.")
     ] = True,
@@ -62,6 +70,7 @@ def serve(
 
     It talks to a cluster only from inside a Pod, or given both --kubeconfig and --url.
     """
+    from webhookd.audit.settings import audit_settings
     from webhookd.replica.settings import Settings, check_names, checked_installation
     from webhookd.worker.settings import WorkerSettings
     from webhookd.worker.starting import PolicyLoading
@@ -85,6 +94,9 @@ def serve(
         webhooks=webhooks,
         registration=registration,
         gates=gates,
+        audit=audit_settings(duration("--audit-interval", audit_interval), comma_list(audit_resources), audit_format)
+        if audit
+        else None,
         namespace_owner=namespace_owner,
         excluded_namespaces=comma_list(excluded_namespaces),
         inject=comma_list(inject),

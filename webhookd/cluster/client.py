@@ -47,12 +47,12 @@ class Client:
             raise
 
     async def pages(
-        self, ref: Ref, query: Mapping[str, str] | None = None, timeout: float = 30
+        self, ref: Ref, query: Mapping[str, str] | None = None, timeout: float = 30, page_size: int = PAGE_SIZE
     ) -> AsyncIterator[Object]:
         token = ""
         while True:
             page = await self.request(
-                "GET", ref, query={**(query or {}), "limit": str(PAGE_SIZE), "continue": token}, timeout=timeout
+                "GET", ref, query={**(query or {}), "limit": str(page_size), "continue": token}, timeout=timeout
             )
             # The items of a list do not say what they are.
             about = {"apiVersion": ref.api_version, "kind": page["kind"].removesuffix("List")}

@@ -20,11 +20,12 @@ class Engine:
         self.policy_set = policy_set
         self.router = Router(policy_set)
         self.cluster = ClusterView()
+        self.paused: frozenset[str] = frozenset()  # the names of the policies to skip
         self._executor = Executor(python)
 
     def evaluation(self, timeout: float, caches: Callable[[Cache], Store] | None = None) -> Evaluation:
         context = Context(Deadline.after(timeout), caches, self.cluster)
-        return Evaluation(self.policy_set, self.router, self._executor, context)
+        return Evaluation(self.policy_set, self.router, self._executor, context, self.paused)
 
     async def answer(
         self,

@@ -24,9 +24,12 @@ class Overloaded(Exception):
 
 
 class Evaluation:
-    __slots__ = ("_executor", "context", "policy_set", "router")
+    __slots__ = ("_executor", "_paused", "context", "policy_set", "router")
 
-    def __init__(self, policy_set: PolicySet, router: Router, executor: Executor, context: Context) -> None:
+    def __init__(
+        self, policy_set: PolicySet, router: Router, executor: Executor, context: Context, paused: frozenset[str]
+    ) -> None:
+        self._paused = paused
         self.policy_set = policy_set
         self.router = router
         self._executor = executor
@@ -69,6 +72,8 @@ class Evaluation:
         return False
 
     async def _judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
+        if self._paused:
+            bindings = [binding for binding in bindings if binding.policy.name not in self._paused]
         covering = await self._covering(bindings, review) if self.policy_set.exemptions else {}
         outcomes = await (
             self._run_unless_excepted(bindings, review, covering) if covering else self._run(bindings, review)
@@ -91,7 +96,7 @@ class Evaluation:
     ) -> list[Outcome]:
         """For an entry that another version wrote. A policy whose scope cannot be decided is run."""
         chosen, failed = [], []
-        for binding in bindings:
+        for binding in (binding for binding in bindings if binding.policy.name not in self._paused):
             try:
                 if binding.shared.hash == entry_hash or await self.may_apply(binding, review):
                     chosen.append(binding)

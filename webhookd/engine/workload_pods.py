@@ -50,7 +50,7 @@ def place_of(field: str | None, pod: Object) -> str:
     """Return the field with the name of its container or volume in place of the index, which a mutator may shift."""
     if item := _named_item(field, pod):
         path, name = item
-        return f"{path.partition('[')[0]}[{name}]{(field or '').removeprefix(path)}"
+        return f"{path.partition('[')[0]}[name={name}]{(field or '').removeprefix(path)}"
     return field or ""
 
 

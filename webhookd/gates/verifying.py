@@ -16,7 +16,7 @@ class GateVerifier:
     def __init__(self) -> None:
         self._conditions: dict[Policy, Program | None] = {}
 
-    def faults_in(self, outcomes: Sequence[Outcome], review: Review) -> Iterator[str]:
+    def faults_in(self, outcomes: Sequence[Outcome], review: Review) -> Iterator[tuple[str, str]]:
         """`outcomes` are those of one entry's call with `review`."""
         for outcome in outcomes:
             answer, policy = outcome.answer, outcome.binding.policy
@@ -25,7 +25,7 @@ class GateVerifier:
             )
             # A derived gate cannot raise, so it matters only where the policy acted.
             if (policy.options.gate or (acted and policy.traits)) and (fault := self._fault(policy, review, acted)):
-                yield f"{policy.name}: {fault}"
+                yield policy.name, fault
             review = review.with_object(answer.edited) if answer.edited else review
 
     def _fault(self, policy: Policy, review: Review, acted: bool) -> str | None:

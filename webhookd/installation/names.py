@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 # Labels from the chart: the first on Deployments and their Pods, the second on the configurations.
+REPORT_GROUPS = ("openreports.io", "wgpolicyk8s.io")
 INSTALLATION_LABEL = "webhookd/name"
 NAMESPACE_LABEL = "webhookd/namespace"
 

@@ -3,6 +3,7 @@
 import msgspec
 
 from webhookd.errors import Problem
+from webhookd.installation.policy_pauses import PolicyPause
 
 
 class LeafStatus(msgspec.Struct, rename="camel"):
@@ -46,6 +47,15 @@ class WorkerStatus(msgspec.Struct, rename="camel"):
     recent: list[WorkerReplacement] = []
 
 
+class AuditStatus(msgspec.Struct, rename="camel"):
+    interval: float = 0
+    finished: float = 0  # when the last whole scan ended
+    seconds: float = 0
+    findings: list[tuple[str, str, str, int]] = []  # by policy, namespace and result
+    gate_faults: dict[str, int] = {}  # by policy
+    problems: list[Problem] = []
+
+
 class ReplicaStatus(msgspec.Struct, rename="camel"):
     identity: str = ""
     version: str = ""
@@ -63,6 +73,8 @@ class ReplicaStatus(msgspec.Struct, rename="camel"):
     exceptions: list[ExceptionStatus] = []
     caches: list[CacheStatus] = []
     worker: WorkerStatus = msgspec.field(default_factory=WorkerStatus)
+    paused: dict[str, PolicyPause] = {}
+    audit: AuditStatus | None = None  # known to the leader only
 
 
 class LeaderReport(msgspec.Struct, omit_defaults=True):

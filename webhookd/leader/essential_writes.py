@@ -7,7 +7,7 @@ cold start step by step.
 import json
 from collections.abc import Collection, Iterator
 
-from webhookd.installation.names import Installation
+from webhookd.installation.names import REPORT_GROUPS, Installation
 from webhookd.kube.resources import ANY, WILDCARD_SKIPS, Resource
 from webhookd.policy.options import OWN_CONDITION_PREFIX
 
@@ -32,13 +32,16 @@ def _exemptions(resources: Collection[Resource], installation: Installation) -> 
     wildcard = any(resource.plural == ANY for resource in resources)
     if wildcard:
         yield _is_one_of(WILDCARD_SKIPS)
+        # The audit's reports must not be refused by the policies that they are about.
+        is_report = f"request.resource.group in {json.dumps(REPORT_GROUPS)}"
+        yield f"request.userInfo.username == '{installation.username}' && {is_report}"
     if wildcard or any((resource.group, resource.plural) in _SYSTEM_RESOURCES for resource in resources):
         in_system = f"has(request.namespace) && request.namespace in {json.dumps(_SYSTEM_NAMESPACES)}"
         yield f"{in_system} && {_is_one_of(_SYSTEM_RESOURCES)}"
     if not all(resource.namespaced for resource in resources):
         # An upgrade or a rollback must be able to write the chart's cluster-scoped objects.
         groups = json.dumps(["rbac.authorization.k8s.io", "scheduling.k8s.io"])
-        names = json.dumps([installation.name, f"{installation.name}-webhook"])
+        names = json.dumps([installation.name + suffix for suffix in ("", "-webhook", "-reports", "-policyreports")])
         yield (
             f"!({_IS_NAMESPACED}) && (request.userInfo.username == '{installation.username}'"
             f" || (request.resource.group in {groups} && has(request.name) && request.name in {names}))"

@@ -3,7 +3,7 @@
 The loop makes the first write that works, and reads again. So a write that is refused holds up no other.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -35,6 +35,8 @@ class Goal:
     own_authority: bool = True
     namespace_owns: bool = True
     gates: GatePlan = field(default_factory=GatePlan)
+    # Returns `webhooks` and `gates` as they are with these policies paused.
+    without_policies: Callable[[Collection[str]], tuple[Mapping[str, Sequence[Object]], GatePlan]] | None = None
 
     @cached_property
     def configurations(self) -> dict[str, Ref]:

@@ -16,6 +16,7 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.installation.annotations import configuration_problem, paused_until, state_of
+from webhookd.installation.policy_pauses import policy_pauses
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
 from webhookd.leader.gating import refused_gates, without_values
@@ -84,7 +85,7 @@ class Term:
         self._refusals: dict[Ref, str] = {}
         self._after_refusal = Backoff(1, _AFTER_REFUSAL_SECONDS)
         self._namespace_uid: str | None = None
-        self._knows_versions = False
+        self._paused: frozenset[str] | None = None  # the policies that the goal leaves out, once it has been adapted
         self._rotating = False
         self._leafless = False  # there is no leaf, and this version has none to offer
 
@@ -131,10 +132,9 @@ class Term:
 
     async def _pass(self) -> float:
         """Return the time until the next pass, if nothing wakes the loop."""
-        if not self._knows_versions:
-            self._goal = replace(self._goal, webhooks=await with_served_versions(self._client, self._goal.webhooks))
-            self._knows_versions = True
         observed = await self._observe()
+        pauses = policy_pauses(observed.targets.get(self._goal.configurations["validate"]), observed.now)
+        await self._adapt_goal(frozenset(pauses))
         self._rotating = bool(rotation.awaited(observed.keyring, observed.supplied))
         if not self._rotating:
             self._writes_in_rotation.clear()
@@ -168,12 +168,24 @@ class Term:
             return self._after_refusal.delay()  # it will most likely be refused again, but etcd may only have been slow
         self._after_refusal.reset()
         waiting = self._rotating or self._leafless or failing or observed.unreachable or self._unwritable
-        ends_of_pauses = (paused_until(target) - observed.now for target in observed.targets.values())
+        ends = [*map(paused_until, observed.targets.values()), *(pause.until or 0 for pause in pauses.values())]
+        ends_of_pauses = (end - observed.now for end in ends)
         return min(
             min(_WHILE_WAITING_SECONDS, max(self._goal.lifetimes.settle / 4, 0.1)) if waiting else _AT_REST_SECONDS,
             self._goal.lifetimes.leaf / 12,
             min((left for left in ends_of_pauses if left > 0), default=math.inf),
         )
+
+    async def _adapt_goal(self, paused: frozenset[str]) -> None:
+        if paused == self._paused:
+            return
+        goal = self._goal
+        is_changed = paused or self._paused
+        webhooks, gates = (
+            goal.without_policies(paused) if goal.without_policies and is_changed else (goal.webhooks, goal.gates)
+        )
+        self._goal = replace(goal, webhooks=await with_served_versions(self._client, webhooks), gates=gates)
+        self._paused = paused
 
     async def _observe(self) -> Observed:
         # A target that another writer keeps resetting would delay a new CA for ever, so treat it as unwritable.

@@ -140,7 +140,7 @@ def _gate(label: str, users: list[str], groups: list[str]) -> GateChecks:
         "has(oldObject.metadata.deletionTimestamp)",
         f"{is_by(_CONTROLLERS)} && ({has_copied_label})",
         f"{is_by(_POD_KEEPERS)} && {is_one_of([('', 'pods')])}",
-        f"request.operation == 'UPDATE' && {is_protected('object')}",
+        is_protected("object"),
         f"!({is_protected('oldObject')}) && !(request.operation == 'DELETE' && {is_one_of(holders)})",
     ]
     return GateChecks((Check(" || ".join(alternatives)),))

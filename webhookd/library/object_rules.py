@@ -118,7 +118,7 @@ def replica_limits(
     is_update, zero = "request.operation == 'UPDATE'", f" || {now} == 0" if allow_zero else ""
     limits = (
         (min, f"{now} >= {min}{zero} || ({is_update} && {now} >= {before} && ({before} > 0 || {now} == 0))", "least"),
-        (max, f"{now} <= {max} || ({is_update} && {now} <= {before})", "most"),
+        (max, f"{now} <= {max} || {now} <= {before}", "most"),
     )
     rules = [
         {"expression": expression, "message": f"use at {word} {limit} replicas", "field": "spec.replicas"}

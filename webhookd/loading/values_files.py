@@ -1,6 +1,6 @@
 """The policy files inside a Helm values file, under the chart's value `policies`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,6 +22,13 @@ def policies_in_values(top: dict[str, Any]) -> dict[str, Any] | None:
     return None
 
 
+def as_folder(files: Mapping[str, str]) -> Path:
+    _folders.append(TemporaryDirectory())
+    for name, text in files.items():
+        Path(_folders[-1].name, Path(name).name).write_text(text, errors="replace")
+    return Path(_folders[-1].name)
+
+
 def load_values(
     document: Document,
     files: dict[str, Any],
@@ -29,8 +36,6 @@ def load_values(
     read_mapping: Callable[[Any], Iterable[Any]],
 ) -> list[Any]:
     """Load them as the chart mounts them: in one folder, by name."""
-    _folders.append(TemporaryDirectory())
-    folder, found = Path(_folders[-1].name), list[Any]()
     # Blank lines above each text make its line numbers those of the values file.
     texts = {
         name: "\n" * document.line_of(files, name) + content
@@ -40,7 +45,7 @@ def load_values(
     for name in files:
         if Path(name).name != name or (name.endswith(".py") and name not in texts):
             raise document.error(files, name, f"{name}: give a plain file name, and Python as text")
-        (folder / name).write_text(texts.get(name, ""), errors="replace")
+    folder, found = as_folder(texts), list[Any]()
     for name in sorted(files):
         if name not in texts:
             found += read_mapping(files[name] or {})

@@ -28,6 +28,7 @@ class Scenario:
     excluded: Collection[str]
     operation: Operation | None = None
     enforce: bool = False  # policies that only warn or audit are taken to enforce
+    as_stored: bool = False  # for a cluster: no mutator runs first
 
 
 async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenario: Scenario, report: Report) -> None:

@@ -1,5 +1,7 @@
 """Sending each entry a custom resource in the version that it asks for, as the API server does."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec.structs import replace
 
@@ -11,13 +13,12 @@ from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, Deadline
 from webhookd.policy.entries import Entry
 from webhookd.policy.extensions import Conversion
-from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.runner import Runner
 
 
 class Versions:
-    def __init__(self, policy_set: PolicySet, cluster: OfflineCluster, runner: Runner) -> None:
-        self._conversions = policy_set.conversions
+    def __init__(self, conversions: Sequence[Conversion], cluster: OfflineCluster, runner: Runner) -> None:
+        self._conversions = conversions
         self._cluster = cluster
         self._runner = runner
 

@@ -9,14 +9,14 @@ from webhookd.offline.result import Finding
 from webhookd.policy.policy_set import PolicySet
 
 
-def findings_of(outcome: Outcome, mode: str) -> Iterator[Finding]:
+def findings_of(outcome: Outcome, mode: str, *, is_about_template: bool) -> Iterator[Finding]:
     """`mode` is the one that the policy was written with."""
     for violation in outcome.findings:
-        yield Finding(outcome.name, violation.message, violation.field, mode, outcome.result)
+        yield Finding(outcome.name, violation.message, violation.field, mode, outcome.result, is_about_template)
     for violation in outcome.dropped:
-        yield Finding(outcome.name, violation.message, violation.field, mode, "excepted")
+        yield Finding(outcome.name, violation.message, violation.field, mode, "excepted", is_about_template)
     if outcome.excepted_for and not outcome.dropped:
-        yield Finding(outcome.name, outcome.excepted_for, None, mode, "excepted")
+        yield Finding(outcome.name, outcome.excepted_for, None, mode, "excepted", is_about_template)
 
 
 def enforcing(policy_set: PolicySet) -> PolicySet:

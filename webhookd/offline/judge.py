@@ -15,6 +15,7 @@ from webhookd.engine.calls import Unanswered
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
 from webhookd.engine.exceptions import is_covered
+from webhookd.engine.executor import PythonRunner
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.routing import Route, selects_object
 from webhookd.engine.scope import meets_conditions, selects_namespace
@@ -32,6 +33,9 @@ from webhookd.policy.cache import offering_to_threads
 from webhookd.policy.entries import Binding, Entry
 from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.runner import Runner
+
+# Takes a workload's Pod, and returns a function that moves a violation from it to the template.
+_LocatorFor = Callable[[Any], Callable[[Violation], Violation]]
 
 
 class _Run(NamedTuple):
@@ -56,15 +60,21 @@ class Judge:
         *,
         assume_conditions: bool = False,
         enforce: bool = False,
+        as_stored: bool = False,
+        live: bool = False,
+        python: PythonRunner | None = None,
     ) -> None:
+        """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and `python`."""
+        self._as_stored = as_stored
+        self._caches = None if live else cluster.store_for
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
         self._gates = GateVerifier()
-        self._gate_faults: list[str] = []
-        self._engine = Engine(policy_set, self._runner)
+        self._gate_faults: list[tuple[str, str]] = []
+        self._engine = Engine(policy_set, python if live else self._runner)
         self._engine.cluster = cluster
-        self._versions = Versions(policy_set, cluster, self._runner)
+        self._versions = Versions(() if live else policy_set.conversions, cluster, self._runner)
         self._native = None
         if policy_set.native:
             from webhookd.offline.native_verdicts import NativeJudge  # brings in CEL
@@ -84,7 +94,10 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         self._runner.threads.close()
 
-    async def judge(self, review: Review, *, plural_is_guessed: bool = False) -> Judgement:
+    def skip(self, policies: Collection[str]) -> None:
+        self._engine.paused = frozenset(policies)
+
+    async def judge(self, review: Review, *, plural_is_guessed: bool = False, with_pods: bool = True) -> Judgement:
         request = review.attributes
         namespace = request.namespace if review.is_namespaced else ""
         result = Judgement(request.kind.kind, namespace, review.name or review.metadata.get("generateName", ""))
@@ -99,12 +112,14 @@ class Judge:
         self._cluster.partial_reads.clear()
         self._gate_faults = result.gate_faults
         with offering_to_threads(self._cluster.store_for):
-            run = await self._decide(review, result, result.title, lambda _: lambda violation: violation)
-            result.object = msgspec.json.decode(run.mutation.final.encoded)
-            result.patch = diff(review.object, result.object)
+            run = await self._decide(review, result, result.title, None)
+            if run.mutation.final is not review:
+                result.object = msgspec.json.decode(run.mutation.final.encoded)
+                result.patch = diff(review.object, result.object)
             if self._native and run.mutation.allowed:
                 self._native.add_to(result, run.validated)
-            await self._judge_pods(review, result)
+            if with_pods:
+                await self._judge_pods(review, result)
         result.notes += (
             f"the cache of {name} holds only the objects that were given"
             for name in sorted(self._cluster.partial_reads)
@@ -153,13 +168,14 @@ class Judge:
         review: Review,
         result: Judgement,
         subject: str,
-        locator_for: Callable[[Any], Callable[[Violation], Violation]],
+        locator_for: _LocatorFor | None,
     ) -> _Run:
         """Where it is not known whether an entry applies, try both. Only an answer that holds either way counts."""
         unknown: dict[Entry, str] = {}
-        runs = [await self._run(review, unknown, {"mutate": False, "validate": False})]
+        mutates = bool(locator_for) or not self._as_stored
+        runs = [await self._run(review, unknown, {"mutate": False, "validate": False}, mutates=mutates)]
         for mutate, validate in list(product((False, True), repeat=2))[1:] if unknown else ():
-            runs.append(await self._run(review, unknown, {"mutate": mutate, "validate": validate}))
+            runs.append(await self._run(review, unknown, {"mutate": mutate, "validate": validate}, mutates=mutates))
         # Show a refusal, or else the run in which the doubtful validators were asked.
         shown = next((run for run in runs if not run.whole.allowed), runs[min(1, len(runs) - 1)])
         answers = {run.whole.allowed for run in runs}
@@ -170,11 +186,13 @@ class Judge:
         if allowed is False or result.allowed is True:  # a refusal outweighs a doubt, and a doubt outweighs an allow
             result.allowed = allowed
         result.matched = result.matched or any(run.whole.outcomes for run in runs)
-        relocate = locator_for(shown.validated.object)
+        result.undecided.update(binding.policy.name for entry in unknown for binding in entry.bindings)
         for outcome in shown.whole.outcomes:
-            outcome.answer.violations = list(map(relocate, outcome.answer.violations))
-            outcome.dropped = list(map(relocate, outcome.dropped))
-            result.findings += findings_of(outcome, self._modes[outcome.name])
+            if locator_for:
+                relocate = locator_for(shown.validated.object)
+                outcome.answer.violations = list(map(relocate, outcome.answer.violations))
+                outcome.dropped = list(map(relocate, outcome.dropped))
+            result.findings += findings_of(outcome, self._modes[outcome.name], is_about_template=bool(locator_for))
             found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
             kept += [violation for violation in found if violation not in kept]
@@ -204,7 +222,7 @@ class Judge:
                 return False
         return True
 
-    async def _run(self, review: Review, unknown: dict[Entry, str], assumed: dict[str, bool]) -> _Run:
+    async def _run(self, review: Review, unknown: dict[Entry, str], assumed: dict[str, bool], *, mutates: bool) -> _Run:
         failed: list[Outcome] = []
 
         async def applies(entry: Entry, current: Review) -> bool:
@@ -222,8 +240,10 @@ class Judge:
             return scope.applies and assumed[entry.shared.verb]
 
         limit_ranges = await self._cluster.limit_ranges(review.attributes.namespace)
-        mutation, mutated = await mutate_as_api_server(
-            self._engine.router, review, applies, self._call_entry, limit_ranges
+        mutation, mutated = (
+            await mutate_as_api_server(self._engine.router, review, applies, self._call_entry, limit_ranges)
+            if mutates
+            else (Verdict(review, []), review)
         )
         outcomes = list(mutation.outcomes)
         notes = [
@@ -278,7 +298,8 @@ class Judge:
 
     async def _answer(self, route: Route, review: Review) -> Verdict:
         try:
-            return await self._engine.answer(route, review, caches=self._cluster.store_for)
+            return await self._engine.answer(route, review, caches=self._caches)
         except Overloaded:
             stuck = ", ".join(sorted({call.name for call in self._runner.stuck.values()}))
-            raise LoadError(f"no thread is free, since earlier calls of {stuck} have not returned") from None
+            cause = f", since earlier calls of {stuck} have not returned" if stuck else ""
+            raise LoadError(f"no thread is free{cause}") from None

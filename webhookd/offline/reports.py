@@ -23,6 +23,7 @@ _CATEGORIES = {
     "unmatched": "matched no policy",
 }
 _LINES_ON_A_SCREEN = 20
+_FINDING_KEYS = ("policy", "message", "field", "mode", "result")
 _COLOURS = {"denied": 31, "error": 31, "undecided": 35, "warning": 33, "note": 36, "-": 31, "+": 32}
 
 
@@ -49,7 +50,9 @@ class Report:
             self._write(result, manifest)
         self.counts[result.category] += 1
         self.gate_faults += len(result.gate_faults)
-        self.errors += (f"{_place(manifest, None)}{result.title}: {fault}" for fault in result.gate_faults)
+        self.errors += (
+            f"{_place(manifest, None)}{result.title}: {policy}: {fault}" for policy, fault in result.gate_faults
+        )
 
     def finish(self) -> None:
         self._close()
@@ -178,7 +181,9 @@ class JsonReport(_StreamedList):
                 "name": result.name,
                 "allowed": result.allowed,
                 "violations": [violation._asdict() for violation in result.violations],
-                "findings": [finding._asdict() for finding in dict.fromkeys(result.findings)],
+                "findings": [
+                    dict(zip(_FINDING_KEYS, finding, strict=False)) for finding in dict.fromkeys(result.findings)
+                ],
                 "warnings": [str(remark) for label, remark in _remarks(result) if label in ("warning", "note")],
                 "patch": result.patch,
             }
@@ -189,14 +194,21 @@ class JsonReport(_StreamedList):
 
 
 class SarifReport(_StreamedList):
-    opening = '{"version": "2.1.0", "runs": [{"results": ['
+    opening = '{"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [{"results": ['
 
     def _write(self, result: Judgement, manifest: Manifest | None) -> None:
         for label, remark in _remarks(result):
-            location: dict[str, Any] = {"logicalLocations": [{"fullyQualifiedName": result.title}]}
-            if manifest:
-                file, region = {"uri": quote(manifest.document.file)}, {"startLine": manifest.line(remark.field)}
-                location["physicalLocation"] = {"artifactLocation": file, "region": region}
+            # GitHub takes no result without a file, so an object in a cluster gets a path that is made of its names.
+            path = (
+                manifest.document.file
+                if manifest
+                else "/".join(filter(None, ["cluster", result.namespace, result.kind, result.name]))
+            )
+            region = {"startLine": manifest.line(remark.field) if manifest else 1}
+            location = {
+                "logicalLocations": [{"fullyQualifiedName": result.title}],
+                "physicalLocation": {"artifactLocation": {"uri": quote(path)}, "region": region},
+            }
             level = label if label in ("warning", "note") else "error"
             message = {"text": f"{result.title}: {remark}{manifest.from_source if manifest else ''}"}
             self._item(

@@ -10,7 +10,7 @@ from webhookd.errors import LoadError
 from webhookd.kube.builtin_resources import BY_KIND
 from webhookd.kube.custom_resources import apply_schema
 from webhookd.kube.decoding import decode_pod_spec, decode_service
-from webhookd.kube.objects import Object
+from webhookd.kube.objects import GroupVersionKind, GroupVersionResource, Object
 from webhookd.kube.pod_defaults import apply_pod_defaults
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
 from webhookd.kube.workloads import PODS, find_workload
@@ -58,6 +58,23 @@ def review_of(
         dry_run=True,
     )
     return Review(attributes)
+
+
+def stored_review(resource: GroupVersionResource, obj: Object, user: User) -> Review:
+    """A dry-run CREATE of an object as the API server has it."""
+    metadata = obj["metadata"]
+    attributes = Attributes(
+        uid="stored",
+        operation="CREATE",
+        resource=resource,
+        kind=GroupVersionKind(resource.group, resource.version, obj["kind"]),
+        name=metadata["name"],
+        namespace=metadata["name"] if resource.resource == "namespaces" else metadata.get("namespace", ""),
+        user_info=user,
+        object=encode_raw(obj),
+        dry_run=True,
+    )
+    return Review(attributes, decoded=obj)
 
 
 def as_received(cluster: OfflineCluster, obj: Object) -> Object:

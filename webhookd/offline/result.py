@@ -23,6 +23,7 @@ class Finding(NamedTuple):
     field: str | None
     mode: str
     result: str  # as in the metrics: denied, warned, audited, excepted, error or timeout
+    is_about_template: bool = False
 
 
 class Edit(NamedTuple):
@@ -44,7 +45,8 @@ class Judgement:
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # as the client would see them
     notes: list[str] = field(default_factory=list)  # what could not be known, and faults of the policies
-    gate_faults: list[str] = field(default_factory=list)
+    gate_faults: list[tuple[str, str]] = field(default_factory=list)  # each a policy, and what is wrong with its gate
+    undecided: set[str] = field(default_factory=set)  # the policies that may or may not apply
     patch: Patch = field(default_factory=list)
     object: Any = None
     edits: list[Edit] = field(default_factory=list)

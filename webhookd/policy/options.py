@@ -40,6 +40,7 @@ class CommonOptions(TypedDict, total=False):
 class ValidateOptions(CommonOptions, total=False):
     allow_existing: bool
     workloads: str
+    audit: bool
 
 
 class MutateOptions(CommonOptions, total=False):
@@ -60,6 +61,7 @@ class Options:
     side_effects: str = "None"
     allow_existing: bool = False
     workloads: str = "warn"
+    audit: bool = True
     reinvoke: bool = False
     gate: str | bool | None = None  # CEL, or False for none; never True
 
@@ -178,4 +180,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "timeout_seconds": _timeout,
     "allow_existing": _flag,
     "reinvoke": _flag,
+    "audit": _flag,
 }

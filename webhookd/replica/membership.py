@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -20,6 +21,7 @@ from webhookd.cluster.live_view import LiveView
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
+from webhookd.engine.executor import PythonRunner
 from webhookd.errors import Problem, WebhookdError
 from webhookd.gates.planning import GatePlan
 from webhookd.installation.annotations import FINGERPRINT, REPORT
@@ -32,9 +34,14 @@ from webhookd.leader.term import OwnReplica, Term
 from webhookd.logs import Problems
 from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.certificate import CertificateSource
+from webhookd.replica.paused_policies import PausedPolicies
+from webhookd.replica.registering import registration_of
 from webhookd.replica.settings import Settings
 from webhookd.worker.leading import TaskLeader
 from webhookd.worker.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from webhookd.audit.auditor import Auditor
 
 
 def goal_of(
@@ -51,6 +58,7 @@ def goal_of(
         installation=settings.installation,
         webhooks=webhooks,
         gates=gates,
+        without_policies=partial(registration_of, settings, policy_set),
         fingerprint=fingerprint,
         lifetimes=Lifetimes(settings.ca_lifetime, settings.leaf_lifetime, settings.settle_time),
         inject=[target for target in targets if target not in own],
@@ -90,14 +98,17 @@ class Membership:
         supervisor: Supervisor | None,
     ) -> None:
         self.term: Term | None = None
-        reads_caches = settings.answers_reviews or (settings.may_lead and policy_set.leader_tasks)
+        reads_caches = settings.answers_reviews or (settings.may_lead and (policy_set.leader_tasks or settings.audit))
         self.feeds = (
             [CacheFeed(client, cache, problems, supervisor.cache_changed) for cache in policy_set.caches]
             if supervisor and reads_caches
             else []
         )
-        if settings.answers_reviews:
+        if settings.answers_reviews or settings.audit:
             self.feeds += (CacheFeed(client, cache, problems, lambda *_: None) for cache in policy_set.server_caches)
+        self.paused = PausedPolicies(client, goal.installation, problems)
+        self.auditor: Auditor | None = None
+        self.python: PythonRunner | None = None
         self.view = LiveView(client, problems)
         self.ownership = Ownership(client, goal.installation)
         self._timing = Timing(round(settings.lease_duration))
@@ -140,6 +151,8 @@ class Membership:
     async def following(self) -> AsyncIterator[None]:
         """What every replica does, leader or not, until it has drained."""
         tasks: list[Callable[[], Awaitable[object]]] = [self._events.run, *(feed.run for feed in self.feeds)]
+        if self._settings.webhooks:
+            tasks.append(self.paused.run)
         if self._settings.answers_reviews:
             tasks += self.view.watches_for(self._policy_set)
             secret = secret_of(self._goal.installation)
@@ -189,9 +202,31 @@ class Membership:
         grace_seconds = max(self._timing.stop_seconds - 0.25, 0.25)
         return TaskLeader(self._supervisor, lambda: self.election.held_until, grace_seconds).leading()
 
+    @asynccontextmanager
+    async def _auditing(self) -> AsyncIterator[None]:
+        if not (settings := self._settings.audit):
+            yield
+            return
+        from webhookd.audit.auditor import Auditor  # brings in all of `check`
+
+        installation, paused = self._goal.installation, self.paused
+        excluded = {installation.namespace, *self._settings.excluded_namespaces}
+        self.auditor = Auditor(
+            self._client, installation.name, settings, self._policy_set, self.python, excluded, lambda: paused.current
+        )
+
+        def is_ready() -> bool:
+            return not (self._replica.failing_checks() or (self._settings.webhooks and paused.waiting_for()))
+
+        try:
+            async with running(partial(self.auditor.run, is_ready)):
+                yield
+        finally:
+            self.auditor = None
+
     async def _lead(self) -> None:
         self._events.add("LeaderChanged", f"{self._replica.identity} leads")
-        async with self._running_leader_tasks():
+        async with self._running_leader_tasks(), self._auditing():
             try:
                 if self._settings.webhooks:
                     self.term = Term(self._client, self._goal, self._replica, self._events, self.ownership)

@@ -19,15 +19,14 @@ import uvloop
 
 from webhookd.background import running
 from webhookd.engine.engine import Engine
-from webhookd.gates.planning import GatePlan, plan_gates
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
-from webhookd.leader.gating import fitting, with_gates
-from webhookd.leader.registration import policy_webhooks
+from webhookd.leader.gating import with_gates
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import read_certificates
 from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.certificate import CertificateSource
+from webhookd.replica.registering import registration_of
 from webhookd.replica.settings import Settings
 from webhookd.replica.standalone import introduce
 from webhookd.server.conversion import Converter
@@ -50,8 +49,8 @@ if TYPE_CHECKING:
 FINISH_SECONDS = 10
 # With no cluster, a person is waiting for Ctrl-C to work.
 FINISH_ALONE_SECONDS = 1
-# With a dot, so that it cannot be the name of a user's check.
-WORKER_CHECK = "webhookd.worker"
+# With a dot, so that they cannot be the name of a user's check.
+WORKER_CHECK, PAUSES_CHECK = "webhookd.worker", "webhookd.pauses"
 
 
 class Replica:
@@ -59,15 +58,10 @@ class Replica:
         """Everything that can be wrong with the flags or the policies is raised here, before any election."""
         self._settings = settings
         self._supervisor = supervisor
-        dispatcher = Dispatcher(supervisor) if supervisor else None
+        self._dispatcher = dispatcher = Dispatcher(supervisor) if supervisor else None
         self._engine = Engine(policy_set, dispatcher)
         self._converter = Converter(self._engine, dispatcher.convert if dispatcher else None)
-        registered = policy_set.entries if settings.registration and settings.clustered else ()
-        self._webhooks = policy_webhooks(registered, settings.installation, settings.excluded_namespaces)
-        planned = plan_gates(policy_set, enabled=settings.gates) if registered else GatePlan()
-        self._gates = fitting(planned, self._webhooks)
-        if dropped := len(planned.expressions) - len(self._gates.expressions):
-            log.warning("%d of the entries go without their gates, which would not fit in etcd in a rotation", dropped)
+        self._webhooks, self._gates = registration_of(settings, policy_set)
         self._fingerprint = policy_set.fingerprint_with(with_gates(self._webhooks, self._gates).values())
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         self._problems = Problems()
@@ -142,6 +136,8 @@ class Replica:
             client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._supervisor
         )
         self._engine.cluster = self._membership.view
+        self._membership.python = self._dispatcher
+        self._membership.paused.on_change.append(partial(setattr, self._engine, "paused"))
 
     def _add_checks(self, review_socket: socket.socket | None) -> list[Callable[[], Awaitable[None]]]:
         """Return what must run in the background for them."""
@@ -153,6 +149,8 @@ class Replica:
             background.append(self_review.run)
         if self._membership and self._membership.feeds:
             self._readiness["caches"] = self._membership.caches_check
+        if self._membership and review_socket:
+            self._readiness[PAUSES_CHECK] = self._membership.paused.waiting_for
         if supervisor := self._supervisor:
             for check in self._engine.policy_set.checks:
                 checks = self._readiness if check.probe == "readyz" else self._liveness
@@ -205,6 +203,7 @@ class Replica:
     def status(self) -> ReplicaStatus:
         failing, membership = self._readiness.failing(), self._membership
         term = membership.term if membership else None
+        audit = membership.auditor.status if membership and membership.auditor else None
         leaf, issuer = self._tls.leaf, self._tls.issuer
         return ReplicaStatus(
             identity=self._identity,
@@ -217,7 +216,9 @@ class Replica:
             problems=list(
                 dict.fromkeys([*self._problems.current.values(), *(term.problems.current.values() if term else ())])
             ),
-            notes=list(membership.ownership.refusals.values()) if membership else [],
+            notes=[*(membership.ownership.refusals.values() if membership else ()), *(audit.problems if audit else ())],
+            paused=membership.paused.current if membership else {},
+            audit=audit,
             leaf=LeafStatus(
                 leaf.certificate.fingerprint,
                 issuer.fingerprint if issuer else "",

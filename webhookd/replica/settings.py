@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
 
+from webhookd.audit.settings import AuditSettings
 from webhookd.errors import WebhookdError
 from webhookd.installation.names import Installation
 from webhookd.policy.options import check_dns_label
@@ -27,6 +28,7 @@ class Settings:
     webhooks: bool
     registration: bool
     gates: bool
+    audit: AuditSettings | None
     namespace_owner: bool
     excluded_namespaces: tuple[str, ...]
     inject: tuple[str, ...]
@@ -60,6 +62,8 @@ class Settings:
             ),
             (self.lease_duration >= 2, "--lease-duration must be at least 2s"),
             (self.clustered or self.role != "leader", "--role leader needs a cluster; give --kubeconfig and --url"),
+            (not self.audit or self.audit.interval >= 1, "--audit-interval must be at least 1s"),
+            (self.clustered or not self.audit, "--audit needs a cluster; give --kubeconfig and --url"),
             (self.clustered or not self.inject, "--inject needs a cluster; give --kubeconfig and --url"),
         ):
             if not holds:

@@ -1,9 +1,10 @@
-"""Prometheus metrics. Labels come from the loaded policies and fixed lists, never from a request.
+"""Prometheus metrics. Labels come from the policies, fixed lists, pauses and namespaces, never from a request.
 
 Counting uses plain integers on the event loop. The client's own counters take a lock each, which for four
 policies cost more than the policies did.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
@@ -15,7 +16,7 @@ from prometheus_client.registry import Collector
 
 from webhookd.engine.outcome import RESULTS, Verdict
 from webhookd.engine.routing import Route
-from webhookd.installation.status import ReplicaStatus, WorkerStatus
+from webhookd.installation.status import AuditStatus, ReplicaStatus, WorkerStatus
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 _STATES = ("waiting", "enforcing", "paused", "invalid")
@@ -99,6 +100,11 @@ class Metrics(Collector):
         yield _gauge("ready", "Whether /readyz passes", {(): status.ready})
         yield _gauge("leader", "Whether this replica leads", {(): status.leader})
         yield from _leader_gauges(status)
+        yield from _audit_gauges(status.audit) if status.audit else ()
+        ends_of_pauses = {(name, pause.by): pause.until or math.inf for name, pause in status.paused.items()}
+        yield _gauge(
+            "policy_paused_until_timestamp_seconds", "When a policy's pause ends", ends_of_pauses, "policy", "by"
+        )
         yield from _worker_metrics(status.worker)
         if status.leaf:
             ends = {("leaf",): status.leaf.expires, ("ca",): status.leaf.issuer_expires or status.leaf.expires}
@@ -119,6 +125,16 @@ def _worker_metrics(worker: WorkerStatus) -> Iterator[Metric]:
     yield replacements
     yield _gauge("workers", "Worker processes alive", {(): worker.alive})
     yield _gauge("worker_memory_bytes", "Resident memory of all workers", {(): worker.memory_bytes})
+
+
+def _audit_gauges(audit: AuditStatus) -> Iterator[Metric]:
+    findings = {(policy, namespace, result): count for policy, namespace, result, count in audit.findings}
+    yield _gauge("audit_findings", "What the last audit found; leader only", findings, "policy", "namespace", "result")
+    faults = {(policy,): count for policy, count in audit.gate_faults.items()}
+    yield _gauge("audit_gate_faults", "Objects on which a policy's gate was wrong; leader only", faults, "policy")
+    yield _gauge("audit_last_scan_timestamp_seconds", "When the last whole audit ended, or 0", {(): audit.finished})
+    yield _gauge("audit_interval_seconds", "The time between two audits", {(): audit.interval})
+    yield _gauge("audit_scan_duration_seconds", "How long that took", {(): audit.seconds})
 
 
 def _leader_gauges(status: ReplicaStatus) -> Iterator[Metric]:

@@ -49,3 +49,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Policies read {{ $labels.resource }} as they were over five minutes ago.
+      - alert: WebhookdGateHidesFindings
+        expr: max by (policy) (webhookd_audit_gate_faults{job="webhookd"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The gate of {{ $labels.policy }} raises, or skips objects that the policy acts on. Run `webhookd check --cluster`.
+      - alert: WebhookdAuditStale
+        expr: time() - max(webhookd_audit_last_scan_timestamp_seconds{job="webhookd"}) > 2 * max(webhookd_audit_interval_seconds{job="webhookd"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: No audit has finished for two intervals. Run `webhookd doctor`.
+      - alert: WebhookdPolicyPaused
+        expr: count by (policy, by) (webhookd_policy_paused_until_timestamp_seconds{job="webhookd"} > 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The policy {{ $labels.policy }} has been paused by {{ $labels.by }}.

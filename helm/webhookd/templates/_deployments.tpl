@@ -115,6 +115,13 @@ spec:
             {{- if not (dig "enabled" true (.Values.gates | default dict)) }}
             - --no-gates
             {{- end }}
+            {{- $audit := include "webhookd.audit" . | fromJson }}
+            {{- if and $audit.enabled (not (and $split $isServer)) }}
+            - --audit
+            - --audit-interval={{ $audit.interval }}
+            - --audit-format={{ $audit.format }}
+            - --audit-resources={{ join "," $audit.resources }}
+            {{- end }}
             {{- if not .Values.namespaceOwner }}
             - --no-namespace-owner
             {{- end }}

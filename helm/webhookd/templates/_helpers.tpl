@@ -60,3 +60,9 @@ resources:
 {{- define "webhookd.fileAnnotation" -}}
 webhookd/file-{{ sha256sum . | trunc 12 }}
 {{- end -}}
+
+{{/* The value `audit` as JSON. An upgrade with --reuse-values brings none of its defaults. */}}
+{{- define "webhookd.audit" -}}
+{{- $resources := list "pods" "deployments.apps" "replicasets.apps" "statefulsets.apps" "daemonsets.apps" "jobs.batch" "cronjobs.batch" }}
+{{- merge (deepCopy (.Values.audit | default dict)) (dict "interval" "1h" "format" "openreports" "resources" $resources) | toJson }}
+{{- end -}}

@@ -28,6 +28,7 @@ spec:
       webhookd/name: {{ $name | quote }}
   endpoints:
     - port: http
+      honorLabels: true # or the audit's label `namespace` would be renamed
 {{- end }}
 {{- if .Values.monitoring.alerts.enabled }}
 ---

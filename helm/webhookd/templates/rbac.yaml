@@ -1,4 +1,8 @@
 {{- $name := include "webhookd.name" . }}
+{{- $audit := include "webhookd.audit" . | fromJson }}
+{{- $reports := ternary "reports" "policyreports" (eq $audit.format "openreports") }}
+{{- $reportGroup := ternary "openreports.io" "wgpolicyk8s.io" (eq $audit.format "openreports") }}
+{{- $groups := dict "deployments" "apps" "replicasets" "apps" "statefulsets" "apps" "daemonsets" "apps" "jobs" "batch" "cronjobs" "batch" "ingresses" "networking.k8s.io" }}
 {{- $injected := dict }}
 {{- range .Values.inject }}
 {{- $kind := splitList "/" . | first | lower | splitList "." | first | trimSuffix "s" | replace "crd" "customresourcedefinition" }}
@@ -81,9 +85,31 @@ rules:
     resourceNames: {{ toJson $names }}
     verbs: [get, list, watch, patch]
   {{- end }}
+  {{- if $audit.enabled }}
+  {{- range $audit.resources }}
+  {{- $parts := splitn "." 2 . }}
+  - apiGroups: [{{ $parts._1 | default (get $groups $parts._0) | quote }}]
+    resources: [{{ $parts._0 | quote }}]
+    verbs: [list]
+  {{- end }}
+  - apiGroups: [{{ $reportGroup }}]
+    resources: [{{ $reports }}, cluster{{ $reports }}]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    resourceNames: [{{ printf "%s-%s" $name $reports | quote }}]
+    verbs: [get]
+  {{- end }}
   {{- with $.Values.rbac.extraRules }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+  {{- else if $.Values.webhooks.enabled }}
+  # To see which policies are paused.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [{{ $name | quote }}]
+    verbs: [get, list, watch]
   {{- end }}
   {{- range $.Values.rbac.read }}
   - apiGroups: {{ toJson .apiGroups }}
@@ -105,4 +131,17 @@ subjects:
     name: {{ printf "%s%s" $name $suffix | quote }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
+{{- end }}
+{{- if $audit.enabled }}
+---
+# Whoever may view a namespace may read its report. This role also owns the reports, so they are deleted with it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "webhookd.metadata" (list $ (printf "-%s" $reports) "cluster") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [{{ $reportGroup }}]
+    resources: [{{ $reports }}]
+    verbs: [get, list, watch]
 {{- end }}

@@ -100,6 +100,8 @@ def idle_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator[Fin
         for configuration in configurations
         for entry in configuration.get("webhooks") or ()
     )
+    for name, pause in survey.paused_policies.items():
+        yield risk(f"the policy {name} is {pause}", f"`webhookd resume {name}`")
     if survey.report.idle and not has_own_entries:
         yield risk(*survey.report.idle)
     yield from (risk(*note) for replica in survey.replicas if replica.status for note in replica.status.notes)

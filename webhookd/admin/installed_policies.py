@@ -1,0 +1,53 @@
+"""The policies that an installation runs, read from its Pod template, for `check --cluster` with no sources."""
+
+import re
+from typing import NamedTuple
+
+from webhookd.admin.locating import find_installation
+from webhookd.admin.policy_pausing import policies_of
+from webhookd.admin.survey import survey_objects
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client
+from webhookd.errors import WebhookdError
+from webhookd.field_paths import follow
+from webhookd.installation.names import CONTAINER_NAME
+from webhookd.kube.objects import annotations_of
+
+_EXCLUDED_FLAG = "--excluded-namespaces="
+
+
+class Installed(NamedTuple):
+    files: dict[str, str]
+    image: str
+    excluded: list[str]
+    registered: set[str]  # the names of the policies in force
+
+
+async def installed_policies(client: Client, name: str | None) -> Installed:
+    try:
+        survey = await survey_objects(client, await find_installation(client, name, None))
+    except ApiError as error:
+        raise WebhookdError(f"the installation's policies cannot be read: {error}; name them with -p") from None
+    installation = survey.installation
+    deployment = next((found for found in survey.deployments if found["metadata"]["name"] == installation.name), None)
+    if not deployment:
+        problem = next(iter(survey.unread), f"there is no Deployment {installation.name} in {installation.namespace}")
+        raise WebhookdError(f"the installation's policies cannot be read: {problem}; name them with -p")
+    template = deployment["spec"]["template"]
+    container = next(found for found in template["spec"]["containers"] if found["name"] == CONTAINER_NAME)
+    volume: object = next((found for found in template["spec"].get("volumes") or () if found["name"] == "policies"), {})
+    files = {
+        item["path"]: annotations_of(template).get(key[1], "")
+        for item in follow(volume, "downwardAPI.items")[1] or ()
+        if (key := re.fullmatch(r"metadata\.annotations\['(.*)'\]", follow(item, "fieldRef.fieldPath")[1] or ""))
+    }
+    if not files:
+        raise WebhookdError(
+            f"the policies of {installation.name} are in its image, {container['image']}; name them with -p"
+        )
+    flags = (
+        flag.removeprefix(_EXCLUDED_FLAG) for flag in container.get("args") or () if flag.startswith(_EXCLUDED_FLAG)
+    )
+    entries = (entry for found in survey.configurations.values() for entry in (found or {}).get("webhooks") or ())
+    registered = {policy for entry in filter(installation.is_policy_entry, entries) for policy in policies_of(entry)}
+    return Installed(files, container["image"], [installation.namespace, *next(flags, "").split(",")], registered)

@@ -1,0 +1,120 @@
+"""Pausing and resuming single policies. Every replica watches the annotation, and the leader narrows the entries."""
+
+import asyncio
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from webhookd.admin.pausing import not_installed, update, whoami
+from webhookd.cluster.client import Client
+from webhookd.cluster.events import post_event
+from webhookd.cluster.probe import ProbeFailed, probe
+from webhookd.cluster.references import configurations_of
+from webhookd.errors import WebhookdError, suggest
+from webhookd.installation.annotations import PAUSED_POLICIES
+from webhookd.installation.names import Installation
+from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
+from webhookd.kube.objects import Object
+from webhookd.policy.options import check_dns_label
+
+_RESUME_SECONDS = 10
+
+
+async def pause_policies(
+    client: Client, installation: Installation, names: Sequence[str], seconds: float | None, reason: str
+) -> tuple[list[str], bool]:
+    """Return the lines to show, and whether the pause is in effect."""
+    targets = configurations_of(installation)
+    validating, entries = await _read(client, installation)
+    _check_names(names, entries, policy_pauses(validating, client.now()))
+    pause = PolicyPause(await whoami(client), reason, seconds and round(client.now() + seconds))
+    paused: dict[str, PolicyPause] = {}
+
+    def without_paused_entries(configuration: Object) -> Object:
+        """This needs no replica. The leader would do the same."""
+        every = configuration.get("webhooks") or []
+        kept = [
+            entry for entry in every if not (installation.is_policy_entry(entry) and {*policies_of(entry)} <= {*paused})
+        ]
+        return {"webhooks": kept} if kept != every else {}
+
+    def mark(configuration: Object) -> Object:
+        paused.clear()
+        paused.update(policy_pauses(configuration, client.now()) | dict.fromkeys(names, pause))
+        return {"metadata": {"annotations": {PAUSED_POLICIES: encode_pauses(paused)}}} | without_paused_entries(
+            configuration
+        )
+
+    await update(client, targets["validate"], mark)
+    await update(client, targets["mutate"], without_paused_entries)
+    lines = [f"{name} is {pause}" for name in names]
+    for line in lines:
+        await post_event(client, installation, "PolicyPaused", line, warning=True)
+    if not entries:
+        lines.append("no entry of ours is registered, so the names could not be checked")
+    failing = (policies_of(entry) for entry in entries if entry["failurePolicy"] == "Fail")
+    sharing = sorted({name for others in failing if {*others} & {*names} for name in others} - {*paused})
+    try:
+        if sharing:
+            await probe(client, installation)
+    except ProbeFailed as failure:
+        opening = "if no replica answers," if failure.not_allowed else "but no replica answers, so"
+        lines.append(
+            f"{opening} its writes still fail: it shares an entry with {', '.join(sharing)}. "
+            "Pause those too, or else only a full `webhookd pause` helps"
+        )
+        return lines, failure.not_allowed
+    return lines, True
+
+
+async def resume_policies(client: Client, installation: Installation, names: Sequence[str]) -> list[str]:
+    validating, entries = await _read(client, installation)
+    paused = policy_pauses(validating, client.now())
+    _check_names(names, entries, paused)
+
+    def lift(configuration: Object) -> Object:
+        kept = {name: pause for name, pause in policy_pauses(configuration, client.now()).items() if name not in names}
+        return {"metadata": {"annotations": {PAUSED_POLICIES: encode_pauses(kept)}}}
+
+    await update(client, configurations_of(installation)["validate"], lift)
+    resumed, who = [name for name in names if name in paused], await whoami(client)
+    for name in resumed:
+        await post_event(client, installation, "PolicyResumed", f"{name} is resumed by {who}")
+    registered = await _until_registered(client, installation, resumed)
+    pending = "is resumed, and is enforced once a ready leader has registered it again"
+    return [
+        f"{name} {'was not paused' if name not in paused else 'is enforced again' if name in registered else pending}"
+        for name in names
+    ]
+
+
+def _check_names(names: Sequence[str], entries: list[Object], paused: Collection[str]) -> None:
+    known = [*(name for entry in entries for name in policies_of(entry)), *paused]
+    for name in names:
+        if check_dns_label(name) not in known and entries:
+            raise WebhookdError(f"there is no policy {name!r}{suggest(name, known)}")
+
+
+async def _until_registered(client: Client, installation: Installation, names: Collection[str]) -> set[str]:
+    registered: set[str] = set()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_RESUME_SECONDS):
+            while not registered.issuperset(names):
+                await asyncio.sleep(0.2)
+                registered = {name for entry in (await _read(client, installation))[1] for name in policies_of(entry)}
+    return registered
+
+
+async def _read(client: Client, installation: Installation) -> tuple[Object, list[Object]]:
+    """Return the validating configuration, and the policy entries of both."""
+    found = {verb: await client.get(target) for verb, target in configurations_of(installation).items()}
+    if not (validating := found["validate"]):
+        raise not_installed(installation)
+    entries = (entry for configuration in found.values() for entry in (configuration or {}).get("webhooks") or ())
+    return validating, list(filter(installation.is_policy_entry, entries))
+
+
+def policies_of(entry: Object) -> list[str]:
+    target = entry["clientConfig"]
+    path = target["service"].get("path", "") if "service" in target else urlsplit(target["url"]).path
+    return list(path.split("/")[3:])

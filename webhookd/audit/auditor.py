@@ -1,0 +1,202 @@
+"""The background audit. The leader runs it, a namespace at a time, and it keeps to a fifth of a core."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from time import monotonic
+
+from webhookd.audit.findings import Findings
+from webhookd.audit.report_format import FORMATS, Totals, build_report, totals_in
+from webhookd.audit.report_store import ReportStore
+from webhookd.audit.settings import AuditSettings
+from webhookd.audit.targets import is_needed, judges, list_targets, not_audited
+from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.client import Client
+from webhookd.cluster.discovery import Served
+from webhookd.cluster.references import ref
+from webhookd.engine.executor import PythonRunner
+from webhookd.errors import LoadError, Problem
+from webhookd.field_paths import follow
+from webhookd.installation.status import AuditStatus
+from webhookd.kube.objects import GroupVersionResource, Object
+from webhookd.kube.workloads import find_workload
+from webhookd.logs import log
+from webhookd.offline.judge import Judge
+from webhookd.offline.offline_cluster import OfflineCluster
+from webhookd.offline.requests import stored_review, user_named
+from webhookd.policy.policy_set import PolicySet
+
+_USER = user_named("webhookd:audit")
+_RETRY_SECONDS = 60
+_LIST_ATTEMPTS = 3
+# A page of this many Pods decodes in a millisecond or two, which is as long as a review waits for us.
+_PAGE_SIZE = 50
+_WORK_SECONDS, _REST_FACTOR = 0.001, 4
+
+
+class Auditor:
+    def __init__(
+        self,
+        client: Client,
+        name: str,
+        settings: AuditSettings,
+        policy_set: PolicySet,
+        python: PythonRunner | None,
+        excluded: Collection[str],
+        paused: Callable[[], Collection[str]],
+    ) -> None:
+        self.status = AuditStatus(settings.interval)
+        self._client = client
+        self._name = name
+        self._settings = settings
+        self._policy_set = policy_set
+        self._python = python
+        self._excluded = excluded
+        self._paused = paused
+        self._store = ReportStore(client, name, FORMATS[settings.format])
+        self._totals: dict[str, Totals] = {}  # by namespace
+
+    async def run(self, is_ready: Callable[[], bool]) -> None:
+        """New policies come with a new leader, so scanning at the start of a term covers a policy change."""
+        while True:
+            while not is_ready():
+                await asyncio.sleep(0.5)
+            try:
+                failure = await self._scan()
+            except ApiError as error:
+                failure = str(error)
+            unfinished = Problem(f"the last audit was incomplete: {failure}", "it is tried again") if failure else None
+            self.status.problems = list(filter(None, [self._store.problem, unfinished]))
+            for problem in self.status.problems:
+                log.warning(str(problem))
+            interval = self._settings.interval
+            await asyncio.sleep(min(interval, _RETRY_SECONDS) if failure else interval)
+
+    async def _scan(self) -> str | None:
+        """Return the first thing that went wrong. A namespace that could not be scanned keeps its report."""
+        started, failures, client = monotonic(), [], self._client
+        await self._store.prepare()
+        targets = await list_targets(client, self._settings.resources, self._policy_set)
+        cluster = OfflineCluster(self._policy_set)
+        for limit_range in await client.list_all(ref("LimitRange")):
+            cluster.add_limit_range(limit_range)
+        for namespace in await client.list_all(ref("Namespace")):
+            if not namespace["metadata"].get("deletionTimestamp"):
+                cluster.add_namespace(namespace)
+        with Judge(self._policy_set, cluster, self._excluded, as_stored=True, live=True, python=self._python) as judge:
+            scan = _Scan(
+                client,
+                judge,
+                self._policy_set,
+                [served for served in targets if is_needed(served, self._policy_set)],
+                self._paused,
+            )
+            for name in [*cluster.namespaces, ""]:
+                try:
+                    await self._audit(name, scan)
+                except (ApiError, LoadError) as error:
+                    failures.append(f"in {name or 'the cluster'}: {error}")
+        self._totals = {name: totals for name, totals in self._totals.items() if name in cluster.namespaces or not name}
+        self.status.findings = [
+            (policy, name, result, count)
+            for name, totals in self._totals.items()
+            for policy, counts in totals.items()
+            for result, count in counts.items()
+        ]
+        self.status.gate_faults = dict(scan.gate_faults)
+        if not failures:
+            self.status.finished, self.status.seconds = time.time(), monotonic() - started
+        return next(iter(failures), None)
+
+    async def _audit(self, namespace: str, scan: "_Scan") -> None:
+        findings = Findings() if namespace in self._excluded else await scan.namespace(namespace)
+        stored = await self._store.read(namespace)
+        report = build_report(
+            self._name,
+            namespace,
+            findings.filed(),
+            stored,
+            self._client.now(),
+            passed=findings.passed,
+            undecided=findings.undecided,
+            carried=scan.skipped_in_namespace,
+            not_audited=None if namespace else scan.not_audited(),
+        )
+        self._totals[namespace] = totals_in(report)
+        await self._store.write(namespace, report, stored)
+
+
+class _Scan:
+    def __init__(
+        self,
+        client: Client,
+        judge: Judge,
+        policy_set: PolicySet,
+        targets: list[Served],
+        paused: Callable[[], Collection[str]],
+    ) -> None:
+        self.gate_faults: Counter[str] = Counter()
+        self.skipped_in_namespace: set[str] = set()
+        self._client = client
+        self._judge = judge
+        self._policy_set = policy_set
+        self._targets = targets
+        self._paused = paused
+        self._forbidden: list[Served] = []
+        self._late: set[str] = set()  # each further call of these could tie up another of the worker's threads
+        self._rested_at = time.thread_time()
+
+    def not_audited(self) -> dict[str, str]:
+        readable = [served for served in self._targets if served not in self._forbidden]
+        reasons = not_audited(self._policy_set, readable, [served.ref.resource for served in self._forbidden])
+        reasons |= dict.fromkeys(self._late, "it timed out, so its earlier findings stand")
+        return reasons | dict.fromkeys(self._paused(), "it is paused, so its earlier findings stand")
+
+    async def namespace(self, name: str) -> Findings:
+        """An empty name stands for the cluster-scoped objects."""
+        findings, self.skipped_in_namespace = Findings(), set()
+        for served in (served for served in self._targets if served.namespaced == bool(name)):
+            for attempts_left in reversed(range(0 if served in self._forbidden else _LIST_ATTEMPTS)):
+                try:
+                    await self._list(served, name, findings)
+                    break
+                except ApiError as error:
+                    if error.status == 403:
+                        self._forbidden.append(served)
+                        break
+                    if error.status != 410 or not attempts_left:  # an expired list starts again
+                        raise
+        self.gate_faults += findings.gate_faults
+        return findings
+
+    async def _list(self, served: Served, namespace: str, findings: Findings) -> None:
+        workload = find_workload(resource := GroupVersionResource(*served.ref[:3]), self._policy_set.workloads)
+        # An old ReplicaSet keeps its template, and will make no Pod from it.
+        previewed = workload if workload in self._policy_set.workloads else None
+        is_judged = previewed or any(judges(policy, served) for policy in self._policy_set.policies)
+        left_out = {policy.name for policy in self._policy_set.policies if not (policy.mutates or policy.options.audit)}
+        async for page in self._client.pages(served.ref._replace(namespace=namespace), page_size=_PAGE_SIZE):
+            for obj in page["items"]:
+                if is_judged and not _is_over(obj):
+                    self.skipped_in_namespace |= (skipped := {*self._late, *self._paused()})
+                    self._judge.skip(left_out | skipped)
+                    judged = await self._judge.judge(stored_review(resource, obj, _USER), with_pods=bool(previewed))
+                    self._late.update(finding.policy for finding in judged.findings if finding.result == "timeout")
+                    findings.add(obj, judged, previewed)
+                else:
+                    findings.note_owner(obj)
+                await self._rest()
+
+    async def _rest(self) -> None:
+        """Reviews share this event loop. Their own work counts too, so a busy replica audits more slowly."""
+        if (worked := time.thread_time() - self._rested_at) > _WORK_SECONDS:
+            await asyncio.sleep(min(worked, 0.05) * _REST_FACTOR)
+            self._rested_at = time.thread_time()
+
+
+def _is_over(obj: Object) -> bool:
+    """What is being deleted, or has run to its end, needs no fixing."""
+    phase, completed = (follow(obj, f"status.{field}")[1] for field in ("phase", "completionTime"))
+    has_ended = {"Pod": phase in ("Succeeded", "Failed"), "Job": completed}
+    return bool(obj["metadata"].get("deletionTimestamp") or has_ended.get(obj["kind"]))
