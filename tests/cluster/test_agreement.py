@@ -15,7 +15,7 @@ from tests.support.reviews import ask, deployment, engine_of, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from webhookd.cluster.references import Ref
-from webhookd.kube.builtin_resources import BUILT_INS, BY_KIND
+from webhookd.kube.builtin_resources import BUILT_INS
 from webhookd.library import parse_quantity, pod_security
 from webhookd.library.pod_security_standards import RESTRICTED
 
@@ -141,14 +141,14 @@ def test_quantities_agree(plane, figure):
 def test_the_table_of_built_in_resources_matches_discovery(plane):
     checked = 0
     for built_in in BUILT_INS:
-        listed = plane.api.call("GET", Ref(built_in.group, built_in.version, "").path).body
+        listed = plane.api.call("GET", Ref(built_in.group, built_in.version.replace("*", "v1"), "").path).body
         served = {each["name"]: each for each in listed.get("resources", ())}
         if own := served.get(built_in.plural):
             assert (own["kind"], own["namespaced"]) == (built_in.kind, built_in.namespaced)
             subresources = {name.partition("/")[2] for name in served if name.startswith(f"{built_in.plural}/")}
             assert subresources - {"log"} <= set(built_in.subresources), built_in
             checked += 1
-    assert checked > len(BY_KIND) - 10
+    assert checked >= sum(built_in.always_served for built_in in BUILT_INS) > 40
 
 
 def test_check_gives_the_clusters_verdicts_and_changes(site, tmp_path, figure):

@@ -243,7 +243,7 @@ def test_a_rule_reads_a_namespace_that_was_made_a_moment_ago(site, granted):
     if not granted:
         rules = site.api.get("ClusterRole", site.name)["rules"]
         site.api.patch(
-            "ClusterRole", site.name, "", {"rules": [rule for rule in rules if rule["resources"] != ["namespaces"]]}
+            "ClusterRole", site.name, "", {"rules": [rule for rule in rules if "namespaces" not in rule["resources"]]}
         )
     rule = {"expression": "namespaceObject.metadata.labels.?open.hasValue()", "message": "closed"}
     policy = {

@@ -100,8 +100,10 @@ def protect_deletion(
         if metadata_of(old).get("deletionTimestamp") or _is_housekeeping(request.user.username, resource, old):
             return None
         advice = f"ask {who} to delete it or to remove the label" if who else "remove the label first"
-        is_guarded = any(own.is_named(resource.group, resource.resource) for own in guarded)
-        if is_protected(old) and not is_protected(request.object) and (is_guarded or request._review.is_namespaced):
+        # A Namespace or a CRD is sent to us whatever its labels, and may be guarded only for what it holds.
+        is_named = any(own.is_named(resource.group, resource.resource) for own in guarded)
+        is_guarded = request._review.is_namespaced or (is_named and selector.matches(labels_of(old)))
+        if is_protected(old) and not is_protected(request.object) and is_guarded:
             return (
                 Violation(f"it is protected by the label {label}; {advice}", field)
                 if who or not request.object
