@@ -109,7 +109,7 @@ def test_a_team_reads_its_findings_and_sees_them_go(install):
         viewer = ["-n", work, f"--kubeconfig={kubeconfig_of(site, 'default', work)}"]
         table = eventually(lambda: webhookd("report", *viewer, "--policy=pinned-images").stdout)
         assert "Deployment/web" in table
-        assert "spec.containers[name=web].image" in table
+        assert "Pod: spec.containers[name=web].image" in table
         assert "required-labels" not in table
         assert len(json.loads(webhookd("report", *viewer, "-o", "json").stdout)["findings"]) == 4
         page = webhookd("report", *viewer, "-o", "html").stdout
@@ -143,6 +143,36 @@ def test_a_team_reads_its_findings_and_sees_them_go(install):
         assert report_in(site, "")["metadata"]["ownerReferences"][0]["name"] == f"{site.name}-reports"
 
 
+def test_findings_are_told_apart_and_outlast_a_slow_object_and_a_lost_grant(install):
+    site = install("--set=audit.enabled=true", "--set=audit.resources={configmaps}")
+    api, work = site.api, site.workloads
+    install_report_crds(api, "openreports")
+    owner = {"apiVersion": "a.test/v1", "kind": "Owner", "name": "top", "uid": "1", "controller": True}
+    for name in ("a-slow", "b", "c"):
+        api.create(
+            simple("ConfigMap")
+            | {"metadata": {"name": name, "labels": {"judge": site.name}, "ownerReferences": [owner]}},
+            work,
+        )
+    text = f"""
+        import time
+        from webhookd import validate
+        @validate("configmaps", timeout_seconds=1, object_selector={{"judge": "{site.name}"}})
+        def two(request):
+            time.sleep(1 if request.name == "a-slow" else 0)
+            return ["first", "second"]
+    """
+    (replica,) = site.start(
+        site.source(text), "--audit", "--audit-interval=1s", "--audit-resources=configmaps", count=1
+    )
+    first = eventually(lambda: report_in(site, work))
+    assert (first["summary"]["fail"] >= 4, first["summary"]["error"]) == (True, 1)
+    rules = [rule for rule in api.get("ClusterRole", site.name)["rules"] if rule["resources"] != ["configmaps"]]
+    api.patch("ClusterRole", site.name, "", {"rules": rules})
+    eventually(lambda: "may not list configmaps" in str(replica.status["notes"]))
+    assert report_in(site, work)["results"] == first["results"]
+
+
 @pytest.mark.parametrize("name", FORMATS)
 def test_ten_thousand_findings_give_a_capped_report_with_true_totals(plane, name):
     install_report_crds(plane.api, name)
@@ -150,7 +180,10 @@ def test_ten_thousand_findings_give_a_capped_report_with_true_totals(plane, name
     filed = [Filed("noisy", subject, "Pod", "spec", "fail", "audit", "é" * 500) for subject in subjects]
     filed.append(Filed("quiet", subjects[0], "Pod", "", "warn", "warn", "m"))
     for namespace in (plane.new_namespace(), ""):
-        report, target = build_report("big", namespace, filed, None, 1), FORMATS[name].ref("", namespace)
+        report, target = (
+            build_report("big", namespace, filed, None, 1, not_audited={"other": "why"}),
+            FORMATS[name].ref("", namespace),
+        )
         body = report | {
             "apiVersion": target.api_version,
             "kind": FORMATS[name].kind_in(namespace),
@@ -158,6 +191,7 @@ def test_ten_thousand_findings_give_a_capped_report_with_true_totals(plane, name
         }
         stored = plane.api.must("POST", f"{target.path}?dryRun=All&fieldValidation=Strict", body)
         assert stored["results"] == report["results"]
+        assert "not audited: why" in str(stored)
         assert (len(stored["results"]) <= MAX_RESULTS, stored["results"][-1]["policy"]) == (True, "quiet")
         assert (stored["summary"]["fail"], totals_in(stored)) == (
             10_000,

@@ -29,7 +29,8 @@ def test_status_wait_and_a_quiet_doctor(site):
     assert [each["leaf"] for each in status["replicas"]] == [status["certificates"]["leaf"]["fingerprint"]] * 2
     assert re.search(r"team-label +validate +enforce +pods", site.command("status", ask=replicas).stdout)
     done = site.command("doctor", ask=replicas)
-    assert (done.returncode, done.stdout) == (0, "No faults and no risks found.\n")
+    assert (done.returncode, done.stdout.count("Fix:")) == (0, 1)
+    assert "since these have no gate: team-label, spot" in done.stdout
     site.service.blocked = True
     cut_off = site.command("wait", "--timeout=1s")
     assert (cut_off.returncode, "cannot reach webhookd" in cut_off.stdout) == (1, True)
@@ -122,8 +123,18 @@ def test_the_documented_kubectl_lines_pause_and_resume(site):
 
 
 def test_prometheus_has_every_series_that_alerts_and_dashboard_name(install, tmp_path):
-    site = install('--set-json=rbac.read=[{"apiGroups":["networking.k8s.io"],"resources":["ingresses"]}]')
-    (replica,) = site.start(TEAM, ROOT / "examples/extensions/unique_hosts.py", count=1)
+    site = install(
+        '--set-json=rbac.read=[{"apiGroups":["networking.k8s.io"],"resources":["ingresses"]}]',
+        "--set=audit.enabled=true",
+    )
+    site.api.create(GOOD, site.workloads)
+    scope = f"namespaces=[{site.workloads!r}], gate='has(object.a)'"
+    lax = site.source(
+        f"from webhookd import validate\nlax = validate('pods', name='lax', {scope})(lambda request: 'no')"
+    )
+    (replica,) = site.start(TEAM, ROOT / "examples/extensions/unique_hosts.py", lax, "--audit", count=1)
+    site.command("pause", "spot")
+    eventually(lambda: replica.status["audit"]["finished"], 120)
     scrape = {
         "job_name": "webhookd",
         "scrape_interval": "1s",

@@ -1,6 +1,7 @@
 """Each fault is staged, and `webhookd doctor` must name it first."""
 
 import json
+import re
 import time
 from contextlib import contextmanager
 
@@ -8,11 +9,14 @@ from tests.e2e.lab import FORBIDDEN, GOOD, NAMESPACE, WORKLOADS
 from tests.support.waiting import eventually
 from webhookd.pki.keyring import encode_base64
 
-HEALTHY = "No faults and no risks found.\n"
+# The policies are ungated, which is the only risk.
+HEALTHY = "RISK  with no replica up, good Pods would be refused[^\n]*\n[^\n]*\n"
 
 
 def healthy(lab):
-    eventually(lambda: lab.webhookd("doctor", check=False).stdout == HEALTHY, 120, "a quiet doctor", every=1)
+    eventually(
+        lambda: re.fullmatch(HEALTHY, lab.webhookd("doctor", check=False).stdout), 120, "a quiet doctor", every=1
+    )
 
 
 def names_first(lab, title, *words):

@@ -33,7 +33,7 @@ def rule(*expressions, resources="pods", **options):
 
 def deployment(labels):
     template = {"metadata": {"labels": labels}, "spec": pod()["spec"]}
-    return simple("Deployment", spec={"template": template})
+    return simple("Deployment", spec={"selector": {}, "template": template})
 
 
 def saved(folder, *objects):

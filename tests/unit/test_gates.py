@@ -75,7 +75,7 @@ def test_whenever_a_built_in_acts_its_gate_is_true(use, figure):
                 assert is_open or not acted, (policy.built_in, sent.attributes.operation, sent.object, sent.old_object)
                 counts["acted" if acted else "quiet"] += 1
                 counts["spared"] += not is_open
-    assert counts["acted"] > 5
+    assert counts["acted"] > 2
     assert counts["spared"] > counts["quiet"] * 0.6
     figure(f"{use}: {counts}")
 

@@ -13,6 +13,7 @@ from webhookd.errors import WebhookdError
 from webhookd.installation.names import INSTALLATION_LABEL, Installation
 from webhookd.kube.objects import Object
 from webhookd.logs import printable
+from webhookd.policy.options import check_dns_label
 from webhookd.tables import table
 from webhookd.timestamps import format_time
 
@@ -24,9 +25,14 @@ class Row(NamedTuple):
     name: str
     result: str
     mode: str
+    foundIn: str
     field: str
     message: str
     firstSeen: str
+
+    @property
+    def place(self) -> str:
+        return self.field if self.foundIn in ("", self.kind) else f"{self.foundIn}: {self.field}".rstrip(": ")
 
 
 class Total(NamedTuple):
@@ -41,6 +47,7 @@ class Overview:
     rows: list[Row] = field(default_factory=list)
     totals: list[Total] = field(default_factory=list)
     not_audited: dict[str, str] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
 
     @property
     def unlisted(self) -> int:
@@ -54,6 +61,7 @@ class Overview:
         return [
             counts + (capped if self.unlisted else ""),
             *(f"{name}: {why}" for name, why in self.not_audited.items()),
+            *self.doubts,
         ]
 
     def as_json(self) -> Object:
@@ -61,6 +69,7 @@ class Overview:
         return {
             **{key: [item._asdict() for item in items] for key, items in lists.items()},
             "notAudited": self.not_audited,
+            "notes": self.doubts,
         }
 
     def as_text(self) -> str:
@@ -71,7 +80,7 @@ class Overview:
                 f"{row.kind}/{row.name}",
                 row.mode,
                 row.firstSeen,
-                row.field,
+                row.place,
                 row.message,
             ]
             for row in self.rows
@@ -81,6 +90,8 @@ class Overview:
 
 
 async def read_overview(client: Client, name: str | None, namespace: str | None, policies: Sequence[str]) -> Overview:
+    for given in filter(None, [name, namespace, *policies]):
+        check_dns_label(given)
     found = [await _reports(client, report_format, name, namespace) for report_format in FORMATS.values()]
     if not any(isinstance(reports, list) for reports in found):
         denied = next((error for error in found if isinstance(error, ApiError) and error.status == 403), None)
@@ -89,6 +100,14 @@ async def read_overview(client: Client, name: str | None, namespace: str | None,
     overview = Overview()
     for report in (report for reports in found if isinstance(reports, list) for report in reports):
         _add(overview, report, policies)
+    for report_format, error in zip(FORMATS.values(), found, strict=True):
+        is_denied = isinstance(error, ApiError) and error.status == 403
+        if is_denied and not overview.totals and await client.get(report_format.ref("", "")._replace(plural="")):
+            overview.doubts.append(f"if the audit writes to {report_format.group}, its report was not read: {error}")
+    mentioned = {*(total.policy for total in overview.totals), *overview.not_audited}
+    overview.doubts += (f"no report mentions a policy {policy}" for policy in policies if policy not in mentioned)
+    if not any(reports for reports in found if isinstance(reports, list)):
+        overview.doubts.append("there is no report: nothing was found there, or the audit is off")
     overview.rows.sort()
     overview.totals.sort()
     return overview
@@ -129,6 +148,11 @@ def _add(overview: Overview, report: Object, policies: Sequence[str]) -> None:
             continue
         subject, properties = result["resources"][0], result.get("properties") or {}
         about = (subject.get("kind", ""), subject.get("name", ""), result.get("result", ""))
-        said = (properties.get("mode", ""), properties.get("field", ""), result.get("message", ""))
+        said = (
+            properties.get("mode", ""),
+            properties.get("foundIn", ""),
+            properties.get("field", ""),
+            result.get("message", ""),
+        )
         seen = format_time((result.get("timestamp") or {}).get("seconds", 0))
         overview.rows.append(Row(result["policy"], namespace, *about, *said, seen))

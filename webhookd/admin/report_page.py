@@ -27,7 +27,7 @@ def render_page(overview: Overview, made_at: str) -> str:
             f"{row.kind}/{row.name}",
             row.mode,
             row.firstSeen[:10],
-            row.field,
+            row.place,
             row.message,
         )
         for row in overview.rows

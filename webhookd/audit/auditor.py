@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from time import monotonic
 
 from webhookd.audit.findings import Findings
-from webhookd.audit.report_format import FORMATS, Totals, build_report, totals_in
+from webhookd.audit.report_format import FORMATS, Totals, build_report, filed_in, totals_in
 from webhookd.audit.report_store import ReportStore
 from webhookd.audit.settings import AuditSettings
 from webhookd.audit.targets import is_needed, judges, list_targets, not_audited
@@ -19,7 +19,7 @@ from webhookd.engine.executor import PythonRunner
 from webhookd.errors import LoadError, Problem
 from webhookd.field_paths import follow
 from webhookd.installation.status import AuditStatus
-from webhookd.kube.objects import GroupVersionResource, Object
+from webhookd.kube.objects import GroupVersionResource, Object, mappings_in
 from webhookd.kube.workloads import find_workload
 from webhookd.logs import log
 from webhookd.offline.judge import Judge
@@ -30,6 +30,8 @@ from webhookd.policy.policy_set import PolicySet
 _USER = user_named("webhookd:audit")
 _RETRY_SECONDS = 60
 _LIST_ATTEMPTS = 3
+# Each call that times out may tie up one of the worker's threads, so a policy gets only so many.
+_TIMEOUTS_IN_A_NAMESPACE, _TIMEOUTS_IN_A_SCAN = 3, 12
 # A page of this many Pods decodes in a millisecond or two, which is as long as a review waits for us.
 _PAGE_SIZE = 50
 _WORK_SECONDS, _REST_FACTOR = 0.001, 4
@@ -56,6 +58,7 @@ class Auditor:
         self._paused = paused
         self._store = ReportStore(client, name, FORMATS[settings.format])
         self._totals: dict[str, Totals] = {}  # by namespace
+        self._gaps: list[Problem] = []
 
     async def run(self, is_ready: Callable[[], bool]) -> None:
         """New policies come with a new leader, so scanning at the start of a term covers a policy change."""
@@ -67,7 +70,7 @@ class Auditor:
             except ApiError as error:
                 failure = str(error)
             unfinished = Problem(f"the last audit was incomplete: {failure}", "it is tried again") if failure else None
-            self.status.problems = list(filter(None, [self._store.problem, unfinished]))
+            self.status.problems = list(filter(None, [self._store.problem, unfinished, *self._gaps]))
             for problem in self.status.problems:
                 log.warning(str(problem))
             interval = self._settings.interval
@@ -104,7 +107,7 @@ class Auditor:
             for policy, counts in totals.items()
             for result, count in counts.items()
         ]
-        self.status.gate_faults = dict(scan.gate_faults)
+        self.status.gate_faults, self._gaps = dict(scan.gate_faults), scan.gaps()
         if not failures:
             self.status.finished, self.status.seconds = time.time(), monotonic() - started
         return next(iter(failures), None)
@@ -115,7 +118,7 @@ class Auditor:
         report = build_report(
             self._name,
             namespace,
-            findings.filed(),
+            [*findings.filed(), *(found for found in filed_in(stored) if found.kind in scan.unlisted_kinds)],
             stored,
             self._client.now(),
             passed=findings.passed,
@@ -144,14 +147,31 @@ class _Scan:
         self._targets = targets
         self._paused = paused
         self._forbidden: list[Served] = []
-        self._late: set[str] = set()  # each further call of these could tie up another of the worker's threads
+        self._timeouts: Counter[str] = Counter()
+        self._given_up: set[str] = set()
         self._rested_at = time.thread_time()
 
     def not_audited(self) -> dict[str, str]:
         readable = [served for served in self._targets if served not in self._forbidden]
         reasons = not_audited(self._policy_set, readable, [served.ref.resource for served in self._forbidden])
-        reasons |= dict.fromkeys(self._late, "it timed out, so its earlier findings stand")
-        return reasons | dict.fromkeys(self._paused(), "it is paused, so its earlier findings stand")
+        reasons |= dict.fromkeys(self._given_up, "it keeps timing out, so some of its earlier findings stand")
+        validators = {policy.name for policy in self._policy_set.policies if not policy.mutates}
+        return reasons | dict.fromkeys(validators & {*self._paused()}, "it is paused, so its earlier findings stand")
+
+    @property
+    def unlisted_kinds(self) -> set[str]:
+        return {served.kind for served in self._forbidden}
+
+    def gaps(self) -> list[Problem]:
+        denied = (
+            Problem(f"the audit may not list {served.ref}", "grant it, through audit.resources")
+            for served in self._forbidden
+        )
+        late = (
+            Problem(f"the audit gave up on {name}, which keeps timing out", "correct it")
+            for name in sorted(self._given_up)
+        )
+        return [*denied, *late]
 
     async def namespace(self, name: str) -> Findings:
         """An empty name stands for the cluster-scoped objects."""
@@ -168,6 +188,7 @@ class _Scan:
                     if error.status != 410 or not attempts_left:  # an expired list starts again
                         raise
         self.gate_faults += findings.gate_faults
+        self._timeouts += findings.timeouts
         return findings
 
     async def _list(self, served: Served, namespace: str, findings: Findings) -> None:
@@ -179,14 +200,19 @@ class _Scan:
         async for page in self._client.pages(served.ref._replace(namespace=namespace), page_size=_PAGE_SIZE):
             for obj in page["items"]:
                 if is_judged and not _is_over(obj):
-                    self.skipped_in_namespace |= (skipped := {*self._late, *self._paused()})
+                    self.skipped_in_namespace |= (skipped := {*self._too_slow(findings), *self._paused()})
                     self._judge.skip(left_out | skipped)
                     judged = await self._judge.judge(stored_review(resource, obj, _USER), with_pods=bool(previewed))
-                    self._late.update(finding.policy for finding in judged.findings if finding.result == "timeout")
                     findings.add(obj, judged, previewed)
                 else:
                     findings.note_owner(obj)
                 await self._rest()
+
+    def _too_slow(self, findings: Findings) -> set[str]:
+        here = {name for name, count in findings.timeouts.items() if count >= _TIMEOUTS_IN_A_NAMESPACE}
+        slow = here | {name for name, count in self._timeouts.items() if count >= _TIMEOUTS_IN_A_SCAN}
+        self._given_up |= slow
+        return slow
 
     async def _rest(self) -> None:
         """Reviews share this event loop. Their own work counts too, so a busy replica audits more slowly."""
@@ -196,7 +222,13 @@ class _Scan:
 
 
 def _is_over(obj: Object) -> bool:
-    """What is being deleted, or has run to its end, needs no fixing."""
-    phase, completed = (follow(obj, f"status.{field}")[1] for field in ("phase", "completionTime"))
-    has_ended = {"Pod": phase in ("Succeeded", "Failed"), "Job": completed}
+    """What is being deleted, has run to its end or has been superseded needs no fixing."""
+    ends = [
+        found for found in mappings_in(obj.get("status"), "conditions") if found.get("type") in ("Complete", "Failed")
+    ]
+    has_ended = {
+        "Pod": follow(obj, "status.phase")[1] in ("Succeeded", "Failed"),
+        "Job": any(condition.get("status") == "True" for condition in ends),
+        "ReplicaSet": obj["metadata"].get("ownerReferences") and follow(obj, "spec.replicas")[1] == 0,
+    }
     return bool(obj["metadata"].get("deletionTimestamp") or has_ended.get(obj["kind"]))

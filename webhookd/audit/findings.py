@@ -21,6 +21,8 @@ _RESULTS = {
 }
 _TOKEN_VOLUME = re.compile(r"kube-api-access-\w{5}")
 _MAX_MESSAGE_LENGTH = 500
+# A controller makes many of these, all alike.
+_INTERCHANGEABLE = ("Pod", "ReplicaSet", "Job")
 
 
 class Subject(NamedTuple):
@@ -33,15 +35,20 @@ class Subject(NamedTuple):
 class Filed(NamedTuple):
     policy: str
     subject: Subject
-    found_in: str  # the kind that has the field: `Pod` for a Pod or a template
+    found_in: str  # the kind that has the field, `Pod` for a template too; `Kind/name` for one that the subject owns
     field: str
     result: str  # fail, warn, error, or skip for an exception
     mode: str
     message: str
 
     @property
+    def kind(self) -> str:
+        return self.found_in.partition("/")[0]
+
+    @property
     def identity(self) -> str:
-        parts = "\0".join([self.subject.uid, self.policy, self.found_in, self.field, self.result])
+        """With no field, only the message tells two violations apart."""
+        parts = "\0".join([self.subject.uid, self.policy, self.found_in, self.field or self.message, self.result])
         return hashlib.sha256(parts.encode()).hexdigest()[:16]
 
 
@@ -50,6 +57,7 @@ class Findings:
     passed: int = 0
     undecided: int = 0
     gate_faults: Counter[str] = field(default_factory=Counter)
+    timeouts: Counter[str] = field(default_factory=Counter)
     _found: set[Filed] = field(default_factory=set)
     _owners: dict[str, Subject] = field(default_factory=dict)  # by the uid of what they control
 
@@ -70,6 +78,7 @@ class Findings:
         self.passed += judged.matched and not found
         self.undecided += len(judged.undecided)
         self.gate_faults.update(policy for policy, _ in judged.gate_faults)
+        self.timeouts.update({finding.policy for finding in found if finding.result == "timeout"})
         self._found.update(_filed(finding, subject, obj, workload) for finding in found)
 
     def filed(self) -> list[Filed]:
@@ -90,10 +99,14 @@ def _filed(finding: Finding, subject: Subject, obj: Object, workload: Workload |
     if workload and finding.is_about_template:
         found_in = "Pod"
         place = place_of(place.removeprefix(workload.template_path).lstrip("."), workload.template(obj) or {})
-        message = re.sub(rf"{re.escape(metadata['name'][:50])}[\w.-]*xxxxx", "POD", message)
+        message = re.sub(rf"{re.escape(metadata['name'][:50])}([\w.-]*xxxxx|-\d+\b)", "POD", message)
     elif found_in == "Pod":
         place = _TOKEN_VOLUME.sub("kube-api-access", place_of(place, obj))
         message = message if subject.kind == "Pod" else message.replace(metadata["name"], "POD")
+    elif found_in in _INTERCHANGEABLE and subject.uid != metadata.get("uid"):
+        message = message.replace(metadata["name"], found_in.upper())
+    elif subject.uid != metadata.get("uid"):
+        found_in += f"/{metadata['name']}"
     if (obj["apiVersion"], obj["kind"]) == ("v1", "Secret"):
         message = ""  # it could quote the data
     return Filed(

@@ -2,13 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
 
-from webhookd.audit.findings import Filed
+from webhookd.audit.findings import Filed, Subject
 from webhookd.cluster.references import Ref
 from webhookd.installation.names import INSTALLATION_LABEL
 from webhookd.kube.objects import Object, annotations_of
@@ -51,6 +51,22 @@ def totals_in(report: Object | None) -> Totals:
     return {}
 
 
+def filed_in(report: Object | None) -> Iterator[Filed]:
+    for result in (report or {}).get("results") or ():
+        properties = result.get("properties") or {}
+        for resource in (result.get("resources") or ())[:1]:
+            subject = Subject(*(resource.get(key, "") for key in Subject._fields))
+            place = (properties.get("foundIn", ""), properties.get("field", ""))
+            yield Filed(
+                result["policy"],
+                subject,
+                *place,
+                result.get("result", ""),
+                properties.get("mode", ""),
+                result.get("message", ""),
+            )
+
+
 def build_report(
     name: str,
     namespace: str,
@@ -66,17 +82,18 @@ def build_report(
     """The `carried` policies were not run this time, and keep their stored results."""
     before: list[Object] = (stored or {}).get("results") or []
     first_seen = {_identity_of(result): result.get("timestamp") for result in before}
+    filed = list({found.identity: found for found in reversed(filed)}.values())
     counted = Counter((found.policy, found.result) for found in filed if found.policy not in carried)
     totals = {policy: counts for policy, counts in totals_in(stored).items() if policy in carried}
     for (policy, word), count in counted.items():
         totals.setdefault(policy, {})[word] = count
     kept = [found for found in filed if found.result in _STORED and found.policy not in carried]
-    results = [_result(found, namespace) for found in _fair_share(kept)]
-    results += (result for result in before if result["policy"] in carried and result.get("result") in _STORED)
-    results += (
+    kept += (found for found in filed_in(stored) if found.policy in carried)
+    results: list[Object] = [
         {"policy": policy, "result": "skip", "message": f"not audited: {why}", "properties": {"resultID": policy}}
         for policy, why in (not_audited or {}).items()
-    )
+    ]
+    results += (_result(found, namespace) for found in _fair_share(sorted(kept)))
     size, capped = 0, []
     for result in results[:MAX_RESULTS]:
         timestamp = first_seen.get(_identity_of(result)) or {"seconds": int(now), "nanos": 0}

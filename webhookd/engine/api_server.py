@@ -56,7 +56,7 @@ def as_validated(review: Review) -> Review:
         return review
     filled = {"uid": UID, "creationTimestamp": format_time(time.time())}
     if not review.name and (prefix := review.metadata.get("generateName")):
-        filled["name"] = generated_name(prefix)
+        filled["name"] = generated_name(str(prefix))
     metadata = {**review.metadata, **{key: value for key, value in filled.items() if not review.metadata.get(key)}}
     attributes = msgspec.structs.replace(review.attributes, name=review.name or filled.get("name", ""))
     return Review(attributes, review.api_version, msgspec.json.encode({**review.object, "metadata": metadata}))

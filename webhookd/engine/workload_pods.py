@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from webhookd.admission.review import Attributes, Review, User, encode_raw
+from webhookd.admission.review import Attributes, MalformedReview, Review, User, encode_raw
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.controller_pods import controller_pod, ordinals_of
@@ -30,7 +30,11 @@ def pod_review(obj: Object, template: dict[str, Any], review: Review, policy_set
         return sum(exemption.covers_name(f"{name}-{ordinal}") for exemption in policy_set.exemptions)
 
     # A StatefulSet's Pods differ only in their names, so the one with the fewest exceptions stands for all.
-    pod, username = controller_pod(workload, template, min(ordinals_of(workload)[:_MAX_ORDINALS], key=exceptions_to))
+    ordinal = min(ordinals_of(workload)[:_MAX_ORDINALS], key=exceptions_to)
+    try:
+        pod, username = controller_pod(workload, template, ordinal)
+    except (AttributeError, TypeError):
+        raise MalformedReview(f"the template is not that of a {kind.kind}") from None
     pod["metadata"]["namespace"] = review.attributes.namespace
     attributes = Attributes(
         uid=review.attributes.uid,

@@ -34,11 +34,12 @@ def labels_of(obj: Any) -> dict[str, str]:
 
 
 def annotations_of(obj: Mapping[str, Any] | None) -> dict[str, str]:
-    return metadata_of(obj).get("annotations") or {}
+    annotations = metadata_of(obj).get("annotations")
+    return annotations if isinstance(annotations, dict) else {}
 
 
-def mappings_in(parent: dict[str, Any], field: str) -> Iterator[dict[str, Any]]:
-    items = parent.get(field)
+def mappings_in(parent: Any, field: str) -> Iterator[dict[str, Any]]:
+    items = parent.get(field) if isinstance(parent, dict) else None
     return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))
 
 

@@ -48,7 +48,8 @@ def apply_limit_ranges(pod: Object, limit_ranges: Iterable[Object]) -> bool:
         for field in ("initContainers", "containers"):
             for container in mappings_in(pod.get("spec") or {}, field):
                 for section, wanted in defaults.items():
-                    if wanted.keys() - (own := amounts_of(container, section)).keys():
+                    own = amounts_of(container, section)
+                    if wanted.keys() - own.keys() and isinstance(container.get("resources"), dict | None):
                         filled = {name: str(amount) for name, amount in wanted.items()} | own
                         container["resources"], changed = (container.get("resources") or {}) | {section: filled}, True
     return changed

@@ -1,6 +1,7 @@
 """Pods that a mutator must treat with care, and what it may do to a Pod that already exists."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -35,7 +36,8 @@ def pod_defaulter(edit: Edit) -> Edit:
             edit(request)
             return
         trial = AdmissionRequest(request._review.copy(), [])
-        edit(trial)
+        with suppress(ValueError):  # a quantity that we cannot read is no reason to refuse a Pod that we leave alone
+            edit(trial)
         if is_new and trial.object != request.object:
             warn_of_mirror(request)
         elif not is_new and isinstance(spec := request.object.get("spec"), dict):

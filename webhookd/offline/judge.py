@@ -251,7 +251,7 @@ class Judge:
             for outcome in outcomes
             if await self._edits_again(outcome, review)
         ]
-        for entry in self._validating if mutation.allowed else ():
+        for entry in self._validating if mutation.allowed or self._as_stored else ():
             if await applies(entry, mutated):
                 outcomes += await self._call_entry(entry, mutated)
         notes += (

@@ -12,7 +12,7 @@ from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import follow
 from webhookd.kube.images import parse_image
-from webhookd.kube.objects import APPARMOR_ANNOTATION, CONTAINER_LISTS, generated_name, labels_of
+from webhookd.kube.objects import APPARMOR_ANNOTATION, CONTAINER_LISTS, generated_name, labels_of, mappings_in
 from webhookd.kube.selectors import Selector
 from webhookd.timestamps import format_time
 
@@ -112,7 +112,7 @@ def _subject_of(field: str, obj: Any) -> tuple[Any, Any]:
             if key == "volumes":
                 return None, follow(item, "image.reference")[1]
         elif key == "annotations" and str(index).startswith(APPARMOR_ANNOTATION):
-            containers = (found for name in CONTAINER_LISTS for found in follow(obj, f"spec.{name}")[1] or ())
+            containers = (found for name in CONTAINER_LISTS for found in mappings_in(obj.get("spec"), name))
             name = str(index).removeprefix(APPARMOR_ANNOTATION)
             return name, next((found.get("image") for found in containers if found.get("name") == name), None)
     return None, None

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from webhookd.engine.grouping import entries_of
 from webhookd.gates.planning import GatePlan, plan_gates
 from webhookd.kube.objects import Object
 from webhookd.leader.gating import fitting
@@ -19,7 +18,12 @@ def registration_of(
     """Raises LoadError."""
     is_registered = settings.registration and settings.clustered
     policies = tuple(policy for policy in policy_set.policies if is_registered and policy.name not in paused)
-    active = replace(policy_set, policies=policies, entries=entries_of(policies, policy_set.workloads))
+    # Mutating entries are called in order, which a pause must not change.
+    kept = (
+        replace(entry, bindings=tuple(one for one in entry.bindings if one.policy in policies))
+        for entry in policy_set.entries
+    )
+    active = replace(policy_set, policies=policies, entries=tuple(entry for entry in kept if entry.bindings))
     webhooks = policy_webhooks(active.entries, settings.installation, settings.excluded_namespaces)
     planned = plan_gates(active, enabled=settings.gates)
     gates = fitting(planned, webhooks)
