@@ -12,7 +12,7 @@ run: .venv/runtime ## Serve the examples on loopback, with no cluster
 	$(BIN)/webhookd serve examples/policies
 
 test: tools ## Unit tests, and tests against a real kube-apiserver
-	$(BIN)/pytest -n 3 $(TESTS)
+	$(BIN)/pytest -n 3 --dist loadgroup $(TESTS)
 
 soak: tools ## The same tests at full length, one at a time; prints the figures in the docs
 	SOAK=1 $(BIN)/pytest --timeout 1500 $(TESTS)

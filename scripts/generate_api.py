@@ -14,7 +14,16 @@ FOLDER = Path(__file__).parents[1] / "webhookd/kube"
 PATH = re.compile(r"/(?:api|apis/([^/]+))/(v\w+)/(namespaces/\{namespace\}/)?(\w+)(?:/\{name\}(?:/(\w+))?)?")
 SPECIAL_TYPES = {"Quantity": "quantity", "IntOrString": "int-or-string", "JSONSchemaProps": "any"}
 # OpenAPI also calls a field required if Go merely never omits it. So its list is trusted only for these groups.
-CHECKED_GROUPS = ("core.v1", "apps.v1", "batch.v1", "networking.v1", "rbac.v1", "policy.v1", "autoscaling.v2")
+CHECKED_GROUPS = (
+    "core.v1",
+    "apps.v1",
+    "batch.v1",
+    "networking.v1",
+    "rbac.v1",
+    "policy.v1",
+    "autoscaling.v1",
+    "autoscaling.v2",
+)
 NOT_REQUIRED = """
     ControllerRevision.revision Event.involvedObject HTTPHeader.value ISCSIPersistentVolumeSource.lun
     ISCSIVolumeSource.lun LimitRangeSpec.limits PreferredSchedulingTerm.preference SleepAction.seconds Sysctl.value
@@ -24,6 +33,7 @@ NOT_REQUIRED = """
 REQUIRED = """
     Container.image CronJob.spec DaemonSet.spec Deployment.spec Job.spec JobTemplateSpec.spec Pod.spec
     PodTemplateSpec.spec ReplicaSet.spec ReplicaSetSpec.template Service.spec StatefulSet.spec
+    PersistentVolume.spec PersistentVolumeClaim.spec
 """
 
 
@@ -63,6 +73,8 @@ def type_of(schema, definitions):
         return special or (short(reference) if "properties" in target else type_of(target, definitions))
     if schema.get("type") == "array":
         return f"[]{type_of(schema['items'], definitions)}"
+    if schema.get("format") == "byte":
+        return "bytes"
     if "additionalProperties" in schema:
         return f"{{}}{type_of(schema['additionalProperties'], definitions)}"
     return schema["type"] if schema.get("type") in ("string", "integer", "number", "boolean") else "any"

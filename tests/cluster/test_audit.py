@@ -21,6 +21,9 @@ from tests.support.waiting import eventually
 from webhookd.audit.findings import Filed, Subject
 from webhookd.audit.report_format import FORMATS, MAX_RESULTS, build_report, totals_in
 
+# So that one process runs them all, and starts their API server once.
+pytestmark = pytest.mark.xdist_group("audit")
+
 POLICIES = """
     policies:
       - {use: pinned-images, mode: audit}

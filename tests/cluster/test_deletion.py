@@ -21,6 +21,8 @@ def test_what_holds_a_protected_object_is_refused_up_front_and_an_eviction_finis
     site = protecting(install, f'--set-json=rbac.read=[{{"apiGroups": ["{group}"], "resources": ["widgets"]}}]')
     api, work = site.api, site.workloads
     assert f"it holds Pod {work}/db" in api.call("DELETE", path_of("Namespace", work)).message
+    keeper = ["--as=ada", "--as-group=keepers", "--as-group=system:masters", "--wait=false"]
+    assert "it holds" in site.plane.kubectl("delete", "namespace", work, *keeper).stderr
     empty = api.call("DELETE", path_of("Namespace", site.plane.new_namespace()))
     assert empty.ok
     assert "could not look for protected objects" in empty.warnings[0]

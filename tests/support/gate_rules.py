@@ -7,7 +7,8 @@ FORMS = {
         {I} < {V};{V} >= 2;{I} == 1;{S}.startsWith('a');{S}.contains({S});{S}.matches('^a+$');{S} in {P};
         {V} in ['a', 'b'];{V} in {L};{L}.all(x, x == 'a');{L}.exists(x, x.a == {V});{L}.exists_one(x, x == 1);
         {L}.all(list, {L}.exists(x, x == list));quantity({S}).isLessThan(quantity('1Gi'));variables.first;
-        request.operation == 'CREATE';'staff' in request.userInfo.groups;oldObject == null;({B}) == true""",
+        request.operation == 'CREATE';'staff' in request.userInfo.groups;oldObject == null;({B}) == true;
+        {V} in ['a', {V}];size({V}) == 1.0;(({B}) ? 'a' : null) != 'b';{V} + {V} == {V}""",
     "V": "{P};{P};{P}.?a.orValue(1);{P}.?a.?b.orValue('a');{P}[0];{P}['a'];{P}[?'b'].orValue(true);variables.second",
     "P": "object.spec;object.spec;object.spec.a;object.spec.b;object.spec.a.b;oldObject.spec",
     "S": "{V};'a';({V} + 'a');{V}.lowerAscii();{V}.split('/')[0]",

@@ -48,6 +48,16 @@ def test_a_wrong_field_is_named_with_its_line_and_its_template(line, words, code
     assert "denied:" not in plain.stdout
 
 
+def test_a_misshapen_template_or_secret_is_no_policy_s_fault():
+    rollout = {
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Rollout",
+        "spec": {"template": {"spec": {"containers": 3}}},
+    }
+    assert "spec.template.spec.containers must be a list" in check("-", given=rollout).stderr
+    assert "base64" in check("-", given={"apiVersion": "v1", "kind": "Secret", "data": {"a": "not it!"}}).stderr
+
+
 def test_a_banner_alone_is_no_pass():
     assert check("-", given=RENDERED.partition("---")[0]).exit_code == 2
 

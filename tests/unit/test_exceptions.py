@@ -53,6 +53,7 @@ def excepting(tmp_path, criteria):
         ("containers: [w*], controls: [host-ports]", "hostPort"),
         ("controls: [privileged]", "privileged"),
         ("images: [docker.io/istio/*]", "initContainers"),
+        ("images: ['corp*/*']", "nothing"),
         ("images: [istio/proxy]", "initContainers"),
         ("images: ['*/proxy:2', '*.io/proxy*', corp.test/web:2]", "nothing"),
         ("containers: [mesh], images: [corp.test/web]", "nothing"),
@@ -68,6 +69,14 @@ def test_only_the_matching_violations_are_dropped(tmp_path, criteria, dropped):
         assert {violation.field.rpartition("spec.")[2] for violation in found} == {
             field for field in ALL if dropped not in field
         }
+
+
+def test_an_exception_for_an_image_does_not_pass_to_its_replacement(tmp_path):
+    text = (
+        "policies: [{use: read-only-root}]\nexceptions: [{policy: read-only-root, images: [docker.io/a:1], reason: r}]"
+    )
+    source, pinned = folder(tmp_path, p_yaml=text), f"a:1@sha256:{'0' * 64}"
+    assert [admit(source, pod(image=image), old=pod(image="a:1")).allowed for image in (pinned, "b:1")] == [True, False]
 
 
 def test_one_exception_may_name_several_policies(tmp_path):
@@ -116,7 +125,7 @@ def test_yaml_sets_the_mode_scope_and_parameters_of_a_python_policy(tmp_path):
 @pytest.mark.parametrize(
     ("item", "words"),
     [
-        ("{use: team, with: {labelKeys: [1]}}", r"a.yaml:1: labelKeys\[0\]: expected `str`"),
+        ("{use: team, with: {labelKeys: {a: b}}}", "a.yaml:1: labelKeys: expected a list"),
         ("{use: team, with: {labelKeys: [a], tier: db}}", "invalid enum value 'db'"),
         ("{use: team, with: {labelKey: [a]}}", "did you mean 'labelKeys'"),
         ("{use: team}", "needs `labelKeys:`"),

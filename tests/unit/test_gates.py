@@ -257,5 +257,26 @@ def test_gates_go_first_when_a_configuration_would_be_too_large():
     assert size_problem(with_gates(webhooks, plan)["validate"])
     kept = fitting(plan, webhooks)
     assert not size_problem(with_gates(webhooks, kept)["validate"])
-    assert 30 < len(kept.expressions) < len(plan.expressions)
-    assert "too large for a CA rotation" in str(kept.ungated)
+    assert 5 < len(kept.expressions) < len(plan.expressions)
+    assert "for a CA rotation" in str(kept.ungated)
+
+
+def test_no_loop_variable_hides_another_in_a_gate():
+    loops = " && ".join(f"c1.?env.orValue([]).all(e, e.name != 'X{number}')" for number in range(9))
+    inner = "object.spec.containers.all(c, c.name == c1.name || c.image != c1.image)"
+    rule = {"expression": f"object.spec.containers.all(c1, {loops} && {inner})"}
+    twins = pod(containers=[{"name": name, "image": "a:1"} for name in "ab"])
+    assert Gated(library.cel(validations=[rule], resources=["pods"])).is_open(as_review(twins))
+
+
+@pytest.mark.parametrize("values", [(1, 2), ("1", "2")])
+def test_a_sum_or_a_conversion_is_spared_whatever_its_operands_are(values):
+    rule = {"expression": "object.spec.a + object.spec.b != null && int(object.spec.a) < 5"}
+    gate = Gated(library.cel(validations=[rule], resources=["widgets.a.test"]))
+    assert not gate.is_open(as_review({"spec": dict(zip("ab", values, strict=True))}, None, "widgets.a.test"))
+
+
+def test_an_ungated_wildcard_counts_for_what_it_covers():
+    policies = [validate("*", name="all")(print), library.pinned_images(), library.no_cluster_admin()]
+    needs = plan_gates(load(policies)).needs().resources
+    assert (needs["pods"], needs["clusterrolebindings.rbac.authorization.k8s.io"]) == (["all"], [])

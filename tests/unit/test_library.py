@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.api import pod
+from tests.support.built_in_cases import ingress
 from tests.support.odd_pods import AGENT
 from webhookd import library
 from webhookd.library import parse_image, parse_quantity
@@ -129,6 +130,7 @@ def test_an_injected_container_gets_every_change_in_any_order_and_the_first_defa
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
+        ({"securityContext": {"runAsNonRoot": True, "runAsUser": 0}}, "must not run as root"),
         ({"restartPolicy": "Never"}, "could never finish"),
         ({"nodeSelector": {"kubernetes.io/os": "windows"}}, "not a Linux Pod"),
         ({"volumes": [{"name": "v", "secret": {"secretName": "password"}}]}, "the Pod's own volume v"),
@@ -190,3 +192,16 @@ def test_a_pattern_means_what_it_means_to_python(pattern):
     for value in ("a", "aa", "aaa", "a1", "a]", "a{,2}"):
         with warnings.catch_warnings(action="ignore"):
             assert admit(policy, pod(labels={"a": value})).allowed == bool(re.fullmatch(pattern, value)), value
+
+
+@pytest.mark.parametrize("spec", [{"priorityClassName": "a"}, {"tolerations": [{}]}, {"volumes": [{"name": "a"}]}])
+def test_a_default_that_could_not_work_is_refused(spec):
+    with pytest.raises(ValueError, match="cannot be a default"):
+        library.default_fields(fields={"spec": spec})
+
+
+def test_an_old_ingress_with_no_tls_gets_no_further_host():
+    old = ingress("a", "a.test")
+    assert [
+        admit(library.https_ingress(), new, old=old).allowed for new in (old, ingress("a", "a.test", "b.test"))
+    ] == [True, False]

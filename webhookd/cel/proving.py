@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from webhookd.cel.safe_calls import Calls
-from webhookd.cel.safe_terms import FALSE, Clause, Limits, Term, Unprovable, all_of, any_of, constant, join
+from webhookd.cel.safe_terms import FALSE, Clause, Limits, Term, Unprovable, all_of, any_of, constant, join, of_one_type
 from webhookd.cel.syntax import (
     Call,
     Conditional,
@@ -99,8 +99,10 @@ class Prover:
         if isinstance(node, Constant):
             return constant(node.value)
         if isinstance(node, Name):
+            if node.name == "namespaceObject":
+                raise Unprovable("it reads namespaceObject, which a match condition cannot; use a selector for that")
             if node.name not in scope.names:
-                raise Unprovable(f"it reads {node.name}, which a match condition cannot; use a selector for that")
+                raise Unprovable(f"it uses {node.name}; keep to the subset, or give it a `gate`")
             return scope.names[node.name]
         if isinstance(node, Select):
             return self._calls.select(self._term(node.operand, scope), node.field, optional=node.optional)
@@ -128,6 +130,7 @@ class Prover:
             raise Unprovable("it puts an optional value or a quantity in a list or a map; compare it by itself")
         if any(item.optional for item in node.items) or len({key.value for key in keys} - {None}) < len(keys):
             raise Unprovable("it has a literal with optional items or computed keys; use constants there")
+        values = of_one_type(values)
         texts = [f"{key.text}: {value.text}" for key, value in zip(keys, values, strict=False)]
         if isinstance(node, MapOf):
             return join(f"{{{', '.join(texts)}}}", values, 30, "map")._replace(size=len(values))
@@ -138,6 +141,7 @@ class Prover:
         first, second = self._term(node.if_true, scope), self._term(node.if_false, scope)
         if first.is_optional != second.is_optional:
             raise Unprovable("only one side of a `? :` is optional; end it with orValue()")
+        first, second = (first, second) if first.is_optional else of_one_type([first, second])
         taken, passed = Clause(condition.text, condition.cost), Clause(f"!{condition.text}", condition.cost + 1)
         guards = (*condition.guards, any_of([[taken, *first.guards], [passed, *second.guards]]))
         text, cost = f"({condition.text} ? {first.text} : {second.text})", condition.cost + first.cost + second.cost
@@ -166,7 +170,7 @@ class Prover:
         over = self._calls.collection(given, scope.depth)
         # A new name can hide neither a type nor another variable.
         self._locals += 1
-        name = f"{variable.name}{self._locals}_"
+        name = f"{variable.name}_{self._locals}"
         depth = scope.depth + (not isinstance(node.target, ListOf))
         return (
             over,

@@ -3,11 +3,22 @@
 import re
 from dataclasses import dataclass
 
-from webhookd.cel.safe_terms import Clause, Limits, Term, Unprovable, constant, guarded, join, literal
+from webhookd.cel.safe_terms import (
+    Clause,
+    Limits,
+    Term,
+    Unprovable,
+    any_of,
+    constant,
+    guarded,
+    join,
+    literal,
+    of_one_type,
+)
 
 _PLAIN_FIELD = re.compile(r"(?!(in|null|true|false)$)[A-Za-z_]\w*", re.ASCII)
 # Other quantities are valid too, but comparing one with a huge exponent can take any time.
-_QUANTITY = r"^[0-9]{1,18}([.][0-9]{1,9})?([numkMGTPE]|[KMGTPE]i)?$"
+_QUANTITY = r"^[0-9]{1,20}([.][0-9]{1,9})?([numkMGTPE]|[KMGTPE]i)?$"
 _WHOLE_NUMBER = r"^-?[0-9]{1,18}$"
 # The product of two such numbers fits in an int.
 _LARGEST_OPERAND = 2**31
@@ -86,6 +97,9 @@ class Calls:
             return join(f"dyn({first.text})", [first], 1)
         if shape == ("size", 1):
             return join(f"size({first.text})", [self.of_type(first, "string", "list", "map")], 1, "int")
+        if shape == ("int", 1) and first.type == "dyn":
+            whole = join(f"int({first.text})", [self.of_type(first, "int")], 1, "int")
+            return _whichever([self._parsed("int", first, _WHOLE_NUMBER), whole])._replace(type="int")
         if shape == ("quantity", 1) or (shape == ("int", 1) and first.type != "int"):
             return self._parsed(function, first, _QUANTITY if function == "quantity" else _WHOLE_NUMBER)
         if function in _QUANTITY_METHODS and len(operands) == 2:
@@ -116,10 +130,19 @@ class Calls:
             if sizes == [None, None]:
                 return join(f"([dyn({left.text})] {operator} [dyn({right.text})])", [left, right], 25, "bool")
             cost = min(size for size in sizes if size is not None) // 10 + 1
+            left, right = (
+                (left, right)
+                if "dyn" in (left.type, right.type) or left.is_optional or right.is_optional
+                else of_one_type([left, right])
+            )
         elif operator == "in":
             right = self.collection(right, depth)
             left = left if right.type == "list" else self.of_type(left, "string")
             cost = (right.size or 0) + 1
+        elif operator == "+" and left.type == right.type == "dyn" and not self.trusts_types:
+            return _whichever(
+                [self._operator("+", self.of_type(left, name), right, depth) for name in ("list", "string", "int")]
+            )
         elif operator == "+" and "int" not in (left.type, right.type):
             is_text = "string" in (left.type, right.type)
             left, right = (
@@ -158,6 +181,12 @@ class Calls:
             text = _at_most(self.of_type(text, "string"), 32)
             text = guarded(text, f"{text.text}.matches({literal(pattern)})", _tenths(text) * (len(pattern) // 4 + 1))
         return join(f"{function}({text.text})", [text], 5, function)
+
+
+def _whichever(readings: list[Term]) -> Term:
+    """For one text that cannot raise under any of several sets of guards."""
+    guard = any_of([reading.guards for reading in readings])
+    return Term(readings[0].text, max(reading.cost for reading in readings), (guard,))
 
 
 def _at_most(term: Term, limit: int) -> Term:

@@ -56,6 +56,13 @@ def join(text: str, operands: Sequence[Term], cost: int, type_name: str = "dyn")
     return Term(text, cost + sum(operand.cost for operand in operands), guards, type_name)
 
 
+def of_one_type(terms: Sequence[Term]) -> list[Term]:
+    """The API server refuses a list, a choice or a comparison whose parts it knows to be of different types."""
+    if len(terms) < 2 or (len({term.type for term in terms}) == 1 and terms[0].type in ("string", "int", "bool")):
+        return list(terms)
+    return [term._replace(text=f"dyn({term.text})", cost=term.cost + 1) for term in terms]
+
+
 def guarded(term: Term, condition: str, cost: int = 3) -> Term:
     """`cost` is that of the condition, beside one evaluation of the term."""
     return term._replace(guards=(*term.guards, Clause(condition, term.cost + cost)))

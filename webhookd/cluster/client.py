@@ -70,12 +70,14 @@ class Client:
         body = _without_nulls({**obj, "apiVersion": ref.api_version, "metadata": metadata})
         return await self.request("PATCH", ref, body=body, content_type="application/apply-patch+yaml")
 
-    async def patch(self, ref: Ref, read: Object, patch: Object, *, dry_run: bool = False) -> Object:
+    async def patch(
+        self, ref: Ref, read: Object, patch: Object, *, dry_run: bool = False, timeout: float = TIMEOUT_SECONDS
+    ) -> Object:
         """A merge patch that lands only if the object is still the one that was `read`. It never creates."""
         guard = {key: read["metadata"][key] for key in ("uid", "resourceVersion")}
         body = {**patch, "metadata": {**patch.get("metadata", {}), **guard}}
         query = {"dryRun": "All"} if dry_run else {}
-        return await self.request("PATCH", ref, body=body, query=query, content_type=MERGE_PATCH)
+        return await self.request("PATCH", ref, body=body, query=query, content_type=MERGE_PATCH, timeout=timeout)
 
     async def warnings_of_dry_run(self, ref: Ref, patch: Object, timeout: float) -> list[str]:
         options: dict[str, Any] = {"body": patch, "query": {"dryRun": "All"}, "content_type": MERGE_PATCH}

@@ -58,6 +58,8 @@ def gate_of(entry: Entry, policy_set: PolicySet) -> EntryGate:
     if not clauses:
         return EntryGate(None, ungated)
     expression = " ||\n".join(dict.fromkeys(needed))
+    if len(expression) > 2 * LENGTH_BUDGET:  # with each policy's resources added
+        return EntryGate(None, {binding.policy.name: _TOO_MUCH for binding in bindings} | ungated)
     if any("UPDATE" in operations for operations in entry.rules.values()):
         expression = f"!({_is_cleanup()}) &&\n({expression})"
     return EntryGate(expression, ungated)

@@ -5,6 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from webhookd.installation.status import ReplicaNeeds
+from webhookd.kube.objects import GroupVersionResource
+from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.entries import Entry
 from webhookd.policy.options import MAX_MATCH_CONDITIONS, OWN_CONDITION_PREFIX
 from webhookd.policy.policy_set import PolicySet
@@ -31,12 +33,26 @@ class GatePlan:
 
     def needs(self, fingerprint: str = "") -> ReplicaNeeds:
         needs = ReplicaNeeds(fingerprint)
-        for entry in (entry for entry in self.entries if entry.shared.failure_policy == "Fail"):
-            for resource, policy, reason in self._reasons_in(entry):
-                policies = needs.resources.setdefault(resource, [])
-                if reason and policy not in policies and len(policies) < _POLICIES_SHOWN:
-                    policies.append(policy)
-                    needs.reasons.setdefault(policy, reason)
+        failing = (entry for entry in self.entries if entry.shared.failure_policy == "Fail")
+        found = [reason for entry in failing for reason in self._reasons_in(entry)]
+        for resource in dict.fromkeys(resource for resource, _, _ in found):
+            asked = GroupVersionResource(resource.group, resource.version, resource.plural)
+            reasons = {
+                policy: reason
+                for other, policy, reason in found
+                if reason
+                and (
+                    other == resource
+                    or (
+                        other.plural == ANY
+                        and other.matches(asked, resource.subresource, namespaced=resource.namespaced is not False)
+                    )
+                )
+            }
+            policies = needs.resources[str(resource)] = [
+                *dict.fromkeys([*needs.resources.get(str(resource), ()), *reasons])
+            ][:_POLICIES_SHOWN]
+            needs.reasons.update({policy: reasons[policy] for policy in policies if policy in reasons})
         return needs
 
     def ungated_but_harmless(self) -> dict[str, str]:
@@ -45,7 +61,7 @@ class GatePlan:
         direct = (entry for entry in ignored if not entry.bindings[0].on_workloads)
         return {policy: reason for entry in direct for _, policy, reason in self._reasons_in(entry) if reason}
 
-    def _reasons_in(self, entry: Entry) -> Iterator[tuple[str, str, str]]:
+    def _reasons_in(self, entry: Entry) -> Iterator[tuple[Resource, str, str]]:
         """Yield a resource, a policy on it, and why that needs a replica there, if it does."""
         for binding in entry.bindings:
             policy, reason = binding.policy, self.ungated[entry.shared.hash].get(binding.policy.name, "")
@@ -53,9 +69,9 @@ class GatePlan:
                 reason = reason or "it looks for protected objects inside what is deleted"
             for resource, _ in binding.rules:
                 if binding.on_workloads and "." in resource.group:
-                    yield str(resource), policy.name, reason or "the preview of a custom kind has no gate"
+                    yield resource, policy.name, reason or "the preview of a custom kind has no gate"
                 elif binding.on_workloads or not resource.subresource or resource in policy.resources:
-                    yield str(resource), policy.name, reason
+                    yield resource, policy.name, reason
 
 
 def plan_gates(policy_set: PolicySet, *, enabled: bool = True) -> GatePlan:

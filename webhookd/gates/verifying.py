@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
 
 class GateVerifier:
-    def __init__(self) -> None:
+    def __init__(self, *, conditions_are_assumed: bool) -> None:
+        self._conditions_are_assumed = conditions_are_assumed
         self._conditions: dict[Policy, Program | None] = {}
 
     def faults_in(self, outcomes: Sequence[Outcome], review: Review) -> Iterator[tuple[str, str]]:
@@ -49,9 +50,11 @@ class GateVerifier:
         try:
             is_spared = is_true(condition, Inputs(review, Meter(), {}, {}))
         except (CelError, TooMuchWork) as error:
+            # In a cluster, a false match condition outweighs an error in the gate.
+            may_be_guarded = self._conditions_are_assumed and policy.options.match_conditions
             return (
                 f"its gate raises, so the API server would follow failurePolicy: {error}"
-                if policy.options.gate
+                if policy.options.gate and not may_be_guarded
                 else None
             )
         if not (acted and is_spared):

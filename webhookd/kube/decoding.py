@@ -37,6 +37,7 @@ def decode_pod_spec(pod: dict[str, Any]) -> None:
 def decode_service(service: dict[str, Any]) -> None:
     if not isinstance(spec := service.get("spec"), dict):
         return
+    _drop_zeros(spec, ("type", "sessionAffinity"))
     spec.setdefault("type", "ClusterIP")
     spec.setdefault("sessionAffinity", "None")
     for port in mappings_in(spec, "ports"):

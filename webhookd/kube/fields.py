@@ -1,5 +1,6 @@
 """Comparing a value with the fields that Kubernetes declares for it. scripts/generate_api.py writes fields.json."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -12,9 +13,11 @@ from webhookd.field_paths import child_path
 from webhookd.kube.objects import Object
 from webhookd.kube.quantity import parse_quantity
 
-CONTAINER, VOLUME = "core.v1.Container", "core.v1.Volume"
+CONTAINER, VOLUME, POD_TEMPLATE = "core.v1.Container", "core.v1.Volume", "core.v1.PodTemplateSpec"
+_BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*=?[\r\n]*=?[\r\n]*")
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text; put it in quotes"),
+    "bytes": ((str,), "text in base64"),
     "integer": ((int,), "a whole number"),
     "number": ((int, float), "a number"),
     "boolean": ((bool,), "true or false"),
@@ -91,6 +94,8 @@ def _is_scalar(value: Any, type_name: str) -> bool:
     is_whole = type(value) is float and value.is_integer()
     if (int if is_whole else type(value)) not in _SCALARS[type_name][0]:
         return isinstance(value, str) and str in _SCALARS[type_name][0]
+    if type_name == "bytes":
+        return bool(_BASE64.fullmatch(value))
     try:
         return type_name != "quantity" or parse_quantity(value) is not None
     except ValueError:

@@ -11,6 +11,8 @@ Webhooks = Mapping[str, Sequence[Object]]
 _CONDITION_PATH = re.compile(r"webhooks\[(\d+)\]\.matchConditions\[(\d+)\]")
 # For the annotation that says what needs a replica, and for others' entries.
 _SPARE_BYTES = 128 * 1024
+# The API server compiles every gate while it takes our write, and needs a second or two for this much.
+_MAX_GATE_BYTES = 256 * 1024
 
 
 def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
@@ -27,13 +29,13 @@ def fitting(plan: GatePlan, webhooks: Webhooks) -> GatePlan:
     """Drop gates until each configuration fits in etcd during a rotation: those of `Ignore` entries first."""
     dropped = []
     for entries in webhooks.values():
-        room = ETCD_LIMIT_BYTES - _SPARE_BYTES - size_in_rotation(entries)
+        room = min(ETCD_LIMIT_BYTES - _SPARE_BYTES - size_in_rotation(entries), _MAX_GATE_BYTES)
         gated = [entry for entry in entries if _hash_of(entry) in plan.expressions]
         sizes = {_hash_of(entry): stored_size(plan.expressions[_hash_of(entry)]) for entry in gated}
         for entry in sorted(gated, key=lambda entry: (entry["failurePolicy"], sizes[_hash_of(entry)], entry["name"])):
             if (room := room - sizes[_hash_of(entry)]) < 0:
                 dropped.append(_hash_of(entry))
-    return plan.without(dropped, "its gate would make the configuration too large for a CA rotation")
+    return plan.without(dropped, "its gate would make the configuration too large to compile, or for a CA rotation")
 
 
 def refused_gates(words: str, written: Sequence[Object]) -> set[str]:

@@ -10,7 +10,7 @@ from time import monotonic
 
 from webhookd.background import Backoff, running, wait_for_event
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import Client
+from webhookd.cluster.client import TIMEOUT_SECONDS, Client
 from webhookd.cluster.events import EventQueue
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
@@ -32,6 +32,8 @@ _AFTER_REFUSAL_SECONDS = 10
 _BETWEEN_PASSES_SECONDS = 0.02
 # How much of an error from the API server is kept. It may quote every entry.
 _MAX_WORDS = 2000
+# What a busy API server compiles. Below the second figure, gates are not why a write timed out.
+_GATE_BYTES_A_SECOND, _MANY_GATE_BYTES = 20_000, 50_000
 _WITHOUT_OWNER = "uninstall before you delete our namespace, or the entries stay; namespaceOwner=false ends this note"
 
 
@@ -220,10 +222,16 @@ class Term:
                 # If either configuration would be refused, both keep their old entries.
                 for other in steps:
                     if other.enforces and other.read:
-                        await self._client.patch((tried := other).ref, other.read, other.patch, dry_run=True)
+                        await self._client.patch(
+                            (tried := other).ref,
+                            other.read,
+                            other.patch,
+                            dry_run=True,
+                            timeout=self._write_seconds(other),
+                        )
             await self._write(tried := step)
         except ApiError as error:
-            if error.refuses_content and self._drop_gates(tried, error):
+            if self._drop_gates(tried, error):
                 return True
             return self._note_failure(step, error)
         if step.enforces:
@@ -237,19 +245,23 @@ class Term:
             self._events.add(step.reason, step.message, warning=warning)
         return True
 
+    def _write_seconds(self, step: Step) -> float:
+        """Allow for the time that the API server needs to compile the gates."""
+        return TIMEOUT_SECONDS + (self._gate_bytes / _GATE_BYTES_A_SECOND if step.enforces else 0)
+
+    @property
+    def _gate_bytes(self) -> int:
+        return sum(map(len, self._goal.gates.expressions.values()))
+
     def _drop_gates(self, step: Step, error: ApiError) -> bool:
         """A gate must never keep policies from being enforced, nor a CA from being published."""
-        gates = self._goal.gates
+        gates, reason = self._goal.gates, "the API server refuses its entry's gate; the leader's log has the error"
         refused = refused_gates(str(error), step.patch.get("webhooks", ())) if step.enforces else set()
-        if error.is_too_large and step.ref in self._goal.configurations.values():
-            refused = set(gates.expressions)
+        is_too_slow = step.enforces and error.status in (0, 504) and self._gate_bytes > _MANY_GATE_BYTES
+        if is_too_slow or (error.is_too_large and step.ref in self._goal.configurations.values()):
+            refused, reason = set(gates.expressions), "with the gates, the API server did not take the configuration"
         if not refused & gates.expressions.keys():
             return False
-        reason = (
-            "its gate makes the configuration too large"
-            if error.is_too_large
-            else "the API server refuses its entry's gate; the leader's log has the error"
-        )
         self._goal = replace(self._goal, gates=gates.without(refused, reason))
         log.warning(
             "%d of the entries go without their gates: %s", len(refused), without_values(str(error))[:_MAX_WORDS]
@@ -280,7 +292,7 @@ class Term:
         if step.read is None or step.ref == secret_of(self._goal.installation):
             await self._ownership.write(step.ref, "Secret", step.read, step.patch)
         else:
-            await self._client.patch(step.ref, step.read, step.patch)
+            await self._client.patch(step.ref, step.read, step.patch, timeout=self._write_seconds(step))
 
     def _forget_failure(self, target: Ref) -> None:
         self._unwritable.discard(target)

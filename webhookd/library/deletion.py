@@ -48,7 +48,7 @@ def protect_deletion(
 
     | Deleting | |
     |---|---|
-    | A namespace or a CRD that holds a protected object | Refused, if webhookd may `list` that object's resource. For a policy in its value `policies`, the chart grants that for ConfigMaps, PersistentVolumeClaims, Pods, Services, Deployments, StatefulSets, DaemonSets, CronJobs and Ingresses. Add others with `rbac.read`, or label the namespace or the CRD itself. |
+    | A namespace or a CRD that holds a protected object | Refused, for a namespace even to `users` and `groups`, if webhookd may `list` that object's resource. For a policy in its value `policies`, the chart grants that for ConfigMaps, PersistentVolumeClaims, Pods, Services, Deployments, StatefulSets, DaemonSets, CronJobs and Ingresses. Add others with `rbac.read`, or label the namespace or the CRD itself. |
     | The same, without that grant | Allowed, with a warning. A CRD's objects are lost. A namespace stays Terminating, with its protected objects, until you remove their label. |
     | An object that got the label from a Service or a template | Kubernetes' controllers may: Endpoints, EndpointSlices, and Pods, ReplicaSets, ControllerRevisions and Jobs that have an owner. List other controllers under `users`. |
     | A Pod, by eviction or with its node | Goes ahead. A PodDisruptionBudget stops evictions. |
@@ -94,7 +94,9 @@ def protect_deletion(
     async def protect_deletion(request: AdmissionRequest) -> Violation | None:
         """Labelled objects cannot be deleted."""
         resource, old = request._review.attributes.resource, request.old_object
-        if request.user.username in allowed_users or allowed_groups.intersection(request.user.groups):
+        may_delete = request.user.username in allowed_users or allowed_groups.intersection(request.user.groups)
+        # Whoever asks, a namespace is emptied by a controller, which a protected object would hold up for ever.
+        if may_delete and not _NAMESPACES.is_named(resource.group, resource.resource):
             return None
         # Its deletion has begun, by an eviction or by someone who may. Refusing now would leave it stuck.
         if metadata_of(old).get("deletionTimestamp") or _is_housekeeping(request.user.username, resource, old):
@@ -103,7 +105,7 @@ def protect_deletion(
         # A Namespace or a CRD is sent to us whatever its labels, and may be guarded only for what it holds.
         is_named = any(own.is_named(resource.group, resource.resource) for own in guarded)
         is_guarded = request._review.is_namespaced or (is_named and selector.matches(labels_of(old)))
-        if is_protected(old) and not is_protected(request.object) and is_guarded:
+        if is_protected(old) and not is_protected(request.object) and is_guarded and not may_delete:
             return (
                 Violation(f"it is protected by the label {label}; {advice}", field)
                 if who or not request.object
@@ -112,7 +114,9 @@ def protect_deletion(
         search = await contents_of(request)
         held = sorted(_title(obj) for its_resource, obj in search.found if _would_be_lost(its_resource, obj))
         if held:
-            return Violation(f"it holds {_some_of(held)}, protected by the label {label}; {advice}")
+            return Violation(
+                f"it holds {_some_of(held)}, protected by the label {label}; {who or 'someone'} must remove that first"
+            )
         if search.unread:
             request.warn(f"could not look for protected objects among {_some_of(sorted(search.unread))}")
         return None
@@ -136,9 +140,13 @@ def _gate(label: str, users: list[str], groups: list[str]) -> GateChecks:
     has_copied_label = (
         f"{is_one_of(_OF_A_SERVICE)} || {is_one_of(_OF_A_TEMPLATE)} && size(oldObject.metadata.ownerReferences) > 0"
     )
+    deletes_namespace = "request.operation == 'DELETE' && request.resource.resource == 'namespaces'"
+    by_whom = {
+        f"request.userInfo.username in {literal(users)}": users,
+        f"request.userInfo.groups.exists(group, group in {literal(groups)})": groups,
+    }
     alternatives = [
-        *([f"request.userInfo.username in {literal(users)}"] if users else []),
-        *([f"request.userInfo.groups.exists(group, group in {literal(groups)})"] if groups else []),
+        *(f"{condition} && !({deletes_namespace})" for condition, given in by_whom.items() if given),
         "has(oldObject.metadata.deletionTimestamp)",
         f"{is_by(_CONTROLLERS)} && ({has_copied_label})",
         f"{is_by(_POD_KEEPERS)} && {is_one_of([('', 'pods')])}",

@@ -11,9 +11,10 @@ from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
 from webhookd.kube.fields import CONTAINER, type_of_kind
 from webhookd.kube.objects import APPARMOR_ANNOTATION, Object, annotations_of
+from webhookd.kube.workloads import PREVIEWED
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, checked_fields, containers_of, mutator
 from webhookd.library.gate_parts import all_hold, each_container
-from webhookd.library.unusual_pods import is_windows, pod_defaulter
+from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
 from webhookd.policy.definition import Policy, Traits, parse_resources
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import MutateOptions
@@ -23,13 +24,19 @@ TAKEN_WHOLE = (
     *("seccompProfile", "appArmorProfile", "livenessProbe", "readinessProbe", "startupProbe", "postStart", "preStop"),
     *("strategy", "updateStrategy"),
 )
-_LINUX_ONLY = (
-    *("seccompProfile", "appArmorProfile", "seLinuxOptions", "seLinuxChangePolicy", "capabilities", "privileged"),
-    *("readOnlyRootFilesystem", "allowPrivilegeEscalation", "procMount", "runAsUser", "runAsGroup", "fsGroup"),
-    *("fsGroupChangePolicy", "sysctls", "supplementalGroups", "supplementalGroupsPolicy", "hostPID", "hostIPC"),
-    *("hostUsers", "shareProcessNamespace"),
-)
 _ONLY_WHILE_RUNNING = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
+_UNSAFE = {
+    "it could put a request above its limit; use default-resources": ("resources",),
+    "the API server has acted on it before any webhook; use a Python mutator": (
+        *("priority", "priorityClassName", "preemptionPolicy", "runtimeClassName", "overhead", "tolerations"),
+        *("serviceAccountName", "automountServiceAccountToken"),
+    ),
+    "it must fit the rest of each Pod; use inject-container, or a Python mutator": (
+        *("volumes", "volumeMounts", "volumeDevices", "ports", "resizePolicy", "schedulingGates", "os", "nodeName"),
+        *("hostNetwork", "containers", "initContainers", "restartPolicy"),
+    ),
+}
+_SECCOMP_ANNOTATIONS = ("seccomp.security.alpha.kubernetes.io/pod", "container.seccomp.security.alpha.kubernetes.io/")
 _HOST_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC")
 
 
@@ -45,7 +52,9 @@ def default_fields(
 
     `fields`: a part of the object. `containers`: a part of each container and init container of a Pod. Mappings are
     merged. A list, a probe or a profile is set only if there is none. Takes `resources`, Pods by default. A field that
-    the API server fills in itself, such as `imagePullPolicy`, is never absent.
+    the API server fills in itself, such as `imagePullPolicy`, is never absent, and one whose `0` or `false` it drops,
+    such as `minReadySeconds`, is absent then. Fields that must fit the rest of a Pod, such as `volumes` or
+    `priorityClassName`, are refused. On other kinds, take care not to default one of two that exclude each other.
 
     A container gets no setting that its Pod makes for all, and a plain init container gets no probe. A mirror Pod is
     left alone. A default is left out, with a warning, if it is for Linux and the Pod is for Windows, or if it
@@ -67,8 +76,10 @@ def default_fields(
         raise OptionError("fields", "give fields or containers to fill in")
     if not are_pods and (container_fields or any(resource.is_pods for resource in parsed)):
         raise OptionError("resources", "Pods need a policy of their own, and only they have `containers`")
-    if "resources" in container_fields or (are_pods and follow(own_fields, "spec.resources")[1]):
-        raise OptionError("containers", "a default could put a request above its limit; use default-resources")
+    _refuse_unsafe("containers", container_fields)
+    _refuse_unsafe("fields", own_fields.get("spec", {}) if are_pods else {})
+    if any(follow(own_fields, f"{workload.template_path}.spec")[1] for workload in PREVIEWED):
+        raise OptionError("fields", "a template's spec needs the care that Pods get; set these fields on pods instead")
 
     def fill_pod(request: AdmissionRequest) -> None:
         """Absent fields are set."""
@@ -88,6 +99,12 @@ def default_fields(
     traits = Traits(_gate(own_fields, container_fields, are_pods=are_pods), edits_containers=are_pods)
     define = mutator(resources, options, traits, name="default-fields", operations=["CREATE", "UPDATE"])
     return define(pod_defaulter(fill_pod) if are_pods else fill_other)
+
+
+def _refuse_unsafe(parameter: str, defaults: Object) -> None:
+    for reason, keys in _UNSAFE.items():
+        for key in (key for key in keys if key in defaults):
+            raise OptionError(parameter, f"{key} cannot be a default, since {reason}")
 
 
 def _gate(own_fields: Object, container_fields: Object, *, are_pods: bool) -> GateChecks:
@@ -128,7 +145,7 @@ def _shared_with(defaults: Object, stored: Any) -> Object:
     return {
         key: _shared_with(value, stored[key]) if isinstance(value, dict) and key not in TAKEN_WHOLE else value
         for key, value in defaults.items()
-        if isinstance(stored, dict) and key in stored
+        if isinstance(stored, dict) and stored.get(key) is not None
     }
 
 
@@ -140,7 +157,7 @@ def _without(
     for key, value in defaults.items():
         if (key, None) in unfit or (isinstance(value, bool | int) and (key, value) in unfit):
             left_out += [key] if follow(target, child_path(path, key))[1] is None else []
-        elif not (isinstance(value, dict) and value and key in ("spec", "securityContext")):
+        elif not (isinstance(value, dict) and value and key in ("spec", "securityContext", "nodeSelector")):
             kept[key] = value
         elif inner := _without(value, unfit, target, left_out, child_path(path, key)):
             kept[key] = inner
@@ -157,7 +174,9 @@ def _not_for(container: Object, path: str, pod: Object) -> set[tuple[str, Any]]:
 def _unfit_for_pod(pod: Object) -> set[tuple[str, Any]]:
     spec = pod.get("spec") or {}
     unfit = _unfit_in_any_context(pod, [spec, *(container for _, container in containers_of(pod))])
-    unfit |= {("hostUsers", False)} if any(map(spec.get, _HOST_NAMESPACES)) else set()
+    has_devices = any(container.get("volumeDevices") for _, container in containers_of(pod))
+    unfit |= {("hostUsers", False)} if any(map(spec.get, _HOST_NAMESPACES)) or has_devices else set()
+    unfit |= {("kubernetes.io/os", None)} if goes_to_windows(pod) else set()
     unfit |= {("shareProcessNamespace", True)} if spec.get("hostPID") else set()
     has_annotation = any(key.startswith(APPARMOR_ANNOTATION) for key in annotations_of(pod))
     return unfit | ({("appArmorProfile", None)} if has_annotation else set())
@@ -167,11 +186,13 @@ def _unfit_for_container(container: Object, pod: Object) -> set[tuple[str, Any]]
     context = container.get("securityContext") or {}
     added = {*(follow(context, "capabilities.add")[1] or ())}
     can_escalate = context.get("privileged") or added & {"SYS_ADMIN", "CAP_SYS_ADMIN"}
-    unfit = _unfit_in_any_context(pod, [pod["spec"], container])
+    unfit = _unfit_in_any_context(pod, [container if "runAsUser" in context else pod["spec"]])
     return unfit | ({("allowPrivilegeEscalation", False)} if can_escalate else set())
 
 
 def _unfit_in_any_context(pod: Object, holders: list[Object]) -> set[tuple[str, Any]]:
-    unfit: set[tuple[str, Any]] = {(key, None) for key in (_LINUX_ONLY if is_windows(pod) else ("windowsOptions",))}
+    unfit: set[tuple[str, Any]] = {(key, None) for key in (LINUX_ONLY if goes_to_windows(pod) else ("windowsOptions",))}
+    if any(key.startswith(_SECCOMP_ANNOTATIONS) for key in annotations_of(pod)):
+        unfit.add(("seccompProfile", None))
     is_root = any(follow(holder, "securityContext.runAsUser")[1] == 0 for holder in holders)
     return unfit | ({("runAsNonRoot", True)} if is_root else set())

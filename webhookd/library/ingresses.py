@@ -32,8 +32,9 @@ def https_ingress(**options: Unpack[ValidateOptions]) -> Policy:
     @validator(["ingresses"], options, Traits(GateChecks((Check(passes, in_spec("tls", "rules")),))))
     def https_ingress(request: AdmissionRequest) -> Iterator[Violation]:
         """Every host of an Ingress has TLS."""
-        if not (certificates := list(mappings_in(request.object.get("spec") or {}, "tls"))):
-            yield Violation("there is no TLS; add the hosts and the Secret of their certificate", "spec.tls")
+        certificates = list(mappings_in(request.object.get("spec"), "tls"))
+        if not (certificates or _hosts_in(request.object)):
+            yield Violation("there is no TLS; add the Secret of a certificate", "spec.tls")
         elif all(certificate.get("hosts") for certificate in certificates):
             covered = {host for certificate in certificates for host in certificate["hosts"]}
             for field, host in _hosts_in(request.object):

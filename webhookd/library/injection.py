@@ -14,7 +14,7 @@ from webhookd.kube.pod_resources import amounts_of, total_request
 from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import built_in, checked_fields, checking, containers_of, mutator, section
 from webhookd.library.gate_parts import all_hold, each_container, pod_gate
-from webhookd.library.unusual_pods import is_windows, pod_defaulter
+from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
 from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.options import MutateOptions, check_dns_label
@@ -45,6 +45,7 @@ def inject_container(
     - It runs to completion, as a Job's does, and one of `containers` would keep it running. Use a native sidecar, or
       set `jobs: true` if yours exits by itself.
     - A volume that would be mounted is missing, or is another one of the same name.
+    - It sets `runAsNonRoot`, and a sidecar runs as root.
     - A host port is taken, or the Pod's own `spec.resources` has no room.
 
         with: {initContainers: [{name: proxy, image: "registry.example.com/proxy:1.4", restartPolicy: Always}]}
@@ -62,7 +63,7 @@ def inject_container(
 
     def obstacles(pod: Object, added: dict[str, list[Object]], result: Object) -> Iterator[str]:
         sidecars = [*added["initContainers"], *added["containers"]]
-        if sidecars and os != "any" and is_windows(pod) != (os == "windows"):
+        if sidecars and os != "any" and goes_to_windows(pod) != (os == "windows"):
             yield f"it is not a {os.title()} Pod; set `os` if the containers can run there"
         if added["containers"] and not jobs and result.get("restartPolicy") in ("Never", "OnFailure"):
             yield "it could never finish; use initContainers with restartPolicy: Always, or set `jobs`"
@@ -154,6 +155,11 @@ def _container_obstacles(pod: Object, sidecars: list[Object]) -> Iterator[str]:
             port.get("hostPort") not in (None, 0, port["containerPort"]) for port in ports
         ):
             yield f"it is on the host's network, where a hostPort of {name} must equal its containerPort"
+        context = (spec.get("securityContext") or {}) | (sidecar.get("securityContext") or {})
+        if context.get("runAsNonRoot") and context.get("runAsUser") == 0:
+            yield f"it must not run as root, and {name} would; give {name} runAsNonRoot: false"
+        if follow(spec, "os.name")[1] == "windows" and {*LINUX_ONLY} & {*sidecar.get("securityContext", ())}:
+            yield f"it is a Windows Pod, and {name} has settings for Linux"
         if own and is_host_process(sidecar) != is_host_process(own[0]):
             yield "either all of a Pod's containers are host processes, or none"
         for claim in mappings_in(sidecar.get("resources") or {}, "claims"):

@@ -50,6 +50,7 @@ def service_types(
     addresses = as_list(external_ips)
     if any("/" in address for address in addresses):
         raise OptionError("external_ips", "list single addresses, not ranges")
+    was_there = "ip in oldObject.?spec.?externalIPs.orValue([])"
     rules = [
         {
             "expression": f"object.?spec.?type.orValue('ClusterIP') in {literal(allowed)}",
@@ -57,7 +58,7 @@ def service_types(
             "field": "spec.type",
         },
         {
-            "expression": f"object.?spec.?externalIPs.orValue([]).all(ip, ip in {literal(addresses)})",
+            "expression": f"object.?spec.?externalIPs.orValue([]).all(ip, ip in {literal(addresses)} || {was_there})",
             "message": f"use only {', '.join(addresses)}" if addresses else "external IPs are not allowed; remove them",
             "field": "spec.externalIPs",
         },
@@ -80,7 +81,9 @@ def no_cluster_admin(*, roles: Sequence[str] = ("cluster-admin",), **options: Un
         "expression": f"""
             object.?roleRef.?kind.orValue('') != 'ClusterRole' || !(object.roleRef.name in {literal(names)}) ||
             (request.operation == 'UPDATE' &&
-              object.?subjects.orValue([]).all(subject, subject in oldObject.?subjects.orValue([])))""",
+              object.?subjects.orValue([]).all(subject, oldObject.?subjects.orValue([]).exists(old,
+                old.kind == subject.kind && old.name == subject.name &&
+                old.?namespace.orValue('') == subject.?namespace.orValue(''))))""",
         "message": f"nobody new may be bound to {' or '.join(names)}; bind a narrower role",
         "field": "roleRef.name",
     }

@@ -7,13 +7,29 @@ from typing import Any
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.field_paths import follow
-from webhookd.kube.objects import CONTAINER_LISTS, MIRROR_ANNOTATION, Object, annotations_of
+from webhookd.kube.objects import CONTAINER_LISTS, MIRROR_ANNOTATION, Object, annotations_of, mappings_in
 
+LINUX_ONLY = (
+    *("seccompProfile", "appArmorProfile", "seLinuxOptions", "seLinuxChangePolicy", "capabilities", "privileged"),
+    *("readOnlyRootFilesystem", "allowPrivilegeEscalation", "procMount", "runAsUser", "runAsGroup", "fsGroup"),
+    *("fsGroupChangePolicy", "sysctls", "supplementalGroups", "supplementalGroupsPolicy", "hostPID", "hostIPC"),
+    *("hostUsers", "shareProcessNamespace"),
+)
 Edit = Callable[[AdmissionRequest], None]
 
 
 def is_windows(pod: Object) -> bool:
     return "windows" in (follow(pod, "spec.os.name")[1], follow(pod, "spec.nodeSelector[kubernetes.io/os]")[1])
+
+
+def goes_to_windows(pod: Object) -> bool:
+    """Like `is_windows`, but node affinity counts too."""
+    required = follow(pod, "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution")[1]
+    only_windows = {"key": "kubernetes.io/os", "operator": "In", "values": ["windows"]}
+    terms = [
+        only_windows in mappings_in(term, "matchExpressions") for term in mappings_in(required, "nodeSelectorTerms")
+    ]
+    return is_windows(pod) or bool(terms and all(terms))
 
 
 def warn_of_mirror(request: AdmissionRequest) -> bool:

@@ -3,7 +3,7 @@
 import inspect
 import re
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -86,6 +86,10 @@ class _Use:
             raise self.document.error(mapping, key, f"{key!r} belongs {place}; move it there")
 
     def _convert(self, given: dict[str, Any], key: str, hint: Any) -> Any:
+        if hint in (str, list[str], Sequence[str], dict[str, str], Mapping[str, str]):
+            # As for a built-in, `1.10` is text where text is wanted, and one value may stand for a list.
+            general = {list[str]: Sequence[str], dict[str, str]: Mapping[str, str]}
+            return read_value(self.document, given, key, general.get(hint, hint), key)
         try:
             return msgspec.convert(given[key], hint)
         except msgspec.ValidationError as error:

@@ -1,5 +1,6 @@
 """The policy files inside a Helm values file, under the chart's value `policies`."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,17 +10,20 @@ from webhookd.documents.parser import Document
 from webhookd.errors import LoadError
 from webhookd.loading.python_files import definitions_in, load_module
 
+_FILE_NAME = re.compile(r"\.(py|ya?ml)$")
 # A policy may import a helper while it runs, so the files stay until the process ends.
 _folders: list[TemporaryDirectory[str]] = []
 
 
-def policies_in_values(top: dict[str, Any]) -> dict[str, Any] | None:
+def policies_in_values(document: Document, top: dict[str, Any]) -> dict[str, Any] | None:
     """Look under each top-level key too, where a parent chart has a subchart's values."""
-    for values in (top, *top.values()):
-        files = values.get("policies") if isinstance(values, dict) else None
-        if files and isinstance(files, dict) and all(name.endswith((".py", ".yaml", ".yml")) for name in files):
-            return files
-    return None
+    candidates = (values.get("policies") for values in (top, *top.values()) if isinstance(values, dict))
+    found = [
+        files for files in candidates if isinstance(files, dict) and (not files or any(map(_FILE_NAME.search, files)))
+    ]
+    if len(found := [files for files in found if files] or found[:1]) > 1:
+        raise document.error(found[1], None, "these are the policies of a second installation; give each its own file")
+    return found[0] if found else None
 
 
 def as_folder(files: Mapping[str, str]) -> Path:
@@ -43,8 +47,9 @@ def load_values(
         if isinstance(content, str)
     }
     for name in files:
-        if Path(name).name != name or (name.endswith(".py") and name not in texts):
-            raise document.error(files, name, f"{name}: give a plain file name, and Python as text")
+        is_python_as_data = name.endswith(".py") and not isinstance(files[name], str | None)
+        if Path(name).name != name or not _FILE_NAME.search(name) or is_python_as_data:
+            raise document.error(files, name, f"{name}: give the name of a .py or .yaml file, and Python as text")
     folder, found = as_folder(texts), list[Any]()
     for name in sorted(files):
         if name not in texts:

@@ -28,7 +28,7 @@ def _read(document: Document, top: Any, text: str, *, offline: bool = False) -> 
         from webhookd.loading.native_files import read_objects  # brings in CEL
 
         yield from read_objects(document, top, text)
-    elif files := policies_in_values(top):
+    elif (files := policies_in_values(document, top)) is not None and (files or top.keys() - {*_LISTS}):
         if not offline:
             raise document.error(
                 top, None, "this is a Helm values file, which only `check` reads; name the policy files"

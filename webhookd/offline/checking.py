@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from webhookd.admission.review import MalformedReview, Operation, User
 from webhookd.errors import LoadError, suggest
-from webhookd.kube.fields import FieldProblem, object_problems
+from webhookd.kube.fields import POD_TEMPLATE, FieldProblem, field_problems, object_problems
 from webhookd.kube.objects import Object, metadata_of
 from webhookd.kube.resources import ANY
+from webhookd.kube.workloads import find_workload
 from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import Inputs, Manifest
 from webhookd.offline.offline_cluster import OfflineCluster
@@ -48,6 +49,9 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
             report.doubt(
                 *(manifest.describe(found.field, found.message) for found in problems if found.fault == "unknown")
             )
+            if wrong := _misshapen_template(manifest, cluster, policy_set):
+                report.errors += wrong
+                continue
             try:
                 result = await _judge(
                     judge, cluster, manifest.obj, stored.get(_identity(cluster, manifest.obj)), scenario
@@ -73,6 +77,15 @@ def _well_shaped(inputs: Inputs, report: Report) -> Iterator[tuple[Manifest, lis
             report.errors += wrong
         else:
             yield manifest, problems
+
+
+def _misshapen_template(manifest: Manifest, cluster: OfflineCluster, policy_set: PolicySet) -> list[str]:
+    """A custom kind's own fields are unknown to us, but its Pods' are not."""
+    workload = find_workload(cluster.type_of(manifest.obj).resource, policy_set.workloads)
+    if not workload or workload.is_built_in:
+        return []
+    problems = field_problems(workload.template(manifest.obj), POD_TEMPLATE, workload.template_path)
+    return [manifest.describe(found.field, found.message) for found in problems if found.fault == "shape"]
 
 
 def _still_missing(problems: list[FieldProblem], result: Judgement) -> list[FieldProblem]:

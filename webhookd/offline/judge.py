@@ -70,7 +70,7 @@ class Judge:
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
-        self._gates = GateVerifier()
+        self._gates = GateVerifier(conditions_are_assumed=assume_conditions)
         self._gate_faults: list[tuple[str, str]] = []
         self._engine = Engine(policy_set, python if live else self._runner)
         self._engine.cluster = cluster

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import pairwise
@@ -11,7 +10,7 @@ from typing import Any
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import follow
-from webhookd.kube.images import parse_image
+from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, parse_image
 from webhookd.kube.objects import APPARMOR_ANNOTATION, CONTAINER_LISTS, generated_name, labels_of, mappings_in
 from webhookd.kube.selectors import Selector
 from webhookd.timestamps import format_time
@@ -120,16 +119,24 @@ def _subject_of(field: str, obj: Any) -> tuple[Any, Any]:
 
 def _image_matches(written: str, patterns: Iterable[str]) -> bool:
     """A wildcard in the first component stays in it, so that `*.example.com/*` takes no other registry."""
-    forms = [written]
-    with suppress(ValueError):
+    try:
         image = parse_image(written)
-        untagged = written.partition("@")[0].removesuffix(f":{image.tag}")
-        forms += [untagged, str(image), image.name]
-    return any(
-        pattern == "*" or all(map(fnmatchcase, form.partition("/"), pattern.partition("/")))
-        for form in forms
-        for pattern in patterns
-    )
+    except ValueError:
+        return _any_match(written, tuple(patterns))
+    names = [image.name]
+    if image.registry == DOCKER_HUB:
+        short = [image.repository, image.repository.removeprefix("library/")]
+        names += [*short, *(f"{host}/{name}" for host in DOCKER_HUB_HOSTS for name in short)]
+    tags, digests = {"", f":{image.tag}" if image.tag else ""}, {"", f"@{image.digest}" if image.digest else ""}
+    forms = [name + tag + digest for name in names for tag in tags for digest in digests]
+
+    def matches(form: str, pattern: str) -> bool:
+        host, own_host = pattern.partition("/")[0], form.partition("/")[0]
+        # With no dot, a pattern starts with a user of Docker Hub and not with a host.
+        is_other_host = "/" in form and "." in own_host and "." not in host and host != "*"
+        return not is_other_host and all(map(fnmatchcase, form.partition("/"), pattern.partition("/")))
+
+    return any(pattern == "*" or matches(form, pattern) for form in forms for pattern in patterns)
 
 
 def _any_match(text: str, patterns: tuple[str, ...]) -> bool:

@@ -28,5 +28,5 @@ def registration_of(
     planned = plan_gates(active, enabled=settings.gates)
     gates = fitting(planned, webhooks)
     if dropped := len(planned.expressions) - len(gates.expressions):
-        log.warning("%d of the entries go without their gates, which would not fit in etcd in a rotation", dropped)
+        log.warning("%d of the entries go without their gates, which would make a configuration too large", dropped)
     return webhooks, gates
