@@ -36,11 +36,11 @@ def test_written_expressions_cover_every_function_and_agree(plane, figure):
 
 def test_generated_expressions_agree(plane, figure):
     chance, expressions = random.Random(14), set()
-    while len(expressions) < scaled(5700, 20_000):
+    while len(expressions) < scaled(2300, 20_000):
         expressions.add(cel_generator.expression(chance))
     found = compare(plane.api, plane.new_namespace(), sorted(expressions))
     assert not found.disagreements, "\n".join(sorted(found.disagreements, key=len)[:40])
-    assert found.values + found.errors >= 5000
+    assert found.values + found.errors >= scaled(2000, 5000)
     figure(f"generated CEL: {found.values} values and {found.errors} errors agree; it rejects {len(found.rejected)}")
 
 

@@ -115,17 +115,24 @@ class Auditor:
     async def _audit(self, namespace: str, scan: "_Scan") -> None:
         findings = Findings() if namespace in self._excluded else await scan.namespace(namespace)
         stored = await self._store.read(namespace)
-        report = build_report(
-            self._name,
-            namespace,
-            [*findings.filed(), *(found for found in filed_in(stored) if found.kind in scan.unlisted_kinds)],
-            stored,
-            self._client.now(),
-            passed=findings.passed,
-            undecided=findings.undecided,
-            carried=scan.skipped_in_namespace,
-            not_audited=None if namespace else scan.not_audited(),
-        )
+
+        def build() -> Object:
+            kept = (found for found in filed_in(stored) if found.kind in scan.unlisted_kinds)
+            return build_report(
+                self._name,
+                namespace,
+                [*findings.filed(), *kept],
+                stored,
+                self._client.now(),
+                passed=findings.passed,
+                undecided=findings.undecided,
+                carried=scan.skipped_in_namespace,
+                not_audited=reasons,
+            )
+
+        reasons = None if namespace else scan.not_audited()
+        # In a thread, since sorting thousands of findings would hold up the reviews.
+        report = await asyncio.to_thread(build)
         self._totals[namespace] = totals_in(report)
         await self._store.write(namespace, report, stored)
 
