@@ -4,6 +4,8 @@ import asyncio
 import json
 import random
 
+import pytest
+
 from tests.support import gate_rules
 from tests.support.api import crd, path_of, pod, simple
 from tests.support.gate_cases import Gated, any_write, as_review, good_pod, policies_by_built_in
@@ -70,7 +72,16 @@ def assert_gates_agree(api, policies, calls):
     return spared
 
 
-def test_the_api_server_agrees_on_the_gates_of_the_built_ins(plane, figure):
+@pytest.fixture
+def stored_paths(plane):
+    """Other tests share the API server, and an Ingress left behind would claim its host in them."""
+    yield (paths := [])
+    for path in paths:
+        plane.api.must("PATCH", path, {"metadata": {"finalizers": None}})
+        plane.api.must("DELETE", path)
+
+
+def test_the_api_server_agrees_on_the_gates_of_the_built_ins(plane, stored_paths, figure):
     api, seeded, calls = plane.api, random.Random(7), []
     every = [policy for found in policies_by_built_in().values() for policy in found]
     policies = {plane.new_namespace(): policy for policy in every}
@@ -88,7 +99,8 @@ def test_the_api_server_agrees_on_the_gates_of_the_built_ins(plane, figure):
         if old:
             if not (stored := api.call("POST", request[1], old)).ok:
                 continue
-            path = f"{request[1]}/n{number}/{subresource}".rstrip("/")
+            stored_paths.append(f"{request[1]}/n{number}")
+            path = f"{stored_paths[-1]}/{subresource}".rstrip("/")
             request, old = ("PATCH", path, merge_patch(old, obj)) if obj else ("DELETE", path, None), stored.body
         request = (request[0], f"{request[1]}?dryRun=All", request[2])
         if (reply := api.call(*request)).ok:

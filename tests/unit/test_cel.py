@@ -213,7 +213,8 @@ def test_a_native_policy_gets_none_of_our_extras(tmp_path):
     (tmp_path / "objects.json").write_text(json.dumps(pod()) + json.dumps(deployment({})))
     done = webhookd("check", "-p", source, tmp_path / "objects.json", "-n", "kube-system", "-o", "json")
     assert done.returncode == 1
-    assert done.stdout.count("failed expression: false") == 1
+    said = [[found["message"] for found in result["violations"]] for result in json.loads(done.stdout)["results"]]
+    assert said == [["failed expression: false"], []]
     assert "has no binding, so it is tried as if it were bound with Deny" in done.stdout + done.stderr
     assert "the cluster runs a ValidatingAdmissionPolicy itself" in webhookd("serve", source).stderr
 
