@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 
 from webhookd.admission.review import Review
+from webhookd.admission.violation import Violation
 from webhookd.engine.outcome import Outcome
 from webhookd.engine.scope import selects_namespace
 from webhookd.policy.context import Context
@@ -22,9 +23,12 @@ async def is_covered(exemption: Exemption, review: Review, context: Context) -> 
 def drop_violations(outcome: Outcome, exemptions: Iterable[Exemption], review: Review) -> None:
     obj, reasons = review.object or review.old_object, []
     for exemption in exemptions:
-        found = outcome.answer.violations
-        outcome.answer.violations = [violation for violation in found if not exemption.drops(violation, obj)]
-        if len(outcome.answer.violations) < len(found):
-            outcome.dropped = [*outcome.dropped, *(dropped for dropped in found if exemption.drops(dropped, obj))]
+        kept: list[Violation] = []
+        dropped: list[Violation] = []
+        for violation in outcome.answer.violations:
+            (dropped if exemption.drops(violation, obj) else kept).append(violation)
+        outcome.answer.violations = kept
+        if dropped:
+            outcome.dropped = [*outcome.dropped, *dropped]
             reasons.append(exemption.reason)
     outcome.excepted_for = "; ".join(dict.fromkeys(reasons)) or outcome.excepted_for
