@@ -106,6 +106,7 @@ class Service:
         reported = False
         while True:
             self._progress.beat()
+            self._runner.threads.look_for_spinning()
             due = monotonic() + _BEAT_SECONDS
             await asyncio.sleep(_BEAT_SECONDS)
             if not reported and (culprit := self._clogged_by(lag=monotonic() - due)):

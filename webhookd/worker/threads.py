@@ -3,6 +3,7 @@
 The standard executor would let one slow policy take every thread, and would wait at exit for a thread that is stuck.
 """
 
+import _thread
 import asyncio
 import contextvars
 import threading
@@ -12,11 +13,13 @@ from contextlib import suppress
 from queue import SimpleQueue
 from time import monotonic
 
+from webhookd.worker.spinning import ThreadCall, spinning_users
+
 DEFAULT_THREADS = 64
 # An eighth of the threads is kept for those who hold fewer than this, so a slow dependency cannot starve them.
 _FAIR_SHARE = 2
 
-_Job = tuple[contextvars.Context, Callable[[], None], Hashable, asyncio.Future[None]]
+_Job = tuple[contextvars.Context, Callable[[], None], ThreadCall, asyncio.Future[None]]
 
 
 class ThreadPool:
@@ -29,9 +32,19 @@ class ThreadPool:
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._busy = 0
         self._busy_by_user: Counter[Hashable] = Counter()
+        self._calls: set[ThreadCall] = set()
+        self._spinning: set[Hashable] = set()
         self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}
 
+    def look_for_spinning(self) -> None:
+        """Call it about ten times a second."""
+        self._spinning = spinning_users(self._calls)
+        while self._wake_one():
+            pass
+
     def try_to_take(self, user: Hashable) -> bool:
+        if user in self._spinning and self._has_call_on_trial(user):
+            return False
         if self._busy < self._unreserved or (self._busy < self.size and self._busy_by_user[user] < _FAIR_SHARE):
             self._busy += 1
             self._busy_by_user[user] += 1
@@ -57,35 +70,50 @@ class ThreadPool:
         """Run `work`, which must not raise, on the thread that `user` has taken."""
         if len(self._threads) < self._busy:
             self._threads.append(threading.Thread(target=self._serve, name="policy", daemon=True))
-            self._threads[-1].start()
+            # Thread.start waits until the thread has run, which takes long while others spin. So another one waits.
+            _thread.start_new_thread(self._threads[-1].start, ())
         finished = asyncio.get_running_loop().create_future()
-        self._jobs.put((contextvars.copy_context(), work, user, finished))
+        self._calls.add(call := ThreadCall(user))
+        self._jobs.put((contextvars.copy_context(), work, call, finished))
         return finished
 
     def close(self) -> None:
         """End the threads. One that is stuck ends when its call returns."""
         for _ in self._threads:
             self._jobs.put(None)
-        for thread in self._threads if not self._busy else ():
-            thread.join()
+        for thread in self._threads:
+            if thread.is_alive() and not self._busy:
+                thread.join()
 
     def _serve(self) -> None:
         while job := self._jobs.get():
-            context, work, user, finished = job
+            context, work, call, finished = job
+            call.thread = threading.get_ident()
             context.run(work)
             with suppress(RuntimeError):  # the loop has closed
-                finished.get_loop().call_soon_threadsafe(self._finish, user, finished)
+                finished.get_loop().call_soon_threadsafe(self._finish, call, finished)
             del job, context, work  # an idle thread must not keep a review in memory
 
-    def _finish(self, user: Hashable, finished: asyncio.Future[None]) -> None:
+    def _finish(self, call: ThreadCall, finished: asyncio.Future[None]) -> None:
         finished.set_result(None)
-        self._give_back(user)
+        self._calls.remove(call)
+        self._give_back(call.user)
 
     def _give_back(self, user: Hashable) -> None:
         self._busy -= 1
         self._busy_by_user[user] -= 1
         if self._waiting:
-            self._waiting = {waiter: turns for waiter, turns in self._waiting.items() if turns}
-            neediest = min(self._waiting, key=self._busy_by_user.__getitem__, default=None)
-            if neediest is not None and self.try_to_take(neediest):
-                self._waiting[neediest].popleft().set_result(None)
+            self._wake_one()
+
+    def _wake_one(self) -> bool:
+        """Hand a thread to the waiting user who holds the fewest. Return False if nobody could take one."""
+        self._waiting = {waiter: turns for waiter, turns in self._waiting.items() if turns}
+        for waiter in sorted(self._waiting, key=self._busy_by_user.__getitem__):
+            if self.try_to_take(waiter):
+                self._waiting[waiter].popleft().set_result(None)
+                return True
+        return False
+
+    def _has_call_on_trial(self, user: Hashable) -> bool:
+        """A thread that has been taken, and has no work yet, counts as one."""
+        return self._busy_by_user[user] > sum(call.user == user and not call.is_on_trial for call in self._calls)
