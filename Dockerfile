@@ -5,6 +5,10 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python -m venv /opt/webhookd
 COPY requirements.txt /src/
 RUN /opt/webhookd/bin/pip install --no-compile -r /src/requirements.txt
+# `true` adds the sigstore package, for verify-images with `keyless`.
+ARG KEYLESS=false
+COPY requirements-keyless.txt /src/
+RUN if [ "$KEYLESS" = true ]; then /opt/webhookd/bin/pip install --no-compile -r /src/requirements-keyless.txt; fi
 COPY pyproject.toml README.md LICENSE /src/
 COPY webhookd /src/webhookd
 # A read-only root never caches bytecode, and without it a start takes 2 s and 45 MiB more. It must not depend

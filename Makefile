@@ -25,7 +25,7 @@ lint: .venv/dev
 	$$($(TOOL) actionlint)
 
 tools: .venv/dev
-	@$(TOOL) etcd kube-apiserver kubectl helm3 helm4 prometheus >/dev/null
+	@$(TOOL) etcd kube-apiserver kubectl helm3 helm4 prometheus cosign crane >/dev/null
 
 IMAGE ?= webhookd:$(VERSION)
 e2e: tools ## A whole life on the throwaway cluster of KUBECONFIG
@@ -53,8 +53,8 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
 	@touch $@
 
-.venv/dev: requirements-dev.txt .venv/runtime
-	$(BIN)/python -m pip install --quiet -c requirements.txt -r requirements-dev.txt
+.venv/dev: requirements-dev.txt requirements-keyless.txt .venv/runtime
+	$(BIN)/python -m pip install --quiet -c requirements.txt -r requirements-dev.txt -r requirements-keyless.txt
 	@touch $@
 
 .venv/bench: bench/requirements.txt .venv/runtime

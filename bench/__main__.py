@@ -21,6 +21,7 @@ TARGETS = [
     ("CEL", "floor", 2),
     ("pod-security", "floor", 2),
     ("pod-security, passing", "floor", 2),
+    ("verify-images", "pod-security, passing", 2),
     ("200 more", "async def", 1.1),
     *((f"{work}, {body}", work, 10) for work in ("async def", "sidecar") for body in LARGER),
 ]
@@ -49,6 +50,7 @@ def start_all(servers, plane):
     }
     for endpoint in judges.values():
         endpoint.prove()
+    judges["verify-images"] = servers.verifying()
     return {"transport only": servers.bare("transport"), "transport and decoding": servers.bare("decoding"), **judges}
 
 
@@ -56,6 +58,7 @@ def per_review(endpoints, folder, arguments):
     work = {name: (endpoint, "pod") for name, endpoint in endpoints.items()}
     work |= {f"{name}, {body}": (endpoints[name], body) for name in ("async def", "sidecar") for body in LARGER}
     work["pod-security, passing"] = (endpoints["pod-security"], "passing")
+    work["verify-images"] = (endpoints["verify-images"], "signed")
     rounds = {name: [] for name in work}
     for number in range(arguments.rounds + 1):
         for name, (endpoint, body) in work.items():

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from bench.bodies import BAD, GOOD, HARDENED, encode
+from bench.bodies import BAD, GOOD, HARDENED, changed, encode
 from tests.support.process import environment, unverified
+from tests.support.registry import Registry
 from tests.support.tools import tool
 from tests.support.waiting import eventually, free_port
 from webhookd.loading.sources import load
@@ -124,6 +125,29 @@ class Servers:
     def kopf(self, handler, kubeconfig):
         command = [sys.executable, "-m", "kopf", "run", "--standalone", "--quiet", "-A", CONTENDERS / "with_kopf.py"]
         return self.start(command, f"/{handler}", KUBECONFIG=str(kubeconfig))
+
+    def verifying(self):
+        """Each container of the body `signed` has an image of its own, which the replica has verified before."""
+        (folder := self._folder / "registry").mkdir()
+        registry = self._stack.enter_context(Registry(folder))
+        given = {"images": [registry.host], "keys": [registry.key()], "plainHttp": True}
+        (source := folder / "signed.yaml").write_text(
+            json.dumps({"policies": [{"use": "verify-images", "with": given}]})
+        )
+        endpoint = self.webhookd(source)
+
+        def using(make_digest):
+            def set_images(pod):
+                for container in (*pod["spec"]["initContainers"], *pod["spec"]["containers"]):
+                    container["image"] = f"{registry.host}/shop/web:1@{make_digest()}"
+
+            return changed(set_images)
+
+        signed = using(lambda: registry.sign(registry.push("1")))
+        assert endpoint.answer(signed)["allowed"]
+        assert "has no signature" in endpoint.answer(using(lambda: registry.push("1")))["status"]["message"]
+        (self._folder / "signed").write_bytes(encode(signed))
+        return endpoint
 
     def webhookd(self, *sources):
         flags = ["--port=PORT", "--probe-port=0", "--tls-dir=tls"]

@@ -4,11 +4,20 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.control_plane import ControlPlane  # noqa: E402
 from tests.support.installation import Installation  # noqa: E402
+from tests.support.registry import Registry  # noqa: E402
 
 
 @pytest.fixture(scope="session")
 def plane(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("control-plane")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    """It holds shop/web:signed and shop/web:unsigned."""
+    with Registry(tmp_path_factory.mktemp("registry")) as started:
+        started.signed, started.unsigned = started.sign(started.push("signed")), started.push("unsigned")
         yield started
 
 

@@ -10,13 +10,16 @@ from typing import Any, cast
 from webhookd.admission.review import Operation
 from webhookd.background import run_to_completion
 from webhookd.errors import LoadError
+from webhookd.kube.images import parse_image
 from webhookd.loading.sources import load
 from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import object_problem, read_inputs
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.requests import review_of, user_named
-from webhookd.offline.result import PolicyViolation
+from webhookd.offline.result import Judgement, PolicyViolation
 from webhookd.policy.definition import Policy
+from webhookd.policy.image_rules import ImageVerifier, StandInVerifier
+from webhookd.policy.policy_set import PolicySet
 
 __all__ = ["Result", "admit"]
 
@@ -55,12 +58,14 @@ def admit(
     namespace_labels: Mapping[str, str] | None = None,
     cached: Iterable[_Manifest] = (),
     match_conditions: bool = False,
+    signed: Iterable[str] | None = None,
 ) -> Result:
     """Run mutators, then validators, on a dict or a manifest's path. For a subresource, give an AdmissionReview.
 
     `policies` are policies, or sources as `serve` takes them. The operation is CREATE, or UPDATE with `old`.
     Caches hold the objects of `cached`. No namespace is excluded. Our policies' match conditions are taken to hold
     unless `match_conditions` is set; those of a ValidatingAdmissionPolicy are always evaluated.
+    No registry is contacted: `verify-images` takes the images in `signed` for signed, and all others for unsigned.
     """
     policy_set = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies, offline=True)
     operation = (operation or ("CREATE" if old is None else "UPDATE")).upper()
@@ -77,18 +82,36 @@ def admit(
     cluster.add_namespace({**namespace, "metadata": namespace["metadata"] | labels})
     # In a thread of its own, so that it also works inside a running event loop.
     with (
-        Judge(policy_set, cluster, (), assume_conditions=not match_conditions) as judge,
+        Judge(policy_set, cluster, (), assume_conditions=not match_conditions, images=_stand_in(signed)) as judge,
         ThreadPoolExecutor(1) as thread,
     ):
         judged = thread.submit(run_to_completion, judge.judge(review)).result()
     if judged.gate_faults:
         raise LoadError(f"{judged.title}: {'; '.join(map(': '.join, judged.gate_faults))}")
+    if signed is None and (unjudged := _unjudged_signatures(judged, policy_set)):
+        raise LoadError(f"{judged.title} cannot be judged by {unjudged}; list the images that are signed in signed=")
     if judged.allowed is None:
         raise LoadError(f"{judged.title} cannot be judged: {'; '.join(judged.notes)}")
     notes = judged.notes if judged.matched else ["no policy matched", *judged.notes]
     return Result(
         judged.allowed, judged.violations, judged.warnings, judged.patch, judged.object, judged.matched, notes
     )
+
+
+def _stand_in(signed: Iterable[str] | None) -> ImageVerifier | None:
+    try:
+        return (
+            None
+            if signed is None
+            else StandInVerifier(map(parse_image, [signed] if isinstance(signed, str) else signed))
+        )
+    except ValueError as error:
+        raise LoadError(f"signed: {error}") from None
+
+
+def _unjudged_signatures(judged: Judgement, policy_set: PolicySet) -> str:
+    failed = {finding.policy for finding in judged.findings if finding.result == "error"}
+    return ", ".join(policy.name for policy in policy_set.policies if policy.image_rule and policy.name in failed)
 
 
 def _objects(manifest: _Manifest) -> list[dict[str, Any]]:

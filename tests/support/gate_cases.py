@@ -8,6 +8,7 @@ from tests.support.api import pod, simple
 from tests.support.built_in_cases import binding, ingress, replicated, service
 from tests.support.generate import CONTAINER_SETTINGS, PROFILES, SHARED_SETTINGS, SYSCTLS, VOLUMES
 from tests.support.odd_pods import AGENT, HARDENED, MUTATORS, PROXY, odd_pod
+from tests.support.registry import ANY_KEY
 from tests.support.reviews import review
 from webhookd import library
 from webhookd.admission.review import decode_review
@@ -23,6 +24,7 @@ HOSTS = ["", "", "docker.io/", "corp.test/", "corp.test/", "Corp.Test/", "corp.t
 HOSTS += [
     "registry-1.docker.io/",
     "docker.io:443/",
+    "index.docker.io:0443/",
     "localhost/",
     "eu.cr.test/",
     "a.eu.cr.test/",
@@ -73,6 +75,7 @@ def policies_by_built_in():
     registries += [["docker.io/team", "*.cr.test"], ["*.docker.io", "docker.io/team/app", "localhost"]]
     rewrites = [("docker.io", "mirror.test/hub"), ("corp.test/team", "mirror.test"), ("docker.io/team", "mirror.test")]
     rewrites += [("docker.io/library/nginx", "corp.test"), ("docker.io", "registry-1.docker.io")]
+    signed = [["corp.test/team-b", "localhost"], ["docker.io"], ["docker.io/library/nginx", "corp.test:5000/hub"]]
     sized = {"requests": ["memory"], "limits": ["memory"], "max": {"memory": "4Gi", "cpu": 0.5}}
     versions = ("v1.30", "v1.34", "latest")
     made = [
@@ -83,6 +86,7 @@ def policies_by_built_in():
     made += [library.pod_security(level="restricted", skip=["host-namespaces", "volume-types"], allow_existing=False)]
     made += (library.allowed_registries(registries=names) for names in registries)
     made += (library.rewrite_registry(from_=source, to=target, reinvoke=False) for source, target in rewrites)
+    made += (library.verify_images(images=names, keys=[ANY_KEY], reinvoke=False) for names in signed)
     made += [library.pinned_images(), library.pinned_images(require="digest", mode="warn")]
     for required in (library.required_labels, library.required_annotations):
         made += [required(keys=["team"]), required(keys=["keep"], patterns={"team": "[a-z]*|Sh"}, operations=["*"])]
@@ -122,9 +126,9 @@ def policies_by_built_in():
 class Gated:
     """One policy, with the entry that judges its writes directly and that entry's gate."""
 
-    def __init__(self, policy):
+    def __init__(self, policy, entry=0):
         self.policy, self.policy_set = policy, load([policy])
-        self.entry = self.policy_set.entries[0]
+        self.entry = self.policy_set.entries[entry]
         self.expression = plan_gates(self.policy_set).expressions[self.entry.shared.hash]
         self._program = Program(self.expression, REVIEW_INPUTS)
 

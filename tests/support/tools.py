@@ -23,6 +23,8 @@ PACKAGES = {
     "opa": "opa=1.17",
     "actionlint": "actionlint",
     "syft": "syft",
+    "cosign": "cosign=3.0",
+    "crane": "crane",
 }
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from webhookd.cluster.proxies import proxy_for
+from webhookd.proxies import proxy_for
 
 
 @pytest.mark.parametrize(

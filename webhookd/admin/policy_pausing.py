@@ -15,6 +15,7 @@ from webhookd.installation.annotations import PAUSED_POLICIES
 from webhookd.installation.names import Installation
 from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
 from webhookd.kube.objects import Object
+from webhookd.policy.image_rules import owner_of
 from webhookd.policy.options import check_dns_label
 
 _RESUME_SECONDS = 10
@@ -117,4 +118,4 @@ async def _read(client: Client, installation: Installation) -> tuple[Object, lis
 def policies_of(entry: Object) -> list[str]:
     target = entry["clientConfig"]
     path = target["service"].get("path", "") if "service" in target else urlsplit(target["url"]).path
-    return list(path.split("/")[3:])
+    return list(map(owner_of, path.split("/")[3:]))

@@ -15,7 +15,7 @@ from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served
 from webhookd.cluster.references import ref
-from webhookd.engine.executor import PythonRunner
+from webhookd.engine.executor import Live
 from webhookd.errors import LoadError, Problem
 from webhookd.field_paths import follow
 from webhookd.installation.status import AuditStatus
@@ -44,7 +44,7 @@ class Auditor:
         name: str,
         settings: AuditSettings,
         policy_set: PolicySet,
-        python: PythonRunner | None,
+        live: Live,
         excluded: Collection[str],
         paused: Callable[[], Collection[str]],
     ) -> None:
@@ -53,7 +53,7 @@ class Auditor:
         self._name = name
         self._settings = settings
         self._policy_set = policy_set
-        self._python = python
+        self._live = live
         self._excluded = excluded
         self._paused = paused
         self._store = ReportStore(client, name, FORMATS[settings.format])
@@ -87,7 +87,7 @@ class Auditor:
         for namespace in await client.list_all(ref("Namespace")):
             if not namespace["metadata"].get("deletionTimestamp"):
                 cluster.add_namespace(namespace)
-        with Judge(self._policy_set, cluster, self._excluded, as_stored=True, live=True, python=self._python) as judge:
+        with Judge(self._policy_set, cluster, self._excluded, as_stored=True, live=self._live) as judge:
             scan = _Scan(
                 client,
                 judge,

@@ -26,7 +26,14 @@ async def scan(
     client: Client, policy_set: PolicySet, scenario: Scenario, report: Report, *, only_namespace: str | None
 ) -> None:
     cluster = OfflineCluster(policy_set)
-    judge = Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce, as_stored=scenario.as_stored)
+    judge = Judge(
+        policy_set,
+        cluster,
+        scenario.excluded,
+        enforce=scenario.enforce,
+        as_stored=scenario.as_stored,
+        images=scenario.images,
+    )
     await _learn_namespaces(client, cluster, only_namespace, report)
     await _fill_caches(client, policy_set, cluster, only_namespace, report)
     await _learn_limit_ranges(client, cluster, only_namespace or "", report)

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from contextlib import redirect_stdout
+from collections.abc import Awaitable
+from contextlib import aclosing, redirect_stdout
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -40,6 +41,9 @@ def check(
         bool, typer.Option("--strict", help="Make errors of unknown fields, and of other likely mistakes.")
     ] = False,
     enforce: Annotated[bool, typer.Option("--enforce", help="Judge as if no policy only warned or audited.")] = False,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Contact no registry. Signatures then cannot be judged.")
+    ] = False,
     skip_others: Annotated[
         bool, typer.Option("--skip-others", help="Skip named files that hold no manifest, as in a folder.")
     ] = False,
@@ -99,15 +103,30 @@ def check(
             exemption.summary for exemption in policy_set.exemptions if exemption.has_expired(time.time())
         )
         report.skipped += policy_set.warnings
+        if policy_set.image_rules and not offline:
+            from webhookd.signatures.verifier import RegistryVerifier
+
+            scenario = replace(scenario, images=RegistryVerifier(policy_set.image_rules))
+
+        async def closing_connections(work: Awaitable[None]) -> None:
+            async with aclosing(scenario.images):
+                await work
+
         if cluster:
             from webhookd.audit.scan import scan
 
             with_client(
-                kubeconfig, context, lambda client: scan(client, policy_set, scenario, report, only_namespace=namespace)
+                kubeconfig,
+                context,
+                lambda client: closing_connections(
+                    scan(client, policy_set, scenario, report, only_namespace=namespace)
+                ),
             )
         else:
             inputs = read_inputs(manifests or (), skip_others=skip_others)
-            run_to_completion(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
+            run_to_completion(
+                closing_connections(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
+            )
     report.finish()
     raise typer.Exit(report.exit_code)
 

@@ -16,9 +16,9 @@ from multidict import CIMultiDict
 
 from webhookd.cluster.exec_plugin import run_plugin
 from webhookd.cluster.kubeconfig import ChosenContext, choose_context
-from webhookd.cluster.proxies import proxy_for
 from webhookd.errors import WebhookdError
 from webhookd.installation.pod import SERVICE_ACCOUNT_FOLDER, in_pod
+from webhookd.proxies import proxy_for
 
 # As in client-go. The kubelet replaces a token two minutes before it expires, at the latest.
 _TOKEN_FILE_SECONDS = 60

@@ -12,6 +12,7 @@ from webhookd.engine.routing import Route, Router, selects_object
 from webhookd.policy.cache import Cache, Store
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, ClusterView, Context, Deadline
 from webhookd.policy.entries import Binding
+from webhookd.policy.image_rules import ImageVerifier
 from webhookd.policy.policy_set import PolicySet
 
 
@@ -20,11 +21,12 @@ class Engine:
         self.policy_set = policy_set
         self.router = Router(policy_set)
         self.cluster = ClusterView()
+        self.images = ImageVerifier()
         self.paused: frozenset[str] = frozenset()  # the names of the policies to skip
         self._executor = Executor(python)
 
     def evaluation(self, timeout: float, caches: Callable[[Cache], Store] | None = None) -> Evaluation:
-        context = Context(Deadline.after(timeout), caches, self.cluster)
+        context = Context(Deadline.after(timeout), caches, self.cluster, self.images)
         return Evaluation(self.policy_set, self.router, self._executor, context, self.paused)
 
     async def answer(

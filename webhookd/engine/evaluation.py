@@ -16,6 +16,7 @@ from webhookd.engine.scope import meets_conditions, selects_namespace
 from webhookd.policy.context import Context
 from webhookd.policy.entries import Binding
 from webhookd.policy.exemption import Exemption
+from webhookd.policy.image_rules import ImageVerifier, owner_of
 from webhookd.policy.policy_set import PolicySet
 
 
@@ -34,6 +35,10 @@ class Evaluation:
         self.router = router
         self._executor = executor
         self.context = context
+
+    def with_images(self, images: ImageVerifier) -> "Evaluation":
+        context = self.context._replace(images=images)
+        return Evaluation(self.policy_set, self.router, self._executor, context, self._paused)
 
     async def judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
         """Raises Overloaded, unless the policies that did run have denied the request."""
@@ -71,9 +76,12 @@ class Evaluation:
             )
         return False
 
+    def _unpaused(self, bindings: Sequence[Binding]) -> list[Binding]:
+        return [binding for binding in bindings if owner_of(binding.policy.name) not in self._paused]
+
     async def _judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
         if self._paused:
-            bindings = [binding for binding in bindings if binding.policy.name not in self._paused]
+            bindings = self._unpaused(bindings)
         covering = await self._covering(bindings, review) if self.policy_set.exemptions else {}
         outcomes = await (
             self._run_unless_excepted(bindings, review, covering) if covering else self._run(bindings, review)
@@ -96,7 +104,7 @@ class Evaluation:
     ) -> list[Outcome]:
         """For an entry that another version wrote. A policy whose scope cannot be decided is run."""
         chosen, failed = [], []
-        for binding in (binding for binding in bindings if binding.policy.name not in self._paused):
+        for binding in self._unpaused(bindings):
             try:
                 if binding.shared.hash == entry_hash or await self.may_apply(binding, review):
                     chosen.append(binding)

@@ -1,18 +1,26 @@
 """The seam between the engine and the place where users' Python runs: a worker, or this process."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer, not_run
 from webhookd.engine.calls import call_async, call_plain
 from webhookd.policy.context import Context, current_context
 from webhookd.policy.definition import Policy
+from webhookd.policy.image_rules import ImageVerifier
 
 
 class PythonRunner(Protocol):
     async def run(self, policies: Sequence[Policy], review: Review, context: Context) -> list[Answer]:
         """Return one answer for each policy, in time. A mutator sees the edits of those before it."""
+
+
+class Live(NamedTuple):
+    """What a replica lends to its audit."""
+
+    python: PythonRunner | None = None
+    images: ImageVerifier = ImageVerifier()
 
 
 class Executor:
@@ -47,12 +55,13 @@ async def _run_built_ins(policies: Sequence[Policy], review: Review, context: Co
     answers = []
     for policy in policies:
         answers.append(answer := Answer())
+        given = review.copy() if policy.mutates else review
         if policy.is_async:
             token = current_context.set(context)
-            await call_async(policy, review, answer)
+            await call_async(policy, given, answer)
             current_context.reset(token)
         else:
-            call_plain(policy, review.copy() if policy.mutates else review, answer)
+            call_plain(policy, given, answer)
         if answer.edited:
             review = review.with_object(answer.edited)
     return answers

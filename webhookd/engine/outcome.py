@@ -46,6 +46,12 @@ class Outcome(msgspec.Struct, eq=False):
         return self.result == "denied" or (bool(self.answer.failure) and self.binding.shared.failure_policy == "Fail")
 
     @property
+    def own_warnings(self) -> Sequence[str]:
+        """`verify-images` warns of a tag that was not pinned, which is no news where nothing pins it."""
+        is_unpinned = self.binding.on_workloads or self.binding.mode != "enforce"
+        return () if is_unpinned and self.binding.policy.image_rule else self.answer.warnings
+
+    @property
     def findings(self) -> Sequence[Violation]:
         """Its violations, and then what went wrong with it."""
         answer, advice = self.answer, self.binding.policy.options.message
@@ -99,7 +105,7 @@ class Verdict(msgspec.Struct, eq=False):
     def warnings(self) -> list[str]:
         warnings = list(self.notices)
         for outcome in self.outcomes:
-            warnings += (f"{outcome.name}: {warning}" for warning in outcome.answer.warnings)
+            warnings += (f"{outcome.name}: {warning}" for warning in outcome.own_warnings)
             if not outcome.refuses and outcome.binding.mode != "audit":
                 warnings += (f"{outcome.name}: {finding}" for finding in outcome.findings)
         return warnings

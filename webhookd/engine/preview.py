@@ -15,6 +15,7 @@ from webhookd.engine.workload_pods import locator, place_of, pod_review, workloa
 from webhookd.kube.objects import Object, labels_of
 from webhookd.kube.workloads import Workload
 from webhookd.policy.entries import Binding, Entry
+from webhookd.policy.image_rules import StandInVerifier
 
 
 async def preview_workload(evaluation: Evaluation, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
@@ -59,11 +60,13 @@ class _Preview:
 
     async def _drop_what_may_be_fixed(self, outcomes: list[Outcome], pod: Review, mutated: Review) -> None:
         """A mutator that may apply gets the benefit of the doubt; the real Pod is judged in any case."""
-        hopeful, _ = await self._mutate(pod, self._possibly_applies)
+        # Only whether a tag gets a digest matters here, so no registry is asked.
+        offline = _Preview(self._evaluation.with_images(StandInVerifier(())), self._bindings, self._limit_ranges)
+        hopeful, _ = await offline._mutate(pod, self._possibly_applies)
         # By place and not by message, since a message may quote a value that the mutator changed but did not fix.
         remaining = {
             (outcome.binding, place_of(violation.field, hopeful.object))
-            for outcome in await self._judge(hopeful)
+            for outcome in await offline._judge(hopeful)
             for violation in outcome.answer.violations
         }
         for outcome in outcomes:
@@ -109,8 +112,10 @@ class _Preview:
             selector, pod, self._evaluation.context
         )
         scope = (selected, await self._meets(entry.shared.match_conditions, pod))
-        if None in scope and False not in scope:
+        # Pinning would make every policy's preview wait for a registry, so it is left in doubt.
+        if (None in scope or entry.bindings[0].policy.image_rule) and False not in scope:
             self._unsure.add(entry)
+            return False
         return all(scope)
 
     async def _possibly_applies(self, entry: Entry, pod: Review) -> bool:

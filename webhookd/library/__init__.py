@@ -13,6 +13,7 @@ from webhookd.library.injection import inject_container
 from webhookd.library.labels import default_labels, required_annotations, required_labels
 from webhookd.library.object_rules import no_cluster_admin, no_default_namespace, replica_limits, service_types
 from webhookd.library.pod_security_standards import pod_security
+from webhookd.library.signed_images import verify_images
 
 __all__ = [
     "Image",
@@ -41,4 +42,5 @@ __all__ = [
     "rewrite_registry",
     "service_types",
     "unique_ingress_hosts",
+    "verify_images",
 ]

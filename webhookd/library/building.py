@@ -30,10 +30,8 @@ def built_in(make: Callable[Parameters, Policy]) -> Callable[Parameters, Policy]
         if _is_plain_data(arguments) and not hasattr(policy.function, _NEEDS_WORKER):
             # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
             object.__setattr__(policy, "built_in", BuiltInCall(make.__name__, copy.deepcopy(arguments)))
-        elif policy.traits and policy.traits.reads_namespace:
-            raise LoadError(
-                "this policy reads the cluster, so it runs in the server; give it plain lists, dicts and strings"
-            )
+        elif policy.traits and (policy.traits.reads_namespace or policy.traits.image_rule):
+            raise LoadError("this policy can run only in the server; give it plain lists, dicts and strings")
         return policy
 
     return recording
@@ -81,6 +79,15 @@ def containers_of(pod: dict[str, Any], lists: Iterable[str] = CONTAINER_LISTS) -
     return [
         (f"spec.{name}[{index}]", container) for name in lists for index, container in enumerate(spec.get(name) or ())
     ]
+
+
+def image_fields(pod: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any], str]]:
+    """The path, the user's name for it, and the mapping and key of every image in a Pod."""
+    for path, container in containers_of(pod):
+        yield f"{path}.image", f"container {container.get('name')}", container, "image"
+    for index, volume in enumerate((pod.get("spec") or {}).get("volumes") or ()):
+        if volume.get("image"):
+            yield f"spec.volumes[{index}].image.reference", f"volume {volume.get('name')}", volume["image"], "reference"
 
 
 def section(parent: dict[str, Any], key: str, empty: T) -> T:

@@ -46,6 +46,32 @@ def rewrite_registry_gate(source: str, target: str) -> GateChecks:
     return _each_image(" || ".join(alternatives))
 
 
+def verify_images_gate(prefixes: Sequence[str]) -> GateChecks:
+    return _each_image(f"{_IS_WELL_FORMED} && {_is_under_none(prefixes)}")
+
+
+def pinning_gate(prefixes: Sequence[str]) -> GateChecks:
+    return _each_image(f"image.contains('@') || {_is_under_none(prefixes)}")
+
+
+def _is_under_none(prefixes: Sequence[str]) -> str:
+    """A port has several spellings, so any port counts."""
+    conditions, starts = [], []
+    for registry, _, path in (prefix.partition("/") for prefix in prefixes):
+        if registry == DOCKER_HUB:
+            on_hub = f"(?i)^({'|'.join(map(_escaped, DOCKER_HUB_HOSTS))})[:/]"
+            named = path.removeprefix("library").lstrip("/")
+            lacks_name = f" || !image.contains({literal(named)})" if named else ""
+            conditions.append(f"({_HAS_HOST} && !image.matches({literal(on_hub)}){lacks_name})")
+        else:
+            host = _escaped(re.sub(r":\d+$", "", registry))
+            starts.append(f"{host}(:[0-9]+)?/" + (f"{_escaped(path)}([/:@]|$)" if path else ""))
+    if starts:
+        pattern = f"(?i)^({'|'.join(starts)})"
+        conditions.append(f"!image.matches({literal(pattern)})")
+    return " && ".join(conditions)
+
+
 def _each_image(condition: str) -> GateChecks:
     """The condition calls the reference `image`."""
     lists = (f"object.spec.?{name}.orValue([]).map(c, c.?image.orValue(''))" for name in CONTAINER_LISTS)

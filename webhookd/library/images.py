@@ -8,13 +8,11 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
 from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
-from webhookd.library.building import as_list, built_in, checking, containers_of, mutator, validator
+from webhookd.library.building import as_list, built_in, checking, image_fields, mutator, validator
 from webhookd.library.image_gates import allowed_registries_gate, pinned_images_gate, rewrite_registry_gate
-from webhookd.library.unusual_pods import warn_of_mirror
+from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
 from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.options import MutateOptions, ValidateOptions
-
-_PLACEHOLDER = "auto"
 
 
 @built_in
@@ -116,8 +114,8 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
     @mutator(resources, options, traits, operations=["CREATE", "UPDATE"])
     def rewrite_registry(request: AdmissionRequest) -> None:
         """Images are pulled through a mirror."""
-        running = {(name, holder.get(key)) for _, name, holder, key in _image_fields(request.old_object or {})}
-        for _, name, holder, key in _image_fields(request.object):
+        running = {(name, holder.get(key)) for _, name, holder, key in image_fields(request.old_object or {})}
+        for _, name, holder, key in image_fields(request.object):
             try:
                 image = parse_image(holder.get(key, ""))
             except ValueError:
@@ -130,9 +128,9 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
                 continue
             if warn_of_mirror(request):
                 return
-            if holder[key] == _PLACEHOLDER:
+            if holder[key] == PLACEHOLDER_IMAGE:
                 request.warn(
-                    f"{name}: the image {_PLACEHOLDER} is left alone, since it is a placeholder for an injector"
+                    f"{name}: the image {PLACEHOLDER_IMAGE} is left alone, since it is a placeholder for an injector"
                 )
                 continue
             # A registry alone is no image, so a repository that `from` names whole keeps its last component.
@@ -142,17 +140,8 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
     return rewrite_registry
 
 
-def _image_fields(pod: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any], str]]:
-    """The path, the user's name for it, and the mapping and key of every image in a Pod."""
-    for path, container in containers_of(pod):
-        yield f"{path}.image", f"container {container.get('name')}", container, "image"
-    for index, volume in enumerate((pod.get("spec") or {}).get("volumes") or ()):
-        if volume.get("image"):
-            yield f"spec.volumes[{index}].image.reference", f"volume {volume.get('name')}", volume["image"], "reference"
-
-
 def _judge_images(pod: dict[str, Any], problem: Callable[[Image], str | None]) -> Iterator[Violation]:
-    for path, name, holder, key in _image_fields(pod):
+    for path, name, holder, key in image_fields(pod):
         try:
             found = problem(parse_image(holder.get(key, "")))
         except ValueError as error:

@@ -15,6 +15,7 @@ LINUX_ONLY = (
     *("fsGroupChangePolicy", "sysctls", "supplementalGroups", "supplementalGroupsPolicy", "hostPID", "hostIPC"),
     *("hostUsers", "shareProcessNamespace"),
 )
+PLACEHOLDER_IMAGE = "auto"  # Istio's injector replaces it
 Edit = Callable[[AdmissionRequest], None]
 
 

@@ -43,7 +43,8 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
         _check_exemption(exemption, policies)
     # A later item replaces an earlier one for the same resource.
     kinds = {str(kind.resource): kind for kind in (*PREVIEWED, *items) if isinstance(kind, Workload)}
-    own_warnings = (warning for policy in policies for warning in _warnings_about(policy))
+    own_warnings = [warning for policy in policies for warning in _warnings_about(policy)]
+    policies = with_companions(policies)
     return PolicySet(
         policies=policies,
         entries=entries_of(policies, tuple(kinds.values())),
@@ -60,6 +61,15 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
         source_digest=digest,
         native=native,
     )
+
+
+def with_companions(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
+    """Add the policies that follow from others."""
+    if not any(policy.image_rule for policy in policies):
+        return policies
+    from webhookd.library.signed_images import with_pinning  # brings in the whole library
+
+    return with_pinning(policies)
 
 
 def _with_uses_applied(items: Sequence[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any, get_args
 from webhookd import library
 from webhookd.loading.shapes import json_schema
 from webhookd.policy.definition import Policy
-from webhookd.policy.options import CHOICES, MutateOptions, ValidateOptions
+from webhookd.policy.options import CHOICES, MutateOptions
 
 EXCEPTION_KEYS: dict[str, Any] = {
     "policy": Sequence[str],
@@ -33,8 +33,8 @@ def yaml_key(python_name: str) -> str:
     return re.sub(r"_(.?)", lambda match: match[1].upper(), python_name)
 
 
-def option_hints(*, mutates: bool, resources: bool) -> dict[str, tuple[str, Any]]:
-    hints = (MutateOptions if mutates else ValidateOptions).__annotations__
+def option_hints(options: type, *, resources: bool) -> dict[str, tuple[str, Any]]:
+    hints = options.__annotations__
     hints = hints | ({"resources": Sequence[str]} if resources else {})
     return {yaml_key(name): (name, hint) for name, hint in hints.items()}
 
@@ -62,11 +62,15 @@ class BuiltInPolicy:
     @property
     def options(self) -> dict[str, tuple[str, Any]]:
         """The Python name and the type of those beside `use`, by YAML key."""
-        return option_hints(mutates=self.mutates, resources="resources" in inspect.signature(self.function).parameters)
+        return option_hints(self._options_type, resources="resources" in inspect.signature(self.function).parameters)
 
     @property
     def mutates(self) -> bool:
-        return get_args(self.function.__annotations__["options"])[0] is MutateOptions
+        return self._options_type is MutateOptions
+
+    @property
+    def _options_type(self) -> Any:
+        return get_args(self.function.__annotations__["options"])[0]
 
 
 BUILT_IN_POLICIES = {

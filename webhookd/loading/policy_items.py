@@ -17,6 +17,7 @@ from webhookd.loading.file_format import BUILT_IN_POLICIES, option_hints, yaml_k
 from webhookd.loading.shapes import quote_labels, read_required, read_value, refuse_unknown
 from webhookd.policy.definition import Policy, reconfigure
 from webhookd.policy.introspection import keyword_parameters
+from webhookd.policy.options import MutateOptions, ValidateOptions
 
 _IN_YAML = re.compile(r"\.ya?ml:\d+$", re.IGNORECASE)
 
@@ -35,7 +36,7 @@ class _Use:
             hint = suggest(self.name, [*BUILT_IN_POLICIES, *loaded]) or "; `webhookd policies` lists the built-ins"
             raise self.document.error(self.item, "use", f"unknown use {self.name!r}{hint}")
         parameters = {yaml_key(name): found for name, found in keyword_parameters(policy.function).items()}
-        options = option_hints(mutates=policy.mutates, resources=policy.traits is None)
+        options = option_hints(MutateOptions if policy.mutates else ValidateOptions, resources=policy.traits is None)
 
         def read_parameter(given: dict[str, Any], key: str, parameter: inspect.Parameter) -> Any:
             return self._convert(given, key, _hint_of(policy, parameter))

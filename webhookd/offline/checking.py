@@ -1,7 +1,7 @@
 """`webhookd check` on files: each manifest to a judgement."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from webhookd.admission.review import MalformedReview, Operation, User
 from webhookd.errors import LoadError, suggest
@@ -15,6 +15,7 @@ from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
 from webhookd.offline.result import Judgement
+from webhookd.policy.image_rules import ImageVerifier
 from webhookd.policy.policy_set import PolicySet
 
 _DEFAULTS_NOTE = "only the common defaults were filled in; in a cluster, policies see all of the API server's"
@@ -30,6 +31,7 @@ class Scenario:
     operation: Operation | None = None
     enforce: bool = False  # policies that only warn or audit are taken to enforce
     as_stored: bool = False  # for a cluster: no mutator runs first
+    images: ImageVerifier = field(default_factory=ImageVerifier)
 
 
 async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenario: Scenario, report: Report) -> None:
@@ -44,7 +46,7 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
     cluster = OfflineCluster(policy_set, given, scenario.namespace)
     stored = {_identity(cluster, manifest.obj): manifest.obj for manifest in before}
     report.doubt(*_resources_without_crd(policy_set, cluster))
-    with Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce) as judge:
+    with Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce, images=scenario.images) as judge:
         for manifest, problems in readable:
             report.doubt(
                 *(manifest.describe(found.field, found.message) for found in problems if found.fault == "unknown")

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from webhookd.engine.grouping import entries_of
 from webhookd.engine.outcome import Outcome
+from webhookd.loading.assembly import with_companions
 from webhookd.offline.result import Finding
 from webhookd.policy.policy_set import PolicySet
 
@@ -22,4 +23,5 @@ def findings_of(outcome: Outcome, mode: str, *, is_about_template: bool) -> Iter
 def enforcing(policy_set: PolicySet) -> PolicySet:
     """Return it with every policy in the mode `enforce`. Exceptions still hold."""
     policies = tuple(replace(policy, options=replace(policy.options, mode="enforce")) for policy in policy_set.policies)
+    policies = with_companions(policies)
     return replace(policy_set, policies=policies, entries=entries_of(policies, policy_set.workloads))

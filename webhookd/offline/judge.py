@@ -15,7 +15,7 @@ from webhookd.engine.calls import Unanswered
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
 from webhookd.engine.exceptions import is_covered
-from webhookd.engine.executor import PythonRunner
+from webhookd.engine.executor import Live
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.routing import Route, selects_object
 from webhookd.engine.scope import meets_conditions, selects_namespace
@@ -31,6 +31,7 @@ from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
 from webhookd.policy.cache import offering_to_threads
 from webhookd.policy.entries import Binding, Entry
+from webhookd.policy.image_rules import ImageVerifier, owner_of
 from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.runner import Runner
 
@@ -61,10 +62,10 @@ class Judge:
         assume_conditions: bool = False,
         enforce: bool = False,
         as_stored: bool = False,
-        live: bool = False,
-        python: PythonRunner | None = None,
+        live: Live | None = None,
+        images: ImageVerifier | None = None,
     ) -> None:
-        """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and `python`."""
+        """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and worker."""
         self._as_stored = as_stored
         self._caches = None if live else cluster.store_for
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
@@ -72,8 +73,8 @@ class Judge:
         self._runner = Runner()
         self._gates = GateVerifier(conditions_are_assumed=assume_conditions)
         self._gate_faults: list[tuple[str, str]] = []
-        self._engine = Engine(policy_set, python if live else self._runner)
-        self._engine.cluster = cluster
+        self._engine = Engine(policy_set, live.python if live else self._runner)
+        self._engine.cluster, self._engine.images = cluster, live.images if live else images or ImageVerifier()
         self._versions = Versions(() if live else policy_set.conversions, cluster, self._runner)
         self._native = None
         if policy_set.native:
@@ -192,7 +193,9 @@ class Judge:
                 relocate = locator_for(shown.validated.object)
                 outcome.answer.violations = list(map(relocate, outcome.answer.violations))
                 outcome.dropped = list(map(relocate, outcome.dropped))
-            result.findings += findings_of(outcome, self._modes[outcome.name], is_about_template=bool(locator_for))
+            result.findings += findings_of(
+                outcome, self._modes[owner_of(outcome.name)], is_about_template=bool(locator_for)
+            )
             found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
             kept += [violation for violation in found if violation not in kept]

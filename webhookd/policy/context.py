@@ -10,6 +10,7 @@ import msgspec
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
+from webhookd.policy.image_rules import ImageVerifier
 
 if TYPE_CHECKING:
     from webhookd.policy.cache import Cache, Store
@@ -64,6 +65,7 @@ class Context(NamedTuple):
     # Where caches read from offline. In a replica it is None, and each cache holds its own objects.
     caches: "Callable[[Cache], Store] | None" = None
     cluster: ClusterView = ClusterView()
+    images: ImageVerifier = ImageVerifier()
 
 
 current_context: ContextVar[Context | None] = ContextVar("webhookd", default=None)

@@ -12,6 +12,7 @@ from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
 from webhookd.policy.gate_checks import GateChecks
+from webhookd.policy.image_rules import ImageRule
 from webhookd.policy.introspection import check_signature, is_async, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
 
@@ -44,6 +45,8 @@ class Traits:
     controls: tuple[str, ...] = ()  # those that its violations name
     extra_rules: tuple[Rule, ...] = ()
     unselected_rules: tuple[Rule, ...] = ()  # extra rules to which its object selector does not apply
+    image_rule: ImageRule | None = None  # set if it waits for registries
+    pin_reinvokes: bool = True  # of the mutator that goes with an image rule
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +74,10 @@ class Policy:
     @property
     def sees_new_pods(self) -> bool:
         return any(resource.is_pods and "CREATE" in operations for resource, operations in self.rules)
+
+    @property
+    def image_rule(self) -> ImageRule | None:
+        return self.traits.image_rule if self.traits else None
 
     @property
     def needs_namespaces(self) -> bool:

@@ -14,6 +14,7 @@ from webhookd.policy.definition import Policy
 from webhookd.policy.entries import Entry
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
+from webhookd.policy.image_rules import PIN_SUFFIX, ImageRule
 
 if TYPE_CHECKING:
     from webhookd.native.definitions import NativeSet
@@ -42,6 +43,10 @@ class PolicySet:
         return tuple(cache for policy in self.policies for cache in policy.caches if cache not in self.caches)
 
     @property
+    def image_rules(self) -> set[ImageRule]:
+        return {policy.image_rule for policy in self.policies if policy.image_rule}
+
+    @property
     def needs_namespaces(self) -> bool:
         return any(policy.needs_namespaces for policy in self.policies) or any(
             exemption.namespace_selector for exemption in self.exemptions
@@ -52,6 +57,8 @@ class PolicySet:
         by_policy: dict[str, list[Exemption]] = {}
         for exemption in self.exemptions:
             by_policy.setdefault(exemption.policy, []).append(exemption)
+            if not exemption.is_narrow:
+                by_policy.setdefault(exemption.policy + PIN_SUFFIX, []).append(exemption)
         return by_policy
 
     @cached_property

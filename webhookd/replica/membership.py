@@ -21,7 +21,7 @@ from webhookd.cluster.live_view import LiveView
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
-from webhookd.engine.executor import PythonRunner
+from webhookd.engine.executor import Live
 from webhookd.errors import Problem, WebhookdError
 from webhookd.gates.planning import GatePlan
 from webhookd.installation.annotations import FINGERPRINT, REPORT
@@ -108,7 +108,7 @@ class Membership:
             self.feeds += (CacheFeed(client, cache, problems, lambda *_: None) for cache in policy_set.server_caches)
         self.paused = PausedPolicies(client, goal.installation, problems)
         self.auditor: Auditor | None = None
-        self.python: PythonRunner | None = None
+        self.live = Live()
         self.view = LiveView(client, problems)
         self.ownership = Ownership(client, goal.installation)
         self._timing = Timing(round(settings.lease_duration))
@@ -212,7 +212,7 @@ class Membership:
         installation, paused = self._goal.installation, self.paused
         excluded = {installation.namespace, *self._settings.excluded_namespaces}
         self.auditor = Auditor(
-            self._client, installation.name, settings, self._policy_set, self.python, excluded, lambda: paused.current
+            self._client, installation.name, settings, self._policy_set, self.live, excluded, lambda: paused.current
         )
 
         def is_ready() -> bool:

@@ -19,6 +19,7 @@ import uvloop
 
 from webhookd.background import running
 from webhookd.engine.engine import Engine
+from webhookd.engine.executor import Live
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
 from webhookd.leader.gating import with_gates
@@ -60,6 +61,10 @@ class Replica:
         self._supervisor = supervisor
         self._dispatcher = dispatcher = Dispatcher(supervisor) if supervisor else None
         self._engine = Engine(policy_set, dispatcher)
+        if policy_set.image_rules:
+            from webhookd.signatures.verifier import RegistryVerifier
+
+            self._engine.images = RegistryVerifier(policy_set.image_rules)
         self._converter = Converter(self._engine, dispatcher.convert if dispatcher else None)
         self._webhooks, self._gates = registration_of(settings, policy_set)
         self._fingerprint = policy_set.fingerprint_with(with_gates(self._webhooks, self._gates).values())
@@ -82,6 +87,7 @@ class Replica:
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(stop_signal, self._on_signal)
         async with AsyncExitStack() as stack:  # left in reverse: reviews drain first, probes go last
+            stack.push_async_callback(self._engine.images.aclose)
             if settings.clustered:
                 await self._join_cluster(stack)
             background = self._add_checks(review_socket)
@@ -136,7 +142,7 @@ class Replica:
             client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._supervisor
         )
         self._engine.cluster = self._membership.view
-        self._membership.python = self._dispatcher
+        self._membership.live = Live(self._dispatcher, self._engine.images)
         self._membership.paused.on_change.append(partial(setattr, self._engine, "paused"))
 
     def _add_checks(self, review_socket: socket.socket | None) -> list[Callable[[], Awaitable[None]]]:

@@ -8,6 +8,7 @@ from webhookd.kube.objects import Object
 from webhookd.leader.gating import fitting
 from webhookd.leader.registration import policy_webhooks
 from webhookd.logs import log
+from webhookd.policy.image_rules import owner_of
 from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.settings import Settings
 
@@ -17,7 +18,7 @@ def registration_of(
 ) -> tuple[dict[str, list[Object]], GatePlan]:
     """Raises LoadError."""
     is_registered = settings.registration and settings.clustered
-    policies = tuple(policy for policy in policy_set.policies if is_registered and policy.name not in paused)
+    policies = tuple(policy for policy in policy_set.policies if is_registered and owner_of(policy.name) not in paused)
     # Mutating entries are called in order, which a pause must not change.
     kept = (
         replace(entry, bindings=tuple(one for one in entry.bindings if one.policy in policies))

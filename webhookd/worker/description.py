@@ -7,6 +7,7 @@ import msgspec
 from webhookd.engine.grouping import entries_of
 from webhookd.kube.resources import Resource
 from webhookd.kube.workloads import Workload
+from webhookd.loading.assembly import with_companions
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import BuiltInCall, Policy, Rule, Traits
 from webhookd.policy.exemption import Exemption
@@ -57,7 +58,7 @@ def describe(loaded: PolicySet) -> Description:
 
 
 def rebuild(description: Description) -> PolicySet:
-    policies = tuple(map(_rebuild_policy, description.policies))
+    policies = with_companions(tuple(map(_rebuild_policy, description.policies)))
     return PolicySet(
         policies=policies,
         entries=entries_of(policies, description.workloads),

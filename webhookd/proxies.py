@@ -1,4 +1,4 @@
-"""Which proxy leads to the API server, by the rules of Go programs such as kubectl.
+"""Which proxy leads to a server, by the rules of Go programs such as kubectl.
 
 Python's own rules differ: they do not understand a CIDR in NO_PROXY, and they send loopback through the proxy.
 """

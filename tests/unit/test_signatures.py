@@ -1,0 +1,168 @@
+"""What `verify-images` decides with no registry, and how long it remembers one's answers."""
+
+import asyncio
+import random
+import time
+
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
+
+from tests.support.api import pod
+from tests.support.gate_cases import Gated, any_write, as_review, policies_by_built_in
+from tests.support.registry import ANY_KEY, public_pem
+from tests.support.reviews import ask, deployment, engine_of, review
+from tests.support.scale import scaled
+from webhookd import library
+from webhookd.errors import LoadError
+from webhookd.kube.images import Image
+from webhookd.policy.image_rules import ImageAnswer, StandInVerifier
+from webhookd.signatures import lookups
+from webhookd.signatures.registry import Unavailable
+from webhookd.testing import admit
+
+DIGEST = f"sha256:{'a' * 64}"
+WEB = Image("corp.test", "shop/web", None, DIGEST)
+
+
+def policy(**changes):
+    return library.verify_images(**{"images": ["corp.test/shop"], "keys": [ANY_KEY]} | changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"images": []}, "images: is empty"),
+        ({"images": ["corp.test/*"]}, "images: .* no scheme, tag or wildcard"),
+        ({"keys": []}, "keys: give at least one"),
+        ({"keys": ["cosign.pub"]}, "item 1 is not a public key"),
+        ({"keys": [ANY_KEY, ANY_KEY[:40] + ANY_KEY[48:]]}, "item 2 is damaged"),
+        ({"keys": ["-----BEGIN ENCRYPTED SIGSTORE PRIVATE KEY-----"]}, "item 1 is a private key"),
+        ({"keys": [public_pem(ed25519.Ed25519PrivateKey.generate())]}, "unsupported type"),
+        ({"keys": [public_pem(rsa.generate_private_key(65537, 1024))]}, "unsupported type"),
+        ({"keyless": {"identity": "a", "trustedRoot": "b"}}, "keyless: add issuer"),
+        ({"keyless": {"identty": "a"}}, "did you mean 'identity'"),
+        ({"hosts": ["https://a.test"]}, "hosts: write"),
+        ({"hosts": ["*.com"]}, "hosts: write"),
+        ({"attestations": ["slsaprovenance"]}, "as a predicate type"),
+        ({"reinvoke": "no"}, "not true or false"),
+    ],
+)
+def test_bad_parameters_are_refused_at_load(changes, words):
+    with pytest.raises(LoadError, match=words):
+        policy(**changes)
+
+
+@pytest.mark.parametrize("key", [ANY_KEY.replace("\n", "\r\n"), ANY_KEY.replace("\n", " "), f"# old\n{ANY_KEY * 2}"])
+def test_a_key_reads_as_people_paste_it(key):
+    assert policy(keys=key).image_rule.keys == (key,)
+
+
+@pytest.mark.parametrize("host", ["corp.test", "Corp.Test", "corp.test:443", "corp.test:00443", "corp.test."])
+def test_no_other_spelling_of_the_host_escapes(host):
+    assert not admit(policy(), pod(image=f"{host}/shop/web:1"), signed=[])
+
+
+def test_admit_takes_a_stand_in_and_does_not_guess_without_one():
+    signed = [f"corp.test/shop/web:1@{DIGEST}", "corp.test/shop/db"]
+    result = admit(policy(), pod(image="corp.test/shop/web:1"), signed=signed)
+    assert (result.allowed, result.warnings, result.patch[0]["value"]) == (True, [], signed[0])
+    assert admit(policy(), pod(image="corp.test/shop/db:latest"), signed=signed)
+    assert not admit(policy(), pod(image="corp.test/shop/web:2"), signed=signed)
+    assert admit(policy(), pod(image="corp.test/shopping/web:2"))
+    for mode in ("enforce", "warn"):
+        with pytest.raises(LoadError, match="signed="):
+            admit(policy(mode=mode), pod(image="corp.test/shop/web:1"))
+
+
+def test_pinning_comes_after_a_rewrite_and_before_a_rule_that_wants_digests():
+    policies = [
+        policy(),
+        library.pinned_images(require="digest"),
+        library.rewrite_registry(from_="docker.io", to="corp.test/shop"),
+    ]
+    result = admit(policies, pod(image="web:1"), signed=[pinned := f"corp.test/shop/library/web:1@{DIGEST}"])
+    assert (result.allowed, result.object["spec"]["containers"][0]["image"]) == (True, pinned)
+
+
+def test_another_policy_s_preview_counts_on_the_pinning_and_asks_no_registry():
+    engine = engine_of(policy(workloads="off"), library.pinned_images(require="digest", workloads="enforce"))
+    engine.images = None
+    for image, allowed in {"corp.test/shop/web:1": True, "corp.test/other:1": False}.items():
+        assert ask(engine, review(deployment(pod(image=image)), resource="deployments"))["allowed"] is allowed
+
+
+def test_a_pause_stops_the_pinning_too():
+    engine = engine_of(policy())
+    engine.images, sent = StandInVerifier([]), review(pod(image="corp.test/shop/web:1"))
+    assert "patch" in ask(engine, sent, "/mutate")
+    engine.paused = frozenset(["verify-images"])
+    assert "patch" not in ask(engine, sent, "/mutate")
+
+
+def test_whenever_a_tag_is_pinned_the_gate_of_the_pinning_is_true():
+    seeded, pinned, spared = random.Random(1), 0, 0
+    for verifying in policies_by_built_in()["verify-images"]:
+        engine, gate = engine_of(verifying), Gated(verifying, entry=-1)
+        engine.images, route = StandInVerifier([]), engine.router.entry_route(gate.entry)
+        for _ in range(scaled(300, 17_000)):
+            sent = as_review(*any_write(seeded, verifying))
+            if engine.router.plan(route, sent).direct:
+                acted, is_open = not asyncio.run(engine.answer(route, sent)).is_plain_allow, gate.is_open(sent)
+                assert is_open or not acted, (verifying.image_rule.prefixes, sent.object, sent.old_object)
+                pinned, spared = pinned + acted, spared + (not is_open)
+    assert (pinned > 20, spared > 300) == (True, True)
+
+
+class Remembering:
+    """Lookups with a clock that the test moves."""
+
+    def __init__(self):
+        self.now, self.calls, self.answer, self.may_answer = 0, 0, ImageAnswer(DIGEST), asyncio.Event()
+        self.lookups = lookups.Lookups(self._look_up, 3600, lambda: self.now)
+        self.may_answer.set()
+
+    async def _look_up(self, image):
+        self.calls += 1
+        await self.may_answer.wait()
+        if self.answer.error:
+            raise Unavailable(self.answer.error)
+        return self.answer
+
+    async def at(self, now, image=WEB, seconds=60):
+        self.now = now
+        return (await self.lookups.answers([image], time.monotonic() + seconds))[0]
+
+
+def test_a_success_is_served_through_an_outage_for_a_day_but_not_after_a_refusal():
+    async def run():
+        cache = Remembering()
+        assert (await cache.at(0), await cache.at(3599), cache.calls) == (ImageAnswer(DIGEST), ImageAnswer(DIGEST), 1)
+        cache.answer = ImageAnswer(error="it is down")
+        stale = ImageAnswer(DIGEST, warning="an answer from 120 min ago was used, since it is down")
+        assert (await cache.at(7200), await cache.at(7201), cache.calls) == (stale, stale, 2)
+        assert await cache.at(7201, WEB._replace(repository="shop/db")) == cache.answer
+        assert await cache.at(86_400) == cache.answer
+        for now, answer in enumerate([ImageAnswer(DIGEST), ImageAnswer(violation="gone"), ImageAnswer(error="down")]):
+            cache.answer = answer
+            assert await cache.at(90_000 + now * 3600) == answer
+
+    asyncio.run(run())
+
+
+def test_a_lookup_outlives_the_reviews_that_share_it_and_their_number_is_bounded(monkeypatch):
+    monkeypatch.setattr(lookups, "MAX_LOOKUPS", 1)
+    monkeypatch.setattr(lookups, "MAX_FAILURES", 2)
+
+    async def run():
+        cache = Remembering()
+        cache.may_answer.clear()
+        assert all(answer.is_late for answer in await asyncio.gather(*(cache.at(0, seconds=0.01) for _ in range(20))))
+        assert "other images are waiting" in (await cache.at(0, WEB._replace(repository="shop/db"))).error
+        cache.may_answer.set()
+        assert (await cache.at(0), cache.calls) == (ImageAnswer(DIGEST), 1)
+        cache.answer = ImageAnswer(violation="unsigned")
+        for name in "abcda":
+            await cache.at(0, WEB._replace(repository=name))
+        assert (await cache.at(0), cache.calls) == (ImageAnswer(DIGEST), 6)
+
+    asyncio.run(run())

@@ -1,0 +1,218 @@
+"""`verify-images`: a validator that decides, and a mutator that pins each tag to its digest first.
+
+The two share nothing but a cache, since a write's two calls may reach different replicas.
+"""
+
+import re
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Unpack
+
+from webhookd.admission.request import AdmissionRequest
+from webhookd.admission.violation import Violation
+from webhookd.engine.calls import Unanswered
+from webhookd.errors import OptionError, suggest
+from webhookd.kube.images import Image, parse_image, parse_prefix
+from webhookd.library.building import as_list, built_in, checking, image_fields, validator
+from webhookd.library.image_gates import pinning_gate, verify_images_gate
+from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
+from webhookd.policy.context import Context, current_context
+from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.image_rules import PIN_SUFFIX, ImageAnswer, ImageRule, Keyless
+from webhookd.policy.options import ValidateOptions
+
+_KEYLESS_KEYS = ("issuer", "identity", "trustedRoot")
+_HOST = re.compile(r"((\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)+|[a-z0-9-]+|\[[0-9a-f:]+\])(:\d{1,5})?")
+# A first verification takes five to seven requests, one after another.
+_TIMEOUT_SECONDS = 10
+
+
+class VerifyOptions(ValidateOptions, total=False):
+    reinvoke: bool
+
+
+@built_in
+def verify_images(
+    *,
+    images: Sequence[str],
+    keys: Sequence[str] = (),
+    keyless: Mapping[str, str] | None = None,
+    attestations: Sequence[str] = (),
+    hosts: Sequence[str] = (),
+    ca_file: str | None = None,
+    plain_http: bool = False,
+    dockerconfigjson: str | None = None,
+    **options: Unpack[VerifyOptions],
+) -> Policy:
+    """Images are signed with cosign, and Pods are pinned to the digest that was verified.
+
+    `images`: the registries, or registries and paths, to which it applies. `keys`: PEM public keys, of which any will
+    do. [signatures.md](signatures.md) has the other parameters.
+
+        with: {images: [ghcr.io/shop], keyless: {issuer: "https://id.test", identity: ci@id.test, trustedRoot: /r.json}}
+    """
+    from webhookd.signatures.keys import parse_keys  # brings in cryptography
+
+    with checking("images"):
+        prefixes = [parse_prefix(_without_usual_port(prefix, plain_http)) for prefix in as_list(images)]
+    if not prefixes:
+        raise OptionError("images", "is empty, so nothing would be verified; list a registry, or a registry and path")
+    with checking("keys"):
+        if not (parse_keys(as_list(keys)) or keyless is not None):
+            raise ValueError("give at least one public key, or `keyless`")
+    with checking("keyless"):
+        identity = None if keyless is None else _parse_keyless(keyless)
+    for host in (hosts := [host.lower() for host in as_list(hosts)]):
+        if not _HOST.fullmatch(host):
+            raise OptionError("hosts", f"write {host!r} as HOST, HOST:PORT or *.DOMAIN.TLD, with no scheme or path")
+    for predicate_type in (attestations := as_list(attestations)):
+        if not re.fullmatch(r"[a-zA-Z][\w+.-]*:\S+", predicate_type):
+            raise OptionError(
+                "attestations", f"write {predicate_type!r} as a predicate type, like https://slsa.dev/provenance/v1"
+            )
+    if not isinstance(reinvoke := options.pop("reinvoke", True), bool):
+        raise OptionError("reinvoke", f"{reinvoke!r} is not true or false")
+    rule = ImageRule(
+        prefixes=tuple(prefixes),
+        keys=tuple(as_list(keys)),
+        keyless=identity,
+        attestations=tuple(attestations),
+        hosts=tuple(hosts),
+        ca_file=ca_file,
+        plain_http=plain_http,
+        dockerconfigjson=dockerconfigjson,
+    )
+    traits = Traits(verify_images_gate(prefixes), image_rule=rule, pin_reinvokes=reinvoke)
+
+    @validator(["pods"], options, traits, timeout_seconds=_TIMEOUT_SECONDS)
+    async def verify_images(request: AdmissionRequest) -> AsyncIterator[Violation]:
+        """Images are signed."""
+        covered = []
+        for field in _new_images(request):
+            try:
+                if image := _covered(field.written, rule):
+                    covered.append((field, image))
+            except ValueError as error:
+                yield Violation(f"{field.owner}: the image {error}", field.path)
+        context = _context()
+        answers = await context.images.verify(rule, [image for _, image in covered], context.deadline.at)
+        for (field, image), answer in zip(covered, answers, strict=True):
+            if answer.violation:
+                yield Violation(f"{field} {answer.violation}", field.path)
+            elif answer.digest and not image.digest:
+                request.warn(f"{field} is signed, but is not pinned to {answer.digest}, so its tag could still move")
+        _report_outages(request, covered, answers)
+
+    return verify_images
+
+
+def with_pinning(policies: Sequence[Policy]) -> tuple[Policy, ...]:
+    """Add a mutator for each `verify-images` that enforces. They go last, so that they see rewritten images."""
+    given = [policy for policy in policies if not policy.name.endswith(PIN_SUFFIX)]
+    enforcing = (policy for policy in given if policy.options.mode == "enforce")
+    return (*given, *(_pinning(policy, policy.image_rule) for policy in enforcing if policy.image_rule))
+
+
+def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
+    async def pin(request: AdmissionRequest) -> None:
+        tags, running = [], _images_by_owner(request.old_object)
+        for field in _new_images(request):
+            try:
+                image = _covered(field.written, rule)
+            except ValueError:
+                continue  # the validator refuses it
+            if not image or image.digest or field.written == PLACEHOLDER_IMAGE:
+                continue
+            if warn_of_mirror(request):
+                return
+            if running.get(field.owner, "").startswith(f"{field.written}@"):
+                # The first manifest was applied again. Another digest would restart the container.
+                field.holder[field.key] = running[field.owner]
+            else:
+                tags.append((field, image))
+        context = _context()
+        answers = await context.images.resolve(rule, [image for _, image in tags], context.deadline.at)
+        _report_outages(request, tags, answers)
+        for (field, _), answer in zip(tags, answers, strict=True):
+            if answer.digest:
+                field.holder[field.key] = f"{field.written}@{answer.digest}"
+
+    assert verifying.traits
+    options, reinvoke = verifying.options, verifying.traits.pin_reinvokes
+    return replace(
+        verifying,
+        name=verifying.name + PIN_SUFFIX,
+        function=pin,
+        mutates=True,
+        rules=tuple(rule for rule in verifying.rules if rule[0].subresource != "resize"),
+        options=replace(options, reinvoke=reinvoke, gate=False if reinvoke and options.gate else options.gate),
+        summary="Tags are pinned to their digests.",
+        traits=Traits(pinning_gate(rule.prefixes), image_rule=rule),
+    )
+
+
+class _ImageField(NamedTuple):
+    path: str
+    owner: str
+    holder: dict[str, Any]
+    key: str
+    written: str
+
+    def __str__(self) -> str:
+        return f"{self.owner}: the image {self.written}"
+
+
+def _images_by_owner(pod: dict[str, Any] | None) -> dict[str, str]:
+    return {owner: holder.get(key, "") for _, owner, holder, key in image_fields(pod)} if pod else {}
+
+
+def _new_images(request: AdmissionRequest) -> Iterator[_ImageField]:
+    running = _images_by_owner(request.old_object)
+    for path, owner, holder, key in image_fields(request.object):
+        if (written := holder.get(key, "")) != running.get(owner):
+            yield _ImageField(path, owner, holder, key, written)
+
+
+def _covered(written: str, rule: ImageRule) -> Image | None:
+    """Return None if the rule does not apply to it. Raises ValueError if it is malformed."""
+    image = parse_image(written)
+    if ":" in image.registry:
+        image = parse_image(_without_usual_port(str(image), rule.plain_http))
+    name = f"{image.name}/"
+    return image if any(name.startswith(f"{prefix}/") for prefix in rule.prefixes) else None
+
+
+def _without_usual_port(reference: str, plain_http: bool) -> str:
+    """Otherwise `registry.example.com:0443/app` would be taken for an image of another registry."""
+    host, slash, rest = reference.partition("/")
+    host = re.sub(r":0+(?=\d+$)", ":", host)
+    short = re.sub(r":(80|443)$" if plain_http else ":443$", "", host)
+    # A name with neither a dot nor a port would be read as a user of Docker Hub.
+    return (short if "." in short or short == "localhost" else host) + slash + rest
+
+
+def _report_outages(
+    request: AdmissionRequest, asked: Sequence[tuple[_ImageField, Image]], answers: Sequence[ImageAnswer]
+) -> None:
+    for (field, _), answer in zip(asked, answers, strict=True):
+        if answer.error:
+            raise Unanswered("timeout" if answer.is_late else "error", f"has no answer for {field}: {answer.error}")
+        if answer.warning:
+            request.warn(f"{field}: {answer.warning}")
+
+
+def _context() -> Context:
+    context = current_context.get()
+    assert context
+    return context
+
+
+def _parse_keyless(given: Mapping[str, str]) -> Keyless:
+    if not isinstance(given, Mapping):
+        raise ValueError(f"give a mapping of {', '.join(_KEYLESS_KEYS)}")
+    for key in given.keys() - _KEYLESS_KEYS:
+        raise ValueError(f"unknown key {key!r}{suggest(key, _KEYLESS_KEYS)}")
+    for key in _KEYLESS_KEYS:
+        if not (isinstance(given.get(key), str) and given[key]):
+            raise ValueError(f"add {key}; all of {', '.join(_KEYLESS_KEYS)} are needed")
+    return Keyless(*(given[key] for key in _KEYLESS_KEYS))

@@ -1,0 +1,93 @@
+"""What `verify-images` asks about an image, and the interface of whatever answers."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from webhookd.kube.images import Image
+
+# The mutator that goes with a `verify-images` policy has its name and this. No other name can hold a dot.
+PIN_SUFFIX = ".pin"
+
+
+def owner_of(policy_name: str) -> str:
+    """Return the name by which people know a policy, and pause it."""
+    return policy_name.removesuffix(PIN_SUFFIX)
+
+
+class Keyless(NamedTuple):
+    issuer: str
+    identity: str
+    trusted_root: str
+
+
+@dataclass(frozen=True)
+class ImageRule:
+    """Which images must be signed, by whom, and how to reach their registries."""
+
+    prefixes: tuple[str, ...]
+    keys: tuple[str, ...] = ()
+    keyless: Keyless | None = None
+    attestations: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    ca_file: str | None = None
+    plain_http: bool = False
+    dockerconfigjson: str | None = None
+
+
+def tagged(image: Image) -> Image:
+    """Return it by its tag alone, written or implied."""
+    return Image(image.registry, image.repository, image.tag or "latest")
+
+
+class ImageAnswer(NamedTuple):
+    """Exactly one of the first three is set."""
+
+    digest: str = ""
+    violation: str = ""  # the registry answered, and lacks what was looked for
+    error: str = ""  # nothing is known
+    is_late: bool = False  # the error is that the time ran out
+    warning: str = ""  # the digest is an old answer, and why
+
+
+class ImageVerifier:
+    """This base contacts no registry, and so knows nothing. Both methods return one answer for each image."""
+
+    async def resolve(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
+        """Find the digest of each tag, by a time on the monotonic clock."""
+        return [ImageAnswer(violation="was not looked up") for _ in images]
+
+    async def verify(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
+        """Verify each image's digest, or else that of its tag."""
+        return [ImageAnswer(error="its signature could not be judged offline") for _ in images]
+
+    async def aclose(self) -> None:
+        pass
+
+
+class StandInVerifier(ImageVerifier):
+    """Takes the given images for signed and all others for unsigned. A tag with no known digest gets a made-up one."""
+
+    def __init__(self, signed: Iterable[Image]) -> None:
+        self._tags: dict[Image, str] = {}
+        self._signed: set[tuple[str, str]] = set()
+        for image in signed:
+            self._signed.add((image.name, digest := self._digest_of(image)))
+            if image.tag or not image.digest:
+                self._tags[tagged(image)] = digest
+
+    async def resolve(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
+        return [ImageAnswer(self._digest_of(image)) for image in images]
+
+    async def verify(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
+        return [
+            ImageAnswer(digest)
+            if (image.name, digest := self._digest_of(image)) in self._signed
+            else ImageAnswer(violation="has no signature")
+            for image in images
+        ]
+
+    def _digest_of(self, image: Image) -> str:
+        made_up = f"sha256:{hashlib.sha256(str(tagged(image)).encode()).hexdigest()}"
+        return image.digest or self._tags.get(tagged(image), made_up)
