@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 import time
+import tracemalloc
 
 import pytest
 
@@ -20,7 +21,7 @@ from webhookd import library
 from webhookd.background import run_to_completion
 from webhookd.errors import LoadError
 from webhookd.kube.images import parse_image
-from webhookd.signatures.claims import SIGNATURE
+from webhookd.signatures.claims import LEGACY_SIGNATURE_LAYER, SIGNATURE
 from webhookd.signatures.verifier import RegistryVerifier
 
 pytestmark = pytest.mark.xdist_group("signatures")
@@ -81,6 +82,8 @@ FAULTS = {
     "redirects more than 4 times": lambda seen: (307, {"Location": seen.path}, b""),
     "sent more than 4 MiB": lambda _: (200, {}, itertools.repeat(b" " * 2**16, 2**12)),
     "not a manifest": lambda _: (200, {}, b"[" * 10**5),
+    "manifest of more than 256 KiB": lambda _: (200, {}, b" " * 2**20 + b"{}"),
+    "something that is not a URL": lambda _: (302, {"Location": "http://[::1]@/"}, b""),
     "sent other bytes": lambda seen: (200, {}, b"{}") if "/blobs/" in seen.path else None,
     "more than 32 signatures": lambda seen: many_candidates(seen) if "/referrers/" in seen.path else (404, {}, b""),
     "more than 8 pages": lambda seen: (200, {"Link": f"<{seen.path}>; rel=next"}, b"{}"),
@@ -132,7 +135,8 @@ def test_only_listed_hosts_are_contacted_and_only_the_token_server_gets_the_pass
 
 def test_a_changed_login_is_read_again_and_a_tag_that_arrives_unpinned_gets_a_warning(registry, tmp_path):
     def guarded(seen):
-        return None if seen.authorization == BASIC else (401, {"WWW-Authenticate": 'Basic realm="r"'}, b"")
+        refusal = (403 if seen.authorization else 401, {"WWW-Authenticate": 'Basic realm="r"'}, b"")
+        return None if seen.authorization == BASIC else refusal
 
     with Front(registry, guarded) as front:
         login = write_login(tmp_path / "login.json", front.host, "expired")
@@ -149,9 +153,11 @@ def test_a_changed_login_is_read_again_and_a_tag_that_arrives_unpinned_gets_a_wa
         )
         with Server(tmp_path, policies, "--log-level=debug") as server:
             refused = server.answer("/validate", sent)["status"]
-            assert (refused["code"], "answered 401" in refused["message"]) == (500, True)
+            assert (refused["code"], "answered 403" in refused["message"]) == (500, True)
             write_login(tmp_path / "login.json", front.host)
             eventually(lambda: server.answer("/validate", sent)["allowed"], every=0.2)
+            missing = server.answer("/mutate", review(pod(image=f"{front.host}/shop/web:missing")))["status"]
+            assert (missing["code"], "does not exist" in missing["message"]) == (403, True)
             warnings = server.answer("/validate", sent)["warnings"]
         assert [f"is not pinned to {registry.signed}" in warning for warning in warnings] == [True, True]
         assert not any(secret in server.log for secret in ("secret", "expired", BASIC.split()[1]))
@@ -170,6 +176,34 @@ def test_check_verifies_unless_it_is_offline(registry, tmp_path):
         signed = check("signed", "--diff")
         assert (signed.returncode, "Unclosed" in signed.stderr, registry.signed in signed.stdout) == (0, False, True)
         assert check("unsigned").returncode == 1
+
+        given = {"images": [f"{front.host}/shop"], "keys": [registry.key()], "dockerconfigjson": "/not/mounted"}
+        ignoring = {"use": "verify-images", "failurePolicy": "Ignore", "with": given}
+        policies.write_text(
+            json.dumps({"policies": [ignoring, {"use": "pinned-images", "with": {"require": "digest"}}]})
+        )
+        for flags, words in {(): "/not/mounted: cannot be read", ("--offline",): "could not be judged offline"}.items():
+            done = check("unsigned", *flags)
+            assert (done.returncode, words in done.stdout, "pinned-images" in done.stdout) == (2, True, False)
+        assert (
+            webhookd("check", "-p", policies, "-", text=json.dumps(pod(image=f"a@{registry.signed}"))).returncode == 0
+        )
+
+
+def test_what_a_registry_sends_is_not_kept(registry):
+    def endless_blobs(seen):
+        layers = [{"digest": f"sha256:{number:064x}", "mediaType": LEGACY_SIGNATURE_LAYER} for number in range(32)]
+        if seen.path.endswith(".sig"):
+            return 200, {}, json.dumps({"layers": layers}).encode()
+        return (200, {}, itertools.repeat(b" " * 2**16, 65)) if "/blobs/" in seen.path else (404, {}, b"")
+
+    with Front(registry, endless_blobs) as front:
+        tracemalloc.start()
+        try:
+            assert "more than 4 MiB" in verify(front, f"@{registry.signed}").error
+            assert tracemalloc.get_traced_memory()[1] < 32 * 2**20
+        finally:
+            tracemalloc.stop()
 
 
 def test_a_keyless_bundle_counts_only_for_its_identity_its_issuer_and_its_root(registry, tmp_path):

@@ -44,6 +44,7 @@ def policy(**changes):
         ({"hosts": ["https://a.test"]}, "hosts: write"),
         ({"hosts": ["*.com"]}, "hosts: write"),
         ({"attestations": ["slsaprovenance"]}, "as a predicate type"),
+        ({"ca_file": "-----BEGIN CERTIFICATE-----\n"}, "the path of a file"),
         ({"reinvoke": "no"}, "not true or false"),
     ],
 )
@@ -62,8 +63,28 @@ def test_no_other_spelling_of_the_host_escapes(host):
     assert not admit(policy(), pod(image=f"{host}/shop/web:1"), signed=[])
 
 
+@pytest.mark.parametrize(
+    ("prefix", "image"),
+    [
+        ("docker.io/nginx", "nginx"),
+        ("docker.io/nginx", "nginx/unit"),
+        ("reg:443", "REG/a"),
+        ("docker.io/library", "docker.io:0443/a"),
+    ],
+)
+def test_a_prefix_covers_what_it_seems_to(prefix, image):
+    assert not admit(policy(images=[prefix]), pod(image=image), signed=[])
+
+
+def test_policies_on_different_registries_share_no_entry():
+    entries = engine_of(
+        policy(), policy(name="b", images=["b.test"]), library.pinned_images(timeout_seconds=10)
+    ).policy_set.entries
+    assert {len(entry.bindings) for entry in entries} == {1}
+
+
 def test_admit_takes_a_stand_in_and_does_not_guess_without_one():
-    signed = [f"corp.test/shop/web:1@{DIGEST}", "corp.test/shop/db"]
+    signed = [f"corp.test/shop/web:1@{DIGEST}", "corp.test:443/shop/db"]
     result = admit(policy(), pod(image="corp.test/shop/web:1"), signed=signed)
     assert (result.allowed, result.warnings, result.patch[0]["value"]) == (True, [], signed[0])
     assert admit(policy(), pod(image="corp.test/shop/db:latest"), signed=signed)
@@ -118,12 +139,14 @@ class Remembering:
 
     def __init__(self):
         self.now, self.calls, self.answer, self.may_answer = 0, 0, ImageAnswer(DIGEST), asyncio.Event()
-        self.lookups = lookups.Lookups(self._look_up, 3600, lambda: self.now)
+        self.lookups = lookups.Lookups(self._look_up, 3600, 2, lambda: self.now)
         self.may_answer.set()
 
     async def _look_up(self, image):
         self.calls += 1
         await self.may_answer.wait()
+        if self.answer.error == "odd":
+            raise IndexError
         if self.answer.error:
             raise Unavailable(self.answer.error)
         return self.answer
@@ -137,7 +160,9 @@ def test_a_success_is_served_through_an_outage_for_a_day_but_not_after_a_refusal
     async def run():
         cache = Remembering()
         assert (await cache.at(0), await cache.at(3599), cache.calls) == (ImageAnswer(DIGEST), ImageAnswer(DIGEST), 1)
-        cache.answer = ImageAnswer(error="it is down")
+        cache.answer = ImageAnswer(error="odd")
+        assert "raised IndexError" in (await cache.at(3600)).warning
+        cache.answer, cache.calls = ImageAnswer(error="it is down"), 1
         stale = ImageAnswer(DIGEST, warning="an answer from 120 min ago was used, since it is down")
         assert (await cache.at(7200), await cache.at(7201), cache.calls) == (stale, stale, 2)
         assert await cache.at(7201, WEB._replace(repository="shop/db")) == cache.answer

@@ -106,7 +106,7 @@ def check(
         if policy_set.image_rules and not offline:
             from webhookd.signatures.verifier import RegistryVerifier
 
-            scenario = replace(scenario, images=RegistryVerifier(policy_set.image_rules))
+            scenario = replace(scenario, images=RegistryVerifier())
 
         async def closing_connections(work: Awaitable[None]) -> None:
             async with aclosing(scenario.images):

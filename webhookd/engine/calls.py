@@ -69,6 +69,8 @@ async def call_async(policy: Policy, review: Review, answer: Answer) -> None:
         if type(running) is AsyncGeneratorType:
             async for item in running:
                 _add_violation(answer, item)
+            if policy.mutates:  # only a built-in may both edit and refuse
+                _keep_edit(policy, review, answer)
         else:
             _interpret(await running, policy, review, answer)
     except BaseException as error:

@@ -36,7 +36,7 @@ def _shared(policy: Policy, version_key: str, mode: str) -> SharedOptions:
     options = policy.options
     return SharedOptions(
         verb=policy.verb,
-        version_key=f"{version_key}+images" if policy.image_rule else version_key,
+        version_key=" ".join([version_key, *(policy.image_rule.registries if policy.image_rule else ())]),
         namespace_selector=options.namespace_selector,
         object_selector=options.object_selector,
         match_conditions=options.match_conditions,

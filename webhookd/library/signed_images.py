@@ -12,13 +12,13 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.engine.calls import Unanswered
 from webhookd.errors import OptionError, suggest
-from webhookd.kube.images import Image, parse_image, parse_prefix
+from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
 from webhookd.library.building import as_list, built_in, checking, image_fields, validator
 from webhookd.library.image_gates import pinning_gate, verify_images_gate
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
 from webhookd.policy.context import Context, current_context
 from webhookd.policy.definition import Policy, Traits
-from webhookd.policy.image_rules import PIN_SUFFIX, ImageAnswer, ImageRule, Keyless
+from webhookd.policy.image_rules import PIN_SUFFIX, ImageAnswer, ImageRule, Keyless, without_usual_port
 from webhookd.policy.options import ValidateOptions
 
 _KEYLESS_KEYS = ("issuer", "identity", "trustedRoot")
@@ -54,7 +54,7 @@ def verify_images(
     from webhookd.signatures.keys import parse_keys  # brings in cryptography
 
     with checking("images"):
-        prefixes = [parse_prefix(_without_usual_port(prefix, plain_http)) for prefix in as_list(images)]
+        prefixes = [prefix for written in as_list(images) for prefix in _prefixes(written, plain_http)]
     if not prefixes:
         raise OptionError("images", "is empty, so nothing would be verified; list a registry, or a registry and path")
     with checking("keys"):
@@ -70,6 +70,9 @@ def verify_images(
             raise OptionError(
                 "attestations", f"write {predicate_type!r} as a predicate type, like https://slsa.dev/provenance/v1"
             )
+    for option, path in {"ca_file": ca_file, "dockerconfigjson": dockerconfigjson}.items():
+        if path is not None and not (path and str(path).isprintable()):
+            raise OptionError(option, "give the path of a file, not its text")
     if not isinstance(reinvoke := options.pop("reinvoke", True), bool):
         raise OptionError("reinvoke", f"{reinvoke!r} is not true or false")
     rule = ImageRule(
@@ -114,7 +117,8 @@ def with_pinning(policies: Sequence[Policy]) -> tuple[Policy, ...]:
 
 
 def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
-    async def pin(request: AdmissionRequest) -> None:
+    async def pin(request: AdmissionRequest) -> AsyncIterator[Violation]:
+        """It refuses a missing tag itself. The validator might find one that was pushed meanwhile, and admit it."""
         tags, running = [], _images_by_owner(request.old_object)
         for field in _new_images(request):
             try:
@@ -132,10 +136,12 @@ def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
                 tags.append((field, image))
         context = _context()
         answers = await context.images.resolve(rule, [image for _, image in tags], context.deadline.at)
-        _report_outages(request, tags, answers)
         for (field, _), answer in zip(tags, answers, strict=True):
-            if answer.digest:
+            if answer.violation:
+                yield Violation(f"{field} {answer.violation}", field.path)
+            elif answer.digest:
                 field.holder[field.key] = f"{field.written}@{answer.digest}"
+        _report_outages(request, tags, answers)
 
     assert verifying.traits
     options, reinvoke = verifying.options, verifying.traits.pin_reinvokes
@@ -177,18 +183,20 @@ def _covered(written: str, rule: ImageRule) -> Image | None:
     """Return None if the rule does not apply to it. Raises ValueError if it is malformed."""
     image = parse_image(written)
     if ":" in image.registry:
-        image = parse_image(_without_usual_port(str(image), rule.plain_http))
+        registry = without_usual_port(image.registry, plain_http=rule.plain_http)
+        image = image._replace(registry=registry)
+        image = parse_image(str(image)) if registry == DOCKER_HUB else image
     name = f"{image.name}/"
     return image if any(name.startswith(f"{prefix}/") for prefix in rule.prefixes) else None
 
 
-def _without_usual_port(reference: str, plain_http: bool) -> str:
-    """Otherwise `registry.example.com:0443/app` would be taken for an image of another registry."""
-    host, slash, rest = reference.partition("/")
-    host = re.sub(r":0+(?=\d+$)", ":", host)
-    short = re.sub(r":(80|443)$" if plain_http else ":443$", "", host)
-    # A name with neither a dot nor a port would be read as a user of Docker Hub.
-    return (short if "." in short or short == "localhost" else host) + slash + rest
+def _prefixes(written: str, plain_http: bool) -> Iterator[str]:
+    registry, slash, path = parse_prefix(written).partition("/")
+    registry = without_usual_port(registry, plain_http=plain_http)
+    yield registry + slash + path
+    # docker.io/nginx is both a user of Docker Hub and a way to write the official image.
+    if registry == DOCKER_HUB and path not in ("", "library") and "/" not in path:
+        yield f"{DOCKER_HUB}/library/{path}"
 
 
 def _report_outages(

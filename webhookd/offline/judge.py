@@ -199,7 +199,9 @@ class Judge:
             found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
             kept = result.violations if outcome.refuses else result.tolerated
             kept += [violation for violation in found if violation not in kept]
-            if outcome.answer.failure and outcome.refuses:
+            # An image that could not be verified has not passed, even under `failurePolicy: Ignore`.
+            is_unverified = outcome.binding.policy.image_rule and outcome.binding.mode == "enforce"
+            if outcome.answer.failure and (outcome.refuses or is_unverified):
                 result.broken.add(outcome.name)
             if outcome.excepted_for:
                 result.notes.append(f"{outcome.name}: excepted: {outcome.excepted_for}")

@@ -21,7 +21,7 @@ class SharedOptions:
 
     verb: str
     # A version, `wildcard` or `workloads`. Listing two versions in one entry, or a wildcard beside a
-    # version, would switch off the API server's conversion. A policy that waits for registries adds `+images`,
+    # version, would switch off the API server's conversion. A policy that waits for registries adds their names,
     # so that it holds up no other.
     version_key: str
     namespace_selector: Selector

@@ -1,11 +1,12 @@
 """What `verify-images` asks about an image, and the interface of whatever answers."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from webhookd.kube.images import Image
+from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, Image
 
 # The mutator that goes with a `verify-images` policy has its name and this. No other name can hold a dot.
 PIN_SUFFIX = ".pin"
@@ -35,6 +36,16 @@ class ImageRule:
     plain_http: bool = False
     dockerconfigjson: str | None = None
 
+    @property
+    def registries(self) -> list[str]:
+        return sorted({prefix.partition("/")[0] for prefix in self.prefixes})
+
+
+def without_usual_port(registry: str, *, plain_http: bool) -> str:
+    """Otherwise `registry.example.com:0443/app` would be taken for an image of another registry."""
+    host = re.sub(r":(80|443)$" if plain_http else ":443$", "", re.sub(r":0+(?=\d+$)", ":", registry))
+    return DOCKER_HUB if host in DOCKER_HUB_HOSTS else host
+
 
 def tagged(image: Image) -> Image:
     """Return it by its tag alone, written or implied."""
@@ -52,11 +63,14 @@ class ImageAnswer(NamedTuple):
 
 
 class ImageVerifier:
-    """This base contacts no registry, and so knows nothing. Both methods return one answer for each image."""
+    """Both methods return one answer for each image.
+
+    This base contacts no registry. It pins a tag to zeros, so that other policies see a digest as they would online.
+    """
 
     async def resolve(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
         """Find the digest of each tag, by a time on the monotonic clock."""
-        return [ImageAnswer(violation="was not looked up") for _ in images]
+        return [ImageAnswer(f"sha256:{'0' * 64}") for _ in images]
 
     async def verify(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
         """Verify each image's digest, or else that of its tag."""
@@ -72,22 +86,26 @@ class StandInVerifier(ImageVerifier):
     def __init__(self, signed: Iterable[Image]) -> None:
         self._tags: dict[Image, str] = {}
         self._signed: set[tuple[str, str]] = set()
-        for image in signed:
+        for image in map(_on_any_usual_port, signed):
             self._signed.add((image.name, digest := self._digest_of(image)))
             if image.tag or not image.digest:
                 self._tags[tagged(image)] = digest
 
     async def resolve(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
-        return [ImageAnswer(self._digest_of(image)) for image in images]
+        return [ImageAnswer(self._digest_of(image)) for image in map(_on_any_usual_port, images)]
 
     async def verify(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
         return [
             ImageAnswer(digest)
             if (image.name, digest := self._digest_of(image)) in self._signed
             else ImageAnswer(violation="has no signature")
-            for image in images
+            for image in map(_on_any_usual_port, images)
         ]
 
     def _digest_of(self, image: Image) -> str:
         made_up = f"sha256:{hashlib.sha256(str(tagged(image)).encode()).hexdigest()}"
         return image.digest or self._tags.get(tagged(image), made_up)
+
+
+def _on_any_usual_port(image: Image) -> Image:
+    return image._replace(registry=without_usual_port(image.registry, plain_http=True))

@@ -56,9 +56,8 @@ class PolicySet:
     def exemptions_by_policy(self) -> dict[str, list[Exemption]]:
         by_policy: dict[str, list[Exemption]] = {}
         for exemption in self.exemptions:
-            by_policy.setdefault(exemption.policy, []).append(exemption)
-            if not exemption.is_narrow:
-                by_policy.setdefault(exemption.policy + PIN_SUFFIX, []).append(exemption)
+            for name in (exemption.policy, exemption.policy + PIN_SUFFIX):
+                by_policy.setdefault(name, []).append(exemption)
         return by_policy
 
     @cached_property

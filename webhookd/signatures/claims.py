@@ -19,18 +19,22 @@ LEGACY_ATTESTATION_LAYER = "application/vnd.dsse.envelope.v1+json"
 _SIGNATURE_ANNOTATION = "dev.cosignproject.cosign/signature"
 _STATEMENT_TYPES = ("https://in-toto.io/Statement/v1", "https://in-toto.io/Statement/v0.1")
 _IN_TOTO = "application/vnd.in-toto+json"
-# cosign writes one.
-_MAX_SIGNATURES = 8
 
 
 class _Signature(msgspec.Struct):
     sig: bytes
 
 
+class _Signatures(msgspec.Struct, array_like=True):
+    """cosign writes one. Any others are skipped without being decoded."""
+
+    first: _Signature
+
+
 class _Envelope(msgspec.Struct, rename="camel"):
     payload: bytes
     payload_type: str
-    signatures: list[_Signature]
+    signatures: _Signatures
 
 
 class _Bundle(msgspec.Struct, rename="camel"):
@@ -84,8 +88,7 @@ class Signers:
     def _open(self, envelope: _Envelope) -> tuple[str, bytes] | None:
         kind, payload = envelope.payload_type.encode(), envelope.payload
         signed = b"DSSEv1 %d %b %d %b" % (len(kind), kind, len(payload), payload)
-        is_trusted = any(self._trusts(signature.sig, signed) for signature in envelope.signatures[:_MAX_SIGNATURES])
-        return (envelope.payload_type, payload) if is_trusted else None
+        return (envelope.payload_type, payload) if self._trusts(envelope.signatures.first.sig, signed) else None
 
     def _legacy_claim(self, signature: bytes, blob: bytes, digest: str) -> str | None:
         if not self._trusts(signature, blob):

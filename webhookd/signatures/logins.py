@@ -41,7 +41,7 @@ def _read(path: str) -> dict[str, str]:
         auths = msgspec.json.decode(read_text(Path(path)), type=_File).auths
     except LoadError as error:
         raise LoadError(f"dockerconfigjson: {error}") from None
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError):
         raise LoadError(
             f'dockerconfigjson: {path} is not JSON with "auths"; make it with `kubectl create secret docker-registry`'
         ) from None

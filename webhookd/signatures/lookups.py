@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import NamedTuple
 
+from webhookd.errors import describe_exception
 from webhookd.kube.images import Image
 from webhookd.policy.image_rules import ImageAnswer
 from webhookd.signatures.registry import Unavailable
@@ -19,8 +20,8 @@ VIOLATION_SECONDS = 10
 ERROR_SECONDS = 2
 OUTAGE_SECONDS = 24 * 3600
 LOOKUP_SECONDS = 30
-# With an old success at hand, a review waits only this long for a new answer.
-REFRESH_SECONDS = 2
+# A shorter wait says little about the registry.
+_LONG_WAIT_SECONDS = 1
 # Apart, so that a flood of bad images cannot push out the good ones.
 MAX_SUCCESSES, MAX_FAILURES = 10_000, 1000
 MAX_LOOKUPS = 256
@@ -41,11 +42,16 @@ class _Lookup:
 
 class Lookups:
     def __init__(
-        self, look_up: Callable[[Image], Awaitable[ImageAnswer]], seconds: float, clock: Callable[[], float] = monotonic
+        self,
+        look_up: Callable[[Image], Awaitable[ImageAnswer]],
+        seconds: float,
+        patience: float,
+        clock: Callable[[], float] = monotonic,
     ) -> None:
-        """`look_up` raises Unavailable. A success is good for `seconds`."""
+        """`look_up` raises Unavailable. A success is good for `seconds`; then reviews wait `patience`."""
         self._look_up = look_up
         self._seconds = seconds
+        self._patience = patience
         self._clock = clock
         self._successes: dict[Image, _Remembered] = {}
         self._failures: dict[Image, _Remembered] = {}
@@ -55,7 +61,7 @@ class Lookups:
     async def answers(self, images: Sequence[Image], by: float) -> list[ImageAnswer]:
         """Return by a time on the monotonic clock."""
         begun = [self._remembered(image) or self._begin(image) for image in images]
-        refresh_by = (now := monotonic()) + min(REFRESH_SECONDS, (by - now) / 2)
+        refresh_by = min(monotonic() + self._patience, by)
         answers = []
         for image, found in zip(images, begun, strict=True):
             if isinstance(found, _Lookup):
@@ -103,6 +109,8 @@ class Lookups:
             answer = ImageAnswer(error=str(failure))
         except TimeoutError:
             answer = _late(image)
+        except Exception as error:  # a reply that nobody foresaw is an outage like any other
+            answer = ImageAnswer(error=f"its lookup raised {describe_exception(error)}")
         finally:
             del self._running[image]
         if not answer.error:
@@ -118,7 +126,7 @@ class Lookups:
 async def _wait_for(lookup: _Lookup, image: Image, by: float) -> ImageAnswer:
     if not (lookup.task.done() or lookup.is_overdue) and (seconds := by - monotonic()) > 0:
         await asyncio.wait([lookup.task], timeout=seconds)
-        lookup.is_overdue |= seconds > REFRESH_SECONDS / 2
+        lookup.is_overdue |= seconds > _LONG_WAIT_SECONDS
     return lookup.task.result() if lookup.task.done() else _late(image)
 
 

@@ -90,6 +90,8 @@ class RegistryClient:
         """Log in if the registry asks for that. Raises Unavailable."""
         own = self.url_of(image, "")
         reply = await self._follow(method, url, own, own, self._authorizations.get(image.name))
+        if reply.status == 403 and self._authorizations.pop(image.name, ""):
+            reply = await self._follow(method, url, own, own, None)  # the login may have expired
         if reply.status == 401 and _origin(reply.url) == _origin(own):
             authorization = await self._log_in(image, own, reply.headers.get("WWW-Authenticate", ""))
             if len(self._authorizations) >= _MAX_AUTHORIZATIONS:
@@ -183,7 +185,7 @@ def joined(base: URL, reference: str) -> URL:
         url = base.join(URL(reference, encoded=True)).with_user(None)
         if reference and reference.isascii() and url.host and url.port:
             return url
-    except ValueError:
+    except (ValueError, IndexError):
         pass
     raise Unavailable(f"{_host_of(base)} points to something that is not a URL")
 

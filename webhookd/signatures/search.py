@@ -22,6 +22,8 @@ from webhookd.signatures.registry import RegistryClient, Reply, Unavailable, Unr
 # In each place. Each costs up to two requests.
 MAX_CANDIDATES = 32
 _MAX_PAGES = 8
+# These are decoded on the event loop. It is room for 32 signatures that each carry a certificate chain.
+_MAX_LISTING_BYTES = 256 * 1024
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _NEXT_PAGE = re.compile(r'<([^>]*)>\s*;\s*rel="?next')
 # How registries say that they lack the referrers API.
@@ -30,7 +32,7 @@ _NO_SUCH_API = (400, 404, 405, 406, 501)
 _UNTYPED = ("", "application/vnd.oci.empty.v1+json")
 
 
-class _Descriptor(msgspec.Struct, rename="camel"):
+class _Descriptor(msgspec.Struct, rename="camel", gc=False):
     digest: str
     media_type: str = ""
     artifact_type: str | None = None
@@ -66,7 +68,7 @@ class SignatureSearch:
         self._image = image
         self._digest = image.digest or ""
         self._missing = dict.fromkeys([SIGNATURE, *rule.attestations])
-        self._failures: list[Unavailable] = []
+        self._failures: list[str] = []  # not the exceptions, whose tracebacks hold what was downloaded
         self._seen: set[str] = set()
 
     async def run(self) -> ImageAnswer:
@@ -83,7 +85,7 @@ class SignatureSearch:
         if not self._missing:
             return ImageAnswer(self._digest)
         if self._failures:
-            raise self._failures[0]
+            raise Unavailable(self._failures[0])
         lacks = ["signature" if claim == SIGNATURE else f"attestation {claim}" for claim in self._missing]
         legacy = dict.fromkeys(".sig" if claim == SIGNATURE else ".att" for claim in self._missing)
         return ImageAnswer(
@@ -99,7 +101,7 @@ class SignatureSearch:
         except Unreachable:
             raise
         except Unavailable as failure:
-            self._failures.append(failure)
+            self._failures.append(str(failure))
 
     async def _search_referrers(self) -> None:
         url = self._client.url_of(self._image, f"referrers/{self._digest}")
@@ -108,24 +110,21 @@ class SignatureSearch:
             reply = await self._client.fetch(self._image, url)
             if reply.status in _NO_SUCH_API and not page:
                 return
-            listed += self._read(reply).manifests or ()
+            listed += _bundles_in(self._read(reply))[-MAX_CANDIDATES - 1 :]
             if not (link := _NEXT_PAGE.search(reply.headers.get("Link", ""))):
                 break
             url = joined(reply.url, link[1])
         else:
-            self._failures.append(Unavailable(f"it has more than {_MAX_PAGES} pages of referrers"))
+            self._failures.append(f"it has more than {_MAX_PAGES} pages of referrers")
         await self._search_bundles(listed)
 
     async def _search_fallback(self, tag: str) -> None:
         reply = await self._get(f"manifests/{tag}")
         if reply.status != 404:
-            await self._search_bundles(self._read(reply).manifests or [])
+            await self._search_bundles(_bundles_in(self._read(reply)))
 
     async def _search_bundles(self, listed: list[_Descriptor]) -> None:
-        kinds = ((found, found.artifact_type or "") for found in listed if found.digest not in self._seen)
-        for found in self._newest(
-            [found for found, kind in kinds if kind in _UNTYPED or kind.startswith(BUNDLE_LAYER)]
-        ):
+        for found in self._newest([found for found in listed if found.digest not in self._seen]):
             self._seen.add(found.digest)
             await self._attempt(partial(self._search_bundle, found.digest))
 
@@ -144,7 +143,7 @@ class SignatureSearch:
     def _newest(self, candidates: list[_Descriptor]) -> list[_Descriptor]:
         """cosign appends, so after a change of keys the last are the ones that count."""
         if len(candidates) > MAX_CANDIDATES:
-            self._failures.append(Unavailable(f"it has more than {MAX_CANDIDATES} signatures and attestations"))
+            self._failures.append(f"it has more than {MAX_CANDIDATES} signatures and attestations")
         return candidates[-MAX_CANDIDATES:][::-1]
 
     async def _judge(self, layer: _Descriptor) -> None:
@@ -166,10 +165,17 @@ class SignatureSearch:
         return await self._client.fetch(self._image, self._client.url_of(self._image, path))
 
     def _read(self, reply: Reply) -> _Listing:
+        if len(expect_success(reply).body) > _MAX_LISTING_BYTES:
+            raise Unavailable(f"{self._image.registry} sent a manifest of more than {_MAX_LISTING_BYTES // 1024} KiB")
         try:
-            return msgspec.json.decode(expect_success(reply).body, type=_Listing)
+            return msgspec.json.decode(reply.body, type=_Listing)
         except (ValueError, RecursionError):
             raise Unavailable(f"{self._image.registry} sent something that is not a manifest") from None
+
+
+def _bundles_in(index: _Listing) -> list[_Descriptor]:
+    kinds = ((found, found.artifact_type or "") for found in index.manifests or ())
+    return [found for found, kind in kinds if kind in _UNTYPED or kind.startswith(BUNDLE_LAYER)]
 
 
 def _digest_of(content: bytes) -> str:

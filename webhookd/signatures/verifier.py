@@ -1,8 +1,11 @@
 """The verifier that asks real registries."""
 
+import asyncio
+import math
 from collections.abc import Iterable, Sequence
 from functools import partial
 
+from webhookd.errors import LoadError
 from webhookd.kube.images import Image
 from webhookd.policy.image_rules import ImageAnswer, ImageRule, ImageVerifier, tagged
 from webhookd.signatures.claims import Signers
@@ -12,6 +15,8 @@ from webhookd.signatures.search import SignatureSearch, resolve_tag
 
 TAG_SECONDS = 30
 SIGNATURE_SECONDS = 3600
+# A signature seldom goes away, so a review waits only briefly to see one again. A tag does move, and gets all the time.
+_SIGNATURE_PATIENCE_SECONDS = 2
 
 
 class _RuleState:
@@ -19,30 +24,43 @@ class _RuleState:
 
     def __init__(self, rule: ImageRule) -> None:
         self.client, signers = RegistryClient(rule), Signers(rule)
-        self.tags = Lookups(partial(resolve_tag, self.client), TAG_SECONDS)
-        self.digests = Lookups(
-            lambda image: SignatureSearch(self.client, signers, rule, image).run(), SIGNATURE_SECONDS
-        )
+
+        async def search(image: Image) -> ImageAnswer:
+            return await SignatureSearch(self.client, signers, rule, image).run()
+
+        self.tags = Lookups(partial(resolve_tag, self.client), TAG_SECONDS, math.inf)
+        self.digests = Lookups(search, SIGNATURE_SECONDS, _SIGNATURE_PATIENCE_SECONDS)
+
+    async def verify(self, images: Sequence[Image], by: float) -> list[ImageAnswer]:
+        if all(image.digest for image in images):
+            return await self.digests.answers([image._replace(tag=None) for image in images], by)
+        # Each by itself, so that a tag that is slow to resolve leaves the others their time.
+        return list(await asyncio.gather(*(self._verify_one(image, by) for image in images)))
+
+    async def _verify_one(self, image: Image, by: float) -> ImageAnswer:
+        (found,) = [ImageAnswer(image.digest)] if image.digest else await self.tags.answers([tagged(image)], by)
+        if not found.digest:
+            return found
+        (verified,) = await self.verify([image._replace(digest=found.digest)], by)
+        return verified._replace(warning=verified.warning or found.warning) if verified.digest else verified
 
 
 class RegistryVerifier(ImageVerifier):
-    def __init__(self, rules: Iterable[ImageRule]) -> None:
-        """Reads the files that the rules name. Raises LoadError."""
+    def __init__(self, rules: Iterable[ImageRule] = ()) -> None:
+        """Read the files of these rules now, and raise LoadError. Another rule's are read when an image needs them."""
         self._states = {rule: _RuleState(rule) for rule in rules}
 
     async def resolve(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
-        return await self._states[rule].tags.answers(list(map(tagged, images)), by) if images else []
+        try:
+            return await self._state_of(rule).tags.answers(list(map(tagged, images)), by) if images else []
+        except LoadError:
+            return await super().resolve(rule, images, by)  # the validator says why
 
     async def verify(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
-        of_tags = iter(await self.resolve(rule, [image for image in images if not image.digest], by))
-        resolved = [ImageAnswer(image.digest) if image.digest else next(of_tags) for image in images]
-        pinned = [
-            Image(image.registry, image.repository, None, found.digest)
-            for image, found in zip(images, resolved, strict=True)
-            if found.digest
-        ]
-        verified = iter(await self._states[rule].digests.answers(pinned, by))
-        return [_with_warning(next(verified), found.warning) if found.digest else found for found in resolved]
+        try:
+            return await self._state_of(rule).verify(images, by) if images else []
+        except LoadError as error:
+            return [ImageAnswer(error=str(error))] * len(images)
 
     async def aclose(self) -> None:
         for state in self._states.values():
@@ -50,6 +68,5 @@ class RegistryVerifier(ImageVerifier):
             await state.digests.aclose()
             await state.client.aclose()
 
-
-def _with_warning(answer: ImageAnswer, warning: str) -> ImageAnswer:
-    return answer._replace(warning=warning) if warning and answer.digest else answer
+    def _state_of(self, rule: ImageRule) -> _RuleState:
+        return self._states.get(rule) or self._states.setdefault(rule, _RuleState(rule))
