@@ -13,6 +13,14 @@ def plane(tmp_path_factory):
         yield started
 
 
+@pytest.fixture
+def other(tmp_path):
+    """A second control plane."""
+    (tmp_path / "other").mkdir()
+    with ControlPlane(tmp_path / "other") as started:
+        yield started
+
+
 @pytest.fixture(scope="session")
 def registry(tmp_path_factory):
     """It holds shop/web:signed and shop/web:unsigned."""

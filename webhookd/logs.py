@@ -7,12 +7,15 @@ import queue
 import threading
 import time
 from contextlib import suppress
+from contextvars import ContextVar
 
 from webhookd.errors import describe_exception
 from webhookd.timestamps import format_micro_time
 
 log = logging.getLogger("webhookd")
 _MAX_WAITING_LINES = 2000
+# Set only where one process serves several clusters.
+logged_cluster: ContextVar[str] = ContextVar("cluster", default="")
 
 
 def printable(text: str) -> str:
@@ -24,6 +27,8 @@ def printable(text: str) -> str:
 
 def _fields(record: logging.LogRecord) -> dict[str, object]:
     fields = dict(getattr(record, "fields", {}))
+    if cluster := logged_cluster.get():
+        fields = {"cluster": cluster, **fields}
     if record.exc_info and record.exc_info[1]:
         fields["exception"] = describe_exception(record.exc_info[1])
     return fields

@@ -9,7 +9,6 @@ import pytest
 import yaml
 
 from tests.support.api import path_of, simple
-from tests.support.control_plane import ControlPlane
 from tests.support.installation import KINDS, VALIDATING
 from tests.support.process import environment, webhookd
 from tests.support.tools import tool
@@ -47,13 +46,6 @@ def kubectl(*arguments, cwd=None, **variables):
 def add_installation(plane, name, namespace="policies"):
     for kind in KINDS:
         plane.api.create(simple(kind, name, {"webhookd/namespace": namespace}))
-
-
-@pytest.fixture
-def other(tmp_path):
-    (tmp_path / "other").mkdir()
-    with ControlPlane(tmp_path / "other") as started:
-        yield started
 
 
 def test_the_commands_choose_the_cluster_and_the_installation_that_a_person_means(plane, other, tmp_path):

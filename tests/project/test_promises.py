@@ -55,7 +55,7 @@ def surface():
             for name, command in commands.items()
         },
         "values": value_paths(json.loads((ROOT / "helm/webhookd/values.schema.json").read_text())),
-        "metrics": [metric.name for metric in Metrics(Tally([]), lambda: status).collect()],
+        "metrics": [metric.name for metric in Metrics({"": (Tally([]), lambda: status)}).collect()],
     }
     return {group: sorted(names) for group, names in groups.items()}
 

@@ -131,7 +131,7 @@ def test_a_client_that_never_reads_is_no_longer_read_from(server):
 
 
 def test_a_stop_waits_for_a_large_reply_to_be_read(tmp_path):
-    patient = "from webhookd.replica import process; process.FINISH_ALONE_SECONDS = 60"
+    patient = "from webhookd.replica import replica; replica.FINISH_ALONE_SECONDS = 60"
     with server_with(tmp_path, patient) as server, server.connect() as slow, slow.makefile("rb") as stream:
         slow.sendall(ECHOED)
         eventually(lambda: server.metric("webhookd_reviews_total"))

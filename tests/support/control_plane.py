@@ -78,6 +78,9 @@ class ControlPlane:
             process.wait()
         self._data.cleanup()
 
+    def kill_api_server(self):
+        self._processes[1].kill()
+
     def _start(self, name, *arguments):
         with open(self.folder / f"{name}.log", "a") as log:
             self._processes.append(subprocess.Popen([tool(name), *arguments], cwd=self.folder, stdout=log, stderr=log))

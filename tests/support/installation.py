@@ -48,9 +48,9 @@ class Replica(Server):
 
 
 class Installation:
-    def __init__(self, plane, folder, *values):
+    def __init__(self, plane, folder, *values, name=None):
         self.plane, self.api, self.folder = plane, plane.api, folder
-        self.name = self.namespace = f"webhookd-{secrets.token_hex(3)}"
+        self.name = self.namespace = name or f"webhookd-{secrets.token_hex(3)}"
         self.replicas = []
         self.workloads = plane.new_namespace()
         self.api.create(simple("Namespace", self.namespace))

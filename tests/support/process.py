@@ -52,11 +52,11 @@ def unverified():
 
 
 class Server:
-    def __init__(self, folder, *arguments, fresh=False, program=None, **variables):
+    def __init__(self, folder, *arguments, fresh=False, program=None, has_port=True, **variables):
         self.port, self.probe_port = free_port(), free_port()
         self._log = Path(folder, f"server-{self.port}.log")
         program = program or (patched_program(_FRESH) if fresh else [sys.executable, "-P", "-m", "webhookd"])
-        ports = [f"--port={self.port}", f"--probe-port={self.probe_port}"]
+        ports = [f"--probe-port={self.probe_port}", *[f"--port={self.port}"] * has_port]
         with open(self._log, "w") as log:
             command = [*program, "serve", *ports, *map(str, arguments)]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=environment(**variables))

@@ -12,7 +12,7 @@ class Relay:
     def __init__(self, targets):
         """`targets` gives the ports that a new connection may go to."""
         self.blocked = False  # new connections are closed at once
-        self._targets = targets
+        self.targets = targets
         self._turn = itertools.count()
         self._flowing = asyncio.Event()
         self._flowing.set()
@@ -50,7 +50,7 @@ class Relay:
         self._loop.close()
 
     async def _accept(self, reader, writer):
-        ports = [] if self.blocked else self._targets()
+        ports = [] if self.blocked else self.targets()
         writers = {writer}
         with contextlib.suppress(OSError, asyncio.CancelledError):
             if ports:

@@ -25,6 +25,9 @@ PACKAGES = {
     "syft": "syft",
     "cosign": "cosign=3.0",
     "crane": "crane",
+    "kyverno": "kyverno-cli=1.17",
+    "conftest": "conftest",
+    "wrk": "wrk",
 }
 
 

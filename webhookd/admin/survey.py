@@ -25,7 +25,7 @@ from webhookd.installation.annotations import (
 )
 from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, Installation
 from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
-from webhookd.installation.status import LeaderReport, ReplicaNeeds, ReplicaStatus
+from webhookd.installation.status import ClustersStatus, LeaderReport, ReplicaNeeds, ReplicaStatus
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.keyring import Keyring, read_keyring
 from webhookd.timestamps import parse_time
@@ -244,12 +244,12 @@ async def survey_all(client: Client, installation: Installation, replica_urls: S
     reads = [read_secret(), *map(read_zone, {replica.node for replica in survey.replicas} - {""})]
     await asyncio.gather(
         *(or_default(read, None, survey.unread) for read in reads),
-        *(_ask(client, replica) for replica in survey.replicas if replica.running),
+        *(_ask(client, replica, installation.url) for replica in survey.replicas if replica.running),
     )
     return survey
 
 
-async def _ask(client: Client, replica: ReplicaView) -> None:
+async def _ask(client: Client, replica: ReplicaView, url: str | None) -> None:
     try:
         if pod := replica.pod:
             target = ref("Pod", f"{replica.name}:{port_named(pod['spec'], PROBE_PORT)}", pod["metadata"]["namespace"])
@@ -258,7 +258,12 @@ async def _ask(client: Client, replica: ReplicaView) -> None:
             timeout = aiohttp.ClientTimeout(_ASK_SECONDS)
             async with aiohttp.request("GET", f"{replica.name.rstrip('/')}/statusz", timeout=timeout) as response:
                 said = await response.json()
-        replica.status = msgspec.convert(said, ReplicaStatus)
+        if isinstance(said, dict) and "clusters" in said:
+            served = msgspec.convert(said, ClustersStatus).clusters
+            replica.status = next((cluster.status for cluster in served if cluster.url == url), None)
+            replica.error = None if replica.status else f"none of the clusters that it serves has the url {url}"
+        else:
+            replica.status = msgspec.convert(said, ReplicaStatus)
     except ApiError as error:
         replica.error = "no answer through the API server" if error.status == 0 else str(error)
     except (TimeoutError, aiohttp.ClientError, ValueError, msgspec.ValidationError):

@@ -12,6 +12,7 @@ from webhookd.errors import WebhookdError
 from webhookd.installation.pod import in_pod, pod_namespace
 from webhookd.logs import configure_logging
 
+_PORT = 9443
 _AUDITED = "pods,deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs"
 
 
@@ -20,7 +21,7 @@ def serve(
     optional_source: Annotated[
         Path | None, flag("--optional-source", "A folder to load too, if it exists. The image sets /policies.")
     ] = None,
-    port: Annotated[int, flag("--port", "HTTPS port for reviews.", min=0, max=65535)] = 9443,
+    port: Annotated[int, flag("--port", "HTTPS port for reviews.", min=0, max=65535)] = _PORT,
     probe_port: Annotated[int, flag("--probe-port", "HTTP port for probes and metrics.", min=0, max=65535)] = 8080,
     host: Annotated[
         str | None, flag("--host", "Address to listen on. Default: all, or loopback with no cluster.")
@@ -28,7 +29,11 @@ def serve(
     name: options.Name = "webhookd",
     namespace: options.Namespace = None,
     kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
     url: options.Url = None,
+    clusters: Annotated[
+        Path | None, flag("--clusters", "Serve each cluster that this file lists.", metavar="FILE")
+    ] = None,
     role: Annotated[Literal["all", "webhook", "leader"], flag("--role", "Answer reviews, lead, or both.")] = "all",
     webhooks: Annotated[bool, flag("--webhooks/--no-webhooks", "Off: only probes and leader tasks.")] = True,
     registration: Annotated[bool, flag("--registration/--no-registration", "Off: write no policy entries.")] = True,
@@ -68,10 +73,10 @@ def serve(
 ) -> None:
     """Answer admission reviews, and lead if elected.
 
-    It talks to a cluster only from inside a Pod, or given both --kubeconfig and --url.
+    It talks to a cluster only from inside a Pod, or given both --kubeconfig and --url, or --clusters.
     """
     from webhookd.audit.settings import audit_settings
-    from webhookd.replica.settings import Settings, check_names, checked_installation
+    from webhookd.replica.settings import Settings, Target, check_names, checked_installation
     from webhookd.worker.settings import WorkerSettings
     from webhookd.worker.starting import PolicyLoading
 
@@ -79,60 +84,77 @@ def serve(
         raise WebhookdError(
             "--kubeconfig and --url go together: one reaches the API server, the other lets it reach us"
         )
-    clustered = bool(kubeconfig) or in_pod()
-    installation = checked_installation(name, namespace or pod_namespace() or "webhookd", url)
+    if context and not kubeconfig:
+        raise WebhookdError("--context goes with --kubeconfig")
+    if clusters:
+        from webhookd.replica.clusters_file import read_clusters
+
+        if sources or url or port != _PORT:
+            raise WebhookdError(
+                "with --clusters, give the sources, kubeconfig, url and port in that file, not as flags"
+            )
+        targets = read_clusters(clusters, probe_port)
+    else:
+        optional = [str(optional_source)] if optional_source and os.path.exists(optional_source) else []
+        targets = [Target([*(sources or ()), *optional], port, url, kubeconfig, context)]
+    clustered = bool(kubeconfig or clusters) or in_pod()
     check_names("--excluded-namespaces", *comma_list(excluded_namespaces))
-    local = not clustered or installation.host in ("localhost", "127.0.0.1")
-    settings = Settings(
-        installation=installation,
-        clustered=clustered,
-        kubeconfig=kubeconfig,
-        host=host or ("127.0.0.1" if local else "::"),
-        port=port,
-        probe_port=probe_port,
-        role=role,
-        webhooks=webhooks,
-        registration=registration,
-        gates=gates,
-        audit=audit_settings(duration("--audit-interval", audit_interval), comma_list(audit_resources), audit_format)
-        if audit
-        else None,
-        namespace_owner=namespace_owner,
-        excluded_namespaces=comma_list(excluded_namespaces),
-        inject=comma_list(inject),
-        tls_dir=tls_dir,
-        client_ca=client_ca,
-        ca_lifetime=duration("--ca-lifetime", ca_lifetime),
-        leaf_lifetime=duration("--leaf-lifetime", leaf_lifetime),
-        settle_time=duration("--settle-time", settle_time),
-        drain_time=0 if reload else duration("--drain-time", drain_time),
-        lease_duration=duration("--lease-duration", lease_duration),
-    )
-    sources = [
-        *(sources or ()),
-        *([str(optional_source)] if optional_source and os.path.exists(optional_source) else ()),
-    ]
-    worker = WorkerSettings(
-        sources=sources,
-        threads=worker_threads,
-        memory_bytes=_memory("--worker-memory", worker_memory),
-        log_level=log_level,
-        log_as_json=clustered and not sys.stderr.isatty(),
-        may_lead=settings.may_lead,
-        kubeconfig=kubeconfig,
-    )
-    configure_logging(log_level, as_json=worker.log_as_json)
+    log_as_json = clustered and not sys.stderr.isatty()
+
+    def settings_for(target: Target) -> tuple[Settings, WorkerSettings]:
+        installation = checked_installation(name, namespace or pod_namespace() or "webhookd", target.url)
+        local = not clustered or installation.host in ("localhost", "127.0.0.1")
+        interval = duration("--audit-interval", audit_interval) if audit else 0
+        settings = Settings(
+            installation=installation,
+            clustered=clustered,
+            cluster=target.cluster,
+            kubeconfig=target.kubeconfig,
+            context=target.context,
+            host=host or ("127.0.0.1" if local else "::"),
+            port=target.port,
+            probe_port=probe_port,
+            role=role,
+            webhooks=webhooks,
+            registration=registration,
+            gates=gates,
+            audit=audit_settings(interval, comma_list(audit_resources), audit_format) if audit else None,
+            namespace_owner=namespace_owner,
+            excluded_namespaces=comma_list(excluded_namespaces),
+            inject=comma_list(inject),
+            tls_dir=tls_dir,
+            client_ca=client_ca,
+            ca_lifetime=duration("--ca-lifetime", ca_lifetime),
+            leaf_lifetime=duration("--leaf-lifetime", leaf_lifetime),
+            settle_time=duration("--settle-time", settle_time),
+            drain_time=0 if reload else duration("--drain-time", drain_time),
+            lease_duration=duration("--lease-duration", lease_duration),
+        )
+        return settings, WorkerSettings(
+            sources=target.sources,
+            threads=worker_threads,
+            memory_bytes=_memory("--worker-memory", worker_memory),
+            log_level=log_level,
+            log_as_json=log_as_json,
+            may_lead=settings.may_lead,
+            kubeconfig=target.kubeconfig,
+            context=target.context,
+            cluster=target.cluster,
+        )
+
+    served = list(map(settings_for, targets))
+    configure_logging(log_level, as_json=log_as_json)
     if reload:
         from webhookd.replica.reloading import is_supervised, supervise
 
         if in_pod():
             raise WebhookdError("--reload is for a laptop; in a cluster, roll out a new version")
         if not is_supervised():
-            return supervise(sources)
-    policies = PolicyLoading(worker)
+            return supervise([source for target in targets for source in target.sources])
+    loading = [(settings, PolicyLoading(worker)) for settings, worker in served]
     from webhookd.replica.process import serve
 
-    serve(settings, policies)
+    serve(loading)
 
 
 def _memory(name: str, text: str) -> int:

@@ -102,3 +102,15 @@ class ReplicaNeeds(msgspec.Struct):
             }
             for resource, policies in sorted(self.resources.items())
         ]
+
+
+class ClusterStatus(msgspec.Struct):
+    name: str
+    url: str | None
+    status: ReplicaStatus
+
+
+class ClustersStatus(msgspec.Struct):
+    """What /statusz holds where one process serves several clusters."""
+
+    clusters: list[ClusterStatus]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from webhookd.audit.settings import AuditSettings
@@ -16,11 +16,24 @@ Role = Literal["all", "webhook", "leader"]
 _SHORTEST_LEAF_SECONDS = 6
 
 
+class Target(NamedTuple):
+    """What differs from one cluster to the next. It comes from the flags, or from the file of --clusters."""
+
+    sources: list[str]
+    port: int
+    url: str | None
+    kubeconfig: str | None
+    context: str | None
+    cluster: str = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     installation: Installation
     clustered: bool
+    cluster: str = ""  # its name, if it is one of several
     kubeconfig: str | None
+    context: str | None
     host: str
     port: int
     probe_port: int
@@ -89,12 +102,18 @@ def check_names(flag: str, *names: str) -> None:
 def checked_installation(name: str, namespace: str, url: str | None) -> Installation:
     check_names("--name", name)
     check_names("--namespace", namespace)
-    if url is not None:
-        try:
-            parts = urlsplit(url)
-            fine = parts.scheme == "https" and parts.port != 0 and not (parts.query or parts.fragment or parts.username)
-        except ValueError:
-            fine = False
-        if not fine or not re.fullmatch(r"[a-z0-9.:-]+", urlsplit(url).hostname or "") or parts.path.strip("/"):
-            raise WebhookdError("--url: write it as https://HOST:PORT, with no user, path or query")
-    return Installation(name, namespace, url and url.rstrip("/"))
+    try:
+        return Installation(name, namespace, None if url is None else checked_url(url))
+    except WebhookdError as error:
+        raise WebhookdError(f"--url: {error}") from None
+
+
+def checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        fine = parts.scheme == "https" and parts.port != 0 and not (parts.query or parts.fragment or parts.username)
+    except ValueError:
+        fine = False
+    if not fine or not re.fullmatch(r"[a-z0-9.:-]+", parts.hostname or "") or parts.path.strip("/"):
+        raise WebhookdError("write it as https://HOST:PORT, with no user, path or query")
+    return url.rstrip("/")

@@ -11,3 +11,6 @@ class Checks(dict[str, Check]):
 
     def failing(self) -> dict[str, str]:
         return {name: why for name, why in self.results().items() if why}
+
+    def first_failure(self) -> str | None:
+        return next((f"{name}: {why}" for name, why in self.failing().items()), None)

@@ -66,9 +66,9 @@ class Tally:
 
 
 class Metrics(Collector):
-    def __init__(self, tally: Tally, status: Callable[[], ReplicaStatus]) -> None:
-        self._tally = tally
-        self._status = status
+    def __init__(self, replicas: Mapping[str, tuple[Tally, Callable[[], ReplicaStatus]]]) -> None:
+        """By the name of each one's cluster, which is empty if there is only one."""
+        self._replicas = replicas
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -76,44 +76,50 @@ class Metrics(Collector):
     def render(self) -> bytes:
         return generate_latest(self._registry)
 
-    def collect(self) -> Iterator[Metric]:
-        tally, status = self._tally, self._status()
-        yield from _series("reviews", "review", "type", tally.reviews)
-        yield from _series("policy_results", "policy", "policy", tally.policies)
-        refused = CounterMetricFamily(
-            "webhookd_refused_requests", "Requests answered with an HTTP error", labels=["code"]
-        )
-        for code, count in tally.refused.items():
-            refused.add_metric([str(code)], count)
-        yield refused
-        yield CounterMetricFamily(
-            "webhookd_unknown_policies", "Policies that an entry named and this replica lacks", tally.unknown_policies
-        )
-        yield _gauge("reviews_in_flight", "Reviews being judged", {(): tally.in_flight})
-        yield _gauge(
-            "info",
-            "Version and policy fingerprint",
-            {(status.version, status.fingerprint): 1},
-            "version",
-            "fingerprint",
-        )
-        yield _gauge("ready", "Whether /readyz passes", {(): status.ready})
-        yield _gauge("leader", "Whether this replica leads", {(): status.leader})
-        yield from _leader_gauges(status)
-        yield from _audit_gauges(status.audit) if status.audit else ()
-        ends_of_pauses = {(name, pause.by): pause.until or math.inf for name, pause in status.paused.items()}
-        yield _gauge(
-            "policy_paused_until_timestamp_seconds", "When a policy's pause ends", ends_of_pauses, "policy", "by"
-        )
-        yield from _worker_metrics(status.worker)
-        if status.leaf:
-            ends = {("leaf",): status.leaf.expires, ("ca",): status.leaf.issuer_expires or status.leaf.expires}
-            yield _gauge("certificate_expiry_timestamp_seconds", "When what is being served ends", ends, "certificate")
-        ages: dict[tuple[str, ...], float] = {}
-        for cache in status.caches:
-            if cache.age_seconds is not None:
-                ages[cache.resource,] = max(cache.age_seconds, ages.get((cache.resource,), 0))
-        yield _gauge("cache_age_seconds", "Time since the API server last confirmed a cache", ages, "resource")
+    def collect(self) -> Iterable[Metric]:
+        families: dict[str, Metric] = {}
+        for cluster, (tally, status) in self._replicas.items():
+            label = {"cluster": cluster} if cluster else {}
+            for metric in _replica_metrics(tally, status()):
+                samples, metric.samples = metric.samples, []
+                merged = families.setdefault(metric.name, metric)
+                merged.samples += (sample._replace(labels=label | sample.labels) for sample in samples)
+        return families.values()
+
+
+def _replica_metrics(tally: Tally, status: ReplicaStatus) -> Iterator[Metric]:
+    yield from _series("reviews", "review", "type", tally.reviews)
+    yield from _series("policy_results", "policy", "policy", tally.policies)
+    refused = CounterMetricFamily("webhookd_refused_requests", "Requests answered with an HTTP error", labels=["code"])
+    for code, count in tally.refused.items():
+        refused.add_metric([str(code)], count)
+    yield refused
+    yield CounterMetricFamily(
+        "webhookd_unknown_policies", "Policies that an entry named and this replica lacks", tally.unknown_policies
+    )
+    yield _gauge("reviews_in_flight", "Reviews being judged", {(): tally.in_flight})
+    yield _gauge(
+        "info",
+        "Version and policy fingerprint",
+        {(status.version, status.fingerprint): 1},
+        "version",
+        "fingerprint",
+    )
+    yield _gauge("ready", "Whether /readyz passes", {(): status.ready})
+    yield _gauge("leader", "Whether this replica leads", {(): status.leader})
+    yield from _leader_gauges(status)
+    yield from _audit_gauges(status.audit) if status.audit else ()
+    ends_of_pauses = {(name, pause.by): pause.until or math.inf for name, pause in status.paused.items()}
+    yield _gauge("policy_paused_until_timestamp_seconds", "When a policy's pause ends", ends_of_pauses, "policy", "by")
+    yield from _worker_metrics(status.worker)
+    if status.leaf:
+        ends = {("leaf",): status.leaf.expires, ("ca",): status.leaf.issuer_expires or status.leaf.expires}
+        yield _gauge("certificate_expiry_timestamp_seconds", "When what is being served ends", ends, "certificate")
+    ages: dict[tuple[str, ...], float] = {}
+    for cache in status.caches:
+        if cache.age_seconds is not None:
+            ages[cache.resource,] = max(cache.age_seconds, ages.get((cache.resource,), 0))
+    yield _gauge("cache_age_seconds", "Time since the API server last confirmed a cache", ages, "resource")
 
 
 def _worker_metrics(worker: WorkerStatus) -> Iterator[Metric]:

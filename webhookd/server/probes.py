@@ -1,31 +1,59 @@
 """The FastAPI app on the plain port: probes, metrics and status."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import msgspec
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import PlainTextResponse
 
-from webhookd.installation.status import ReplicaStatus
+from webhookd.installation.status import ClustersStatus, ClusterStatus, ReplicaStatus
 from webhookd.logs import printable
 from webhookd.server.health import Checks
-from webhookd.server.metrics import Metrics
+from webhookd.server.metrics import Metrics, Tally
 
 
-def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Callable[[], ReplicaStatus]) -> FastAPI:
+class Probed(NamedTuple):
+    """What one replica shows on the plain port."""
+
+    readiness: Checks
+    liveness: Checks
+    tally: Tally
+    status: Callable[[], ReplicaStatus]
+    url: str | None
+
+
+def probe_app(replica: Probed) -> FastAPI:
+    app = _app({"": replica}, replica.status)
+    for probe, checks in _probes(replica).items():
+        _add_probe(app, probe, f"/{probe}", checks)
+    return app
+
+
+def clusters_probe_app(replicas: Mapping[str, Probed]) -> FastAPI:
+    """A probe of the whole process passes while that of any cluster does, so that no cluster affects another."""
+
+    def status() -> ClustersStatus:
+        return ClustersStatus([ClusterStatus(name, found.url, found.status()) for name, found in replicas.items()])
+
+    app = _app(replicas, status)
+    summaries: dict[str, Checks] = {}
+    for name, replica in replicas.items():
+        for probe, checks in _probes(replica).items():
+            _add_probe(app, probe, f"/{probe}/clusters/{name}", checks)
+            summaries.setdefault(probe, Checks())[f"clusters/{name}"] = checks.first_failure
+    for probe, checks in summaries.items():
+        _add_probe(app, probe, f"/{probe}", checks, fails_if=all)
+    return app
+
+
+def _probes(replica: Probed) -> dict[str, Checks]:
+    return {"readyz": replica.readiness, "livez": replica.liveness, "healthz": replica.liveness}
+
+
+def _app(replicas: Mapping[str, Probed], status: Callable[[], object]) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False, max_body_size=0)
-
-    def add_probe(probe: str, checks: Checks) -> None:
-        async def answer(request: Request) -> Response:
-            results = checks.results()
-            if (name := request.path_params.get("name")) is not None:
-                if name not in results:
-                    return PlainTextResponse(f"no such check; there are: {', '.join(results)}\n", 404)
-                results = {name: results[name]}
-            return _report(probe, results, request.query_params.getlist("exclude"), "verbose" in request.query_params)
-
-        app.add_route(f"/{probe}", answer)
-        app.add_route(f"/{probe}/{{name}}", answer)
+    metrics = Metrics({name: (replica.tally, replica.status) for name, replica in replicas.items()})
 
     async def metrics_page(_: Request) -> Response:
         return Response(metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
@@ -33,18 +61,31 @@ def probe_app(readiness: Checks, liveness: Checks, metrics: Metrics, status: Cal
     async def status_page(_: Request) -> Response:
         return Response(msgspec.json.encode(status()), media_type="application/json")
 
-    for probe, checks in (("readyz", readiness), ("livez", liveness), ("healthz", liveness)):
-        add_probe(probe, checks)
     app.add_route("/metrics", metrics_page)
     app.add_route("/statusz", status_page)
     return app
 
 
-def _report(probe: str, results: dict[str, str | None], excluded: list[str], verbose: bool) -> Response:
+def _add_probe(
+    app: FastAPI, probe: str, path: str, checks: Checks, fails_if: Callable[[Iterable[object]], bool] = any
+) -> None:
+    async def answer(request: Request) -> Response:
+        results, excluded = checks.results(), request.query_params.getlist("exclude")
+        if (name := request.path_params.get("name")) is not None:
+            if name not in results:
+                return PlainTextResponse(f"no such check; there are: {', '.join(results)}\n", 404)
+            results = {name: results[name]}
+        failed = fails_if(why for name, why in results.items() if name not in excluded)
+        if not failed and "verbose" not in request.query_params:
+            return PlainTextResponse("ok\n")
+        return _report(probe, results, excluded, failed)
+
+    app.add_route(path, answer)
+    app.add_route(f"{path}/{{name}}", answer)
+
+
+def _report(probe: str, results: dict[str, str | None], excluded: list[str], failed: bool) -> Response:
     """Laid out like the API server's own, but a failure gives its reason."""
-    failed = any(why for name, why in results.items() if name not in excluded)
-    if not failed and not verbose:
-        return PlainTextResponse("ok\n")
     lines = [
         f"[+]{name} excluded: ok"
         if name in excluded

@@ -12,7 +12,7 @@ import uvloop
 
 from webhookd.errors import WebhookdError
 from webhookd.loading.sources import load
-from webhookd.logs import configure_logging
+from webhookd.logs import configure_logging, logged_cluster
 from webhookd.worker.description import describe
 from webhookd.worker.messages import Loaded, LoadFailed, frame
 from webhookd.worker.progress import Progress
@@ -29,6 +29,7 @@ def main() -> None:
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
     configure_logging(settings.log_level, as_json=settings.log_as_json)
+    logged_cluster.set(settings.cluster)
     server = socket.socket(fileno=connection)
     try:
         policy_set = load(settings.sources)

@@ -27,7 +27,9 @@ class LeaderTasks:
             # The client takes half a second to import. Later, that would look like a frozen worker.
             from webhookd.cluster.credentials import Credentials, Login
 
-            self._new_login = partial(Login, Credentials(settings.kubeconfig, pod_only=not settings.kubeconfig))
+            self._new_login = partial(
+                Login, Credentials(settings.kubeconfig, settings.context, pod_only=not settings.kubeconfig)
+            )
 
     def lead_until(self, until: float) -> None:
         """The tasks stop then by themselves, so they do not outlast the Lease even if the server is frozen."""

@@ -11,3 +11,5 @@ class WorkerSettings(msgspec.Struct, frozen=True, kw_only=True):
     log_as_json: bool
     may_lead: bool
     kubeconfig: str | None  # for leader tasks; None means the Pod's ServiceAccount
+    context: str | None = None
+    cluster: str = ""  # its name in the log, if it is one of several

@@ -1,0 +1,274 @@
+"""The life of a replica for one cluster, in start and stop order."""
+
+import asyncio
+import gc
+import os
+import secrets
+import socket
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from math import ceil
+from typing import TYPE_CHECKING
+
+from webhookd.background import Backoff, running, wait_for_event
+from webhookd.engine.engine import Engine
+from webhookd.engine.executor import Live
+from webhookd.errors import WebhookdError
+from webhookd.installation.canary import CanaryReply
+from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
+from webhookd.leader.gating import with_gates
+from webhookd.logs import Problems, log
+from webhookd.pki.supplied import read_certificates
+from webhookd.policy.policy_set import PolicySet
+from webhookd.replica.certificate import CertificateSource
+from webhookd.replica.registering import registration_of
+from webhookd.replica.settings import Settings
+from webhookd.replica.standalone import introduce
+from webhookd.server.conversion import Converter
+from webhookd.server.health import Checks
+from webhookd.server.listener import Listener, bind, local_address
+from webhookd.server.metrics import Tally
+from webhookd.server.probes import Probed
+from webhookd.server.reviews import review_app
+from webhookd.server.self_review import SelfReview
+from webhookd.server.tls import ServingTls
+from webhookd.version import __version__
+from webhookd.worker.dispatch import Dispatcher
+from webhookd.worker.supervisor import Supervisor
+
+if TYPE_CHECKING:
+    from webhookd.cluster.client import Client
+    from webhookd.replica.membership import Membership
+
+# For calls in flight once the drain is over. Twice the default timeout of a policy.
+FINISH_SECONDS = 10
+# With no cluster, a person is waiting for Ctrl-C to work.
+FINISH_ALONE_SECONDS = 1
+# With a dot, so that they cannot be the name of a user's check.
+WORKER_CHECK, PAUSES_CHECK, START_CHECK = "webhookd.worker", "webhookd.pauses", "webhookd.start"
+
+_LOGGING_IN = "logging in"
+
+
+class Replica:
+    def __init__(self, settings: Settings, policy_set: PolicySet, supervisor: Supervisor | None) -> None:
+        """Everything that can be wrong with the flags or the policies is raised here, before any election."""
+        self._settings = settings
+        self._supervisor = supervisor
+        self._dispatcher = dispatcher = Dispatcher(supervisor) if supervisor else None
+        self._engine = Engine(policy_set, dispatcher)
+        if policy_set.image_rules:
+            from webhookd.signatures.verifier import RegistryVerifier
+
+            self._engine.images = RegistryVerifier(policy_set.image_rules)
+        self._converter = Converter(self._engine, dispatcher.convert if dispatcher else None)
+        self._webhooks, self._gates = registration_of(settings, policy_set)
+        self._fingerprint = policy_set.fingerprint_with(with_gates(self._webhooks, self._gates).values())
+        self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
+        self._problems = Problems()
+        self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
+        installation = settings.installation if settings.clustered else None
+        self._certificate = CertificateSource(self._tls, installation, settings.tls_dir, self._problems)
+        self._tally = Tally(policy.name for policy in policy_set.policies)
+        self._readiness = Checks({START_CHECK: lambda: self._problems.current.get(_LOGGING_IN, "starting")})
+        self._liveness = Checks(loop=lambda: None)  # a reply shows that the event loop turns
+        self._membership: Membership | None = None
+        self._reviews: Listener | None = None
+        self._stopping = asyncio.Event()
+        port_option = f"the port of the cluster {settings.cluster}" if settings.cluster else "--port"
+        self._review_socket = bind(settings.host, settings.port, port_option) if settings.answers_reviews else None
+
+    @property
+    def probed(self) -> Probed:
+        return Probed(self._readiness, self._liveness, self._tally, self.status, self._settings.installation.url)
+
+    async def run(self, probe_socket: socket.socket) -> None:
+        """Return once it has been stopped and has drained. Raises WebhookdError, unless it is one of several."""
+        try:
+            await self._run(probe_socket)
+        except WebhookdError as error:
+            if not self._settings.cluster:
+                raise
+            log.error("this cluster is no longer served: %s", error)
+            self._readiness[START_CHECK] = partial(str, error)
+            await self._stopping.wait()
+        log.info("stopped")
+
+    async def _run(self, probe_socket: socket.socket) -> None:
+        settings, review_socket = self._settings, self._review_socket
+        async with AsyncExitStack() as stack:  # left in reverse, so reviews drain first
+            stack.push_async_callback(self._engine.images.aclose)
+            if settings.clustered:
+                await self._join_cluster(stack)
+            background = self._add_checks(review_socket)
+            del self._readiness[START_CHECK]
+            if self._membership:
+                await stack.enter_async_context(self._membership.following())
+                background.append(partial(self._membership.learn_kinds, self._converter.served_kinds))
+            if review_socket:
+                await stack.enter_async_context(self._review_listener().serving(review_socket))
+            await stack.enter_async_context(running(self._certificate.run, *background))
+            for warning in self._engine.policy_set.warnings:
+                log.warning(warning)
+            if settings.clustered:
+                fields = {
+                    "identity": self._identity,
+                    "fingerprint": self._fingerprint,
+                    "policies": len(self._engine.policy_set.policies),
+                }
+                log.info("webhookd %s started", __version__, extra={"fields": fields})
+            elif review_socket:
+                stack.enter_context(introduce(self._engine.policy_set, self._certificate, review_socket, probe_socket))
+            gc.freeze()  # what start-up made lives for ever, so collections need not walk it
+            await self._until_stopped()
+
+    async def _join_cluster(self, stack: AsyncExitStack) -> None:
+        # Imported here, since the Kubernetes client costs half a second that a laptop run need not pay.
+        from webhookd.leader.size import size_problem
+        from webhookd.leader.term import OwnReplica
+        from webhookd.replica.membership import Membership, goal_of, idle_reason
+
+        settings = self._settings
+        goal = goal_of(settings, self._webhooks, self._gates, self._fingerprint, self._engine.policy_set)
+        client = await self._log_in(stack)
+        if reason := idle_reason(settings, self._engine.policy_set):
+            log.warning(str(reason))
+        for problem in filter(None, map(size_problem, self._webhooks.values())):
+            log.warning(str(problem))
+        this = OwnReplica(
+            self._identity,
+            self._readiness.failing,
+            lambda: self._certificate.supplied,
+            settings.lease_duration,
+            settings.answers_reviews,
+        )
+        self._membership = Membership(
+            client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._supervisor
+        )
+        self._engine.cluster = self._membership.view
+        self._membership.live = Live(self._dispatcher, self._engine.images)
+        self._membership.paused.on_change.append(partial(setattr, self._engine, "paused"))
+
+    async def _log_in(self, stack: AsyncExitStack) -> "Client":
+        """Beside other clusters it keeps trying, since a credential plugin fails while its cloud is unreachable."""
+        from webhookd.cluster.client import connect
+        from webhookd.cluster.credentials import Credentials
+
+        settings, backoff = self._settings, Backoff(1, 30)
+        credentials = Credentials(settings.kubeconfig, settings.context, pod_only=not settings.kubeconfig)
+        while True:
+            try:
+                client = await stack.enter_async_context(connect(credentials))
+            except WebhookdError as error:
+                if not settings.cluster or self._stopping.is_set():
+                    raise
+                self._problems.report(_LOGGING_IN, f"{error}; trying again")
+                await wait_for_event(self._stopping, backoff.delay())
+            else:
+                self._problems.clear(_LOGGING_IN)
+                return client
+
+    def _add_checks(self, review_socket: socket.socket | None) -> list[Callable[[], Awaitable[None]]]:
+        """Return what must run in the background for them."""
+        background: list[Callable[[], Awaitable[None]]] = []
+        if review_socket:
+            self_review = SelfReview(self._tls, local_address(review_socket))
+            self._certificate.on_change.append(self_review.run_now)
+            self._readiness.update(certificate=self._certificate.check, review=self_review)
+            background.append(self_review.run)
+        if self._membership and self._membership.feeds:
+            self._readiness["caches"] = self._membership.caches_check
+        if self._membership and review_socket:
+            self._readiness[PAUSES_CHECK] = self._membership.paused.waiting_for
+        if supervisor := self._supervisor:
+            for check in self._engine.policy_set.checks:
+                checks = self._readiness if check.probe == "readyz" else self._liveness
+                checks[check.name] = partial(supervisor.check_result, check)
+            self._readiness[WORKER_CHECK], self._liveness[WORKER_CHECK] = (
+                supervisor.unready_reason,
+                supervisor.dead_reason,
+            )
+        self._readiness["drain"] = lambda: "stopping" if self._stopping.is_set() else None
+        return background
+
+    def _review_listener(self) -> Listener:
+        def canary_reply(nonce: str) -> CanaryReply:
+            can_lead = self._settings.may_lead and not self._readiness.failing()
+            return CanaryReply(nonce, self._fingerprint, self._identity, can_lead)
+
+        app = review_app(self._engine, self._converter, self._tally, canary_reply)
+        clustered = self._settings.clustered
+        self._reviews = Listener(
+            app,
+            count_refused=self._tally.count_refused,
+            tls=self._tls.listening,
+            drain_seconds=ceil(self._settings.drain_time) if clustered else 0,
+            finish_seconds=FINISH_SECONDS if clustered else FINISH_ALONE_SECONDS,
+        )
+        return self._reviews
+
+    def stop(self) -> None:
+        """Begin to drain. A second call stops at once."""
+        if self._reviews:
+            self._reviews.force_exit = self._stopping.is_set()
+            self._reviews.should_exit = True
+            if self._settings.clustered and not self._stopping.is_set():
+                log.info("draining for %d s; a second signal stops at once", self._reviews.config.timeout_lame_duck)
+        self._stopping.set()
+        if self._membership:
+            self._membership.election.stop()
+
+    async def _until_stopped(self) -> None:
+        stopping = asyncio.create_task(self._stopping.wait())
+        if self._stopping.is_set() or not (self._membership and self._settings.may_lead):
+            await stopping
+            return
+        candidacy = asyncio.create_task(self._membership.run_for_election())
+        await asyncio.wait([stopping, candidacy], return_when=asyncio.FIRST_COMPLETED)
+        if not self._stopping.is_set() and self._reviews:
+            self._reviews.force_exit = True  # refused at the start, so there is nothing to drain
+        with suppress(TimeoutError):  # the Lease then expires
+            await asyncio.wait_for(candidacy, self._settings.lease_duration / 2)
+
+    def status(self) -> ReplicaStatus:
+        failing, membership = self._readiness.failing(), self._membership
+        term = membership.term if membership else None
+        audit = membership.auditor.status if membership and membership.auditor else None
+        leaf, issuer = self._tls.leaf, self._tls.issuer
+        return ReplicaStatus(
+            identity=self._identity,
+            version=__version__,
+            role=self._settings.role,
+            fingerprint=self._fingerprint,
+            ready=not failing,
+            leader=bool(membership and membership.election.leading),
+            failing_checks=failing,
+            problems=list(
+                dict.fromkeys([*self._problems.current.values(), *(term.problems.current.values() if term else ())])
+            ),
+            notes=[*(membership.ownership.refusals.values() if membership else ()), *(audit.problems if audit else ())],
+            paused=membership.paused.current if membership else {},
+            audit=audit,
+            leaf=LeafStatus(
+                leaf.certificate.fingerprint,
+                issuer.fingerprint if issuer else "",
+                leaf.ends(time.time(), issuer),
+                issuer.not_after if issuer else 0,
+            )
+            if leaf
+            else None,
+            state=term.state if term else None,
+            canary=term.canary.reachable if term else None,
+            policies=[
+                PolicyStatus(policy.name, policy.verb, policy.options.mode, list(map(str, policy.resources)))
+                for policy in self._engine.policy_set.policies
+            ],
+            exceptions=[
+                ExceptionStatus(exemption.policy, exemption.reason, exemption.expires, exemption.scope)
+                for exemption in self._engine.policy_set.exemptions
+            ],
+            caches=[feed.status() for feed in membership.feeds] if membership else [],
+            worker=self._supervisor.status() if self._supervisor else WorkerStatus(),
+        )
