@@ -6,13 +6,19 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Tests and benchmarks start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test soak lint tools e2e e2e-kind bench generate
+.PHONY: run test coverage soak lint tools e2e e2e-kind bench generate
 
 run: .venv/runtime ## Serve the examples on loopback, with no cluster
 	$(BIN)/webhookd serve examples/policies
 
 test: tools ## Unit tests, and tests against a real kube-apiserver
 	$(BIN)/pytest -n 3 --dist loadgroup $(TESTS)
+
+coverage: tools ## `make test`, and then the lines of webhookd/ that no process ran; needs Python 3.12 or later
+	rm -rf build/lines && mkdir -p build/lines
+	$(BIN)/python -m tests.support.line_recorder install
+	RECORD_LINES_IN=$(CURDIR)/build/lines $(MAKE) test
+	$(BIN)/python -m tests.support.line_recorder report build/lines
 
 soak: tools ## The same tests at full length, one at a time; prints the figures in the docs
 	SOAK=1 $(BIN)/pytest --timeout 1500 $(TESTS)
@@ -38,7 +44,7 @@ e2e-kind: tools ## The same on a new kind cluster, which is left running; needs 
 	kind load docker-image --name webhookd-e2e $(IMAGE) webhookd:released
 	KUBECONFIG=$(CURDIR)/.tools/kubeconfig E2E_RELEASED_IMAGE=webhookd:released $(MAKE) e2e
 
-bench: tools .venv/bench ## Against the floor, OPA and kopf; needs wrk
+bench: tools .venv/bench ## Against OPA, kopf, Kyverno and conftest
 	$(BIN)/python -m bench $(BENCH)
 
 generate: tools ## The files that are derived from others

@@ -1,7 +1,6 @@
 import argparse
 import contextlib
 import io
-import shutil
 import tempfile
 from pathlib import Path
 from statistics import median
@@ -9,7 +8,7 @@ from statistics import median
 from bench.bodies import BODIES, LARGER, encode
 from bench.in_cluster import gate_of, start_and_memory, write_milliseconds
 from bench.offline import check_figures
-from bench.servers import Servers
+from bench.servers import LOAD_CORE, SERVER_CORE, Servers
 from tests.support.control_plane import ControlPlane
 from tests.support.supplied import new_authority, supply
 from webhookd.tables import table
@@ -41,6 +40,8 @@ def start_all(servers, plane):
         "async def": servers.webhookd("async_def.py"),
         "200 more": servers.webhookd("async_def.py", "unmatched.py"),
         "plain def": servers.webhookd("plain_def.py"),
+        "async def, two cores": servers.webhookd("async_def.py", cores=(SERVER_CORE, LOAD_CORE)),
+        "plain def, two cores": servers.webhookd("plain_def.py", cores=(SERVER_CORE, LOAD_CORE)),
         "CEL": servers.webhookd("checks.yaml"),
         "OPA": servers.opa(),
         "sidecar": servers.webhookd("sidecar.py"),
@@ -94,8 +95,6 @@ def main():
     parser.add_argument("--seconds", type=int, default=2)
     arguments = parser.parse_args()
     parts = arguments.only or parts
-    if not shutil.which("wrk"):
-        parser.error("install wrk, as in `apt-get install wrk`")
     with contextlib.ExitStack() as stack:
         folder, authority = Path(stack.enter_context(tempfile.TemporaryDirectory())), new_authority()
         supply(folder / "tls", authority)

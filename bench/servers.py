@@ -1,4 +1,4 @@
-"""Starting each contender on one core, proving that it judges, and loading it from the other."""
+"""Starting each contender on one core, proving that it judges, and loading it from another."""
 
 import http.client
 import json
@@ -74,7 +74,7 @@ class Endpoint:
             "taskset",
             "-c",
             str(LOAD_CORE),
-            "wrk",
+            tool("wrk"),
             *flags,
             f"https://127.0.0.1:{self.port}{self.path}",
             "--",
@@ -94,9 +94,14 @@ class Servers:
     def __init__(self, folder, stack):
         self._folder, self._stack = folder, stack
 
-    def start(self, command, path, **variables):
+    def start(self, command, path, cores=(SERVER_CORE,), **variables):
         port, started = free_port(), time.monotonic()
-        command = ["taskset", "-c", str(SERVER_CORE), *(str(each).replace("PORT", str(port)) for each in command)]
+        command = [
+            "taskset",
+            "-c",
+            ",".join(map(str, cores)),
+            *(str(each).replace("PORT", str(port)) for each in command),
+        ]
         log = self._stack.enter_context((self._folder / f"{port}.log").open("w"))
         variables = environment(PORT=str(port), PYTHONPATH=str(CONTENDERS), **variables)
         process = subprocess.Popen(command, cwd=self._folder, env=variables, stdout=log, stderr=log)
@@ -149,9 +154,10 @@ class Servers:
         (self._folder / "signed").write_bytes(encode(signed))
         return endpoint
 
-    def webhookd(self, *sources):
+    def webhookd(self, *sources, cores=(SERVER_CORE,)):
         flags = ["--port=PORT", "--probe-port=0", "--tls-dir=tls"]
         return self.start(
             [sys.executable, "-m", "webhookd", "serve", *flags, *(CONTENDERS / each for each in sources)],
             entry_path(*sources),
+            cores,
         )

@@ -1,6 +1,7 @@
 """Paths like `spec.containers[0].image` and `metadata.labels[example.com/team]`."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 _STEP = re.compile(r"\[([^\]]*)\]|([^.\[]+)")
@@ -13,8 +14,9 @@ def child_path(path: str, key: str | int) -> str:
     return f"{path}.{key}" if path else key
 
 
-def steps_of(field: str) -> list[str]:
-    return [bracketed.strip("'\"") or plain for bracketed, plain in _STEP.findall(field)]
+@lru_cache(256)
+def steps_of(field: str) -> tuple[str, ...]:
+    return tuple(bracketed.strip("'\"") or plain for bracketed, plain in _STEP.findall(field))
 
 
 def follow(obj: Any, field: str) -> tuple[list[tuple[Any, str | int]], Any]:

@@ -1,6 +1,7 @@
 """Times and durations as Kubernetes writes them. Inside the program a time is seconds since the epoch."""
 
 import re
+import time
 from datetime import UTC, datetime
 
 LAST_TIME = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp()
@@ -9,7 +10,7 @@ _PART = r"(\d+(?:\.\d+)?)([dhms])"
 
 
 def format_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 
 
 def format_micro_time(seconds: float) -> str:

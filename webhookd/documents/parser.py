@@ -107,7 +107,9 @@ class _Builder:
         places = self._document.places(mapping)
         own_keys = set()
         while type(event := next(self._events)) is not yaml.MappingEndEvent:
-            key = self._key(event, depth)
+            # Nearly every key is a plain word, which is its own text.
+            is_plain = type(event) is yaml.ScalarEvent and not (event.anchor or event.tag) and event.value != "<<"
+            key = event.value if is_plain else self._key(event, depth)
             value, written = self.value(next(self._events), depth)
             if key is _MERGE:
                 self._merge(mapping, value, event)
@@ -165,7 +167,7 @@ def parse_documents(text: str, file: str, *, like_kubectl: bool = False) -> Iter
 
 
 def _parse_yaml(text: str, file: str, like_kubectl: bool) -> Iterator[Document]:
-    events = yaml.parse(text, Loader=_LOADER)
+    events: Iterator[Any] = iter(_LOADER(text).get_event, None)
     for event in events:
         if type(event) is yaml.DocumentStartEvent:
             first: Any = next(events)

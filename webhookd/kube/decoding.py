@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from webhookd.kube.objects import mappings_in
@@ -31,7 +32,7 @@ def decode_pod_spec(pod: dict[str, Any]) -> None:
             _drop_zeros(resources, ("limits", "requests"))
             for section in ("limits", "requests"):
                 if isinstance(amounts := resources.get(section), dict):
-                    resources[section] = {name: canonical_quantity(amount) for name, amount in amounts.items()}
+                    resources[section] = {name: canonical_quantity(str(amount)) for name, amount in amounts.items()}
 
 
 def decode_service(service: dict[str, Any]) -> None:
@@ -45,9 +46,9 @@ def decode_service(service: dict[str, Any]) -> None:
         port.setdefault("targetPort", port.get("port", 0))
 
 
-def canonical_quantity(written: Any) -> str:
+@lru_cache(256)
+def canonical_quantity(text: str) -> str:
     """Return it as the API server writes it back: `0.5` as `500m`, and `1024Mi` as `1Gi`."""
-    text = str(written)
     with suppress(ValueError):
         thousandths = math.ceil(parse_quantity(text) * 1000)
         if text.endswith("i") and thousandths % 1000 == 0 and thousandths >= 1024_000:

@@ -1,6 +1,6 @@
 """Kubernetes objects, which stay plain dicts so that fields we do not know survive."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -38,9 +38,9 @@ def annotations_of(obj: Mapping[str, Any] | None) -> dict[str, str]:
     return annotations if isinstance(annotations, dict) else {}
 
 
-def mappings_in(parent: Any, field: str) -> Iterator[dict[str, Any]]:
+def mappings_in(parent: Any, field: str) -> list[dict[str, Any]]:
     items = parent.get(field) if isinstance(parent, dict) else None
-    return (item for item in (items if isinstance(items, list) else ()) if isinstance(item, dict))
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def generated_name(prefix: str, suffix: str = "xxxxx") -> str:

@@ -37,6 +37,8 @@ _ONLY_CHECKED = tuple(Workload(parse_resource(plural)) for plural in ("replicase
 
 
 def find_workload(resource: GroupVersionResource, previewed: Iterable[Workload] = PREVIEWED) -> Workload | None:
+    if resource == PODS:  # by far the commonest
+        return None
     return next(
         (found for found in (*previewed, *_ONLY_CHECKED) if found.resource.is_named(resource.group, resource.resource)),
         None,

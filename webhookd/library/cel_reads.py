@@ -10,7 +10,7 @@ from webhookd.field_paths import steps_of
 def paths_read(expressions: Iterable[str], field: str | None) -> tuple[tuple[str, ...], ...] | None:
     """Return None if it may be the whole object. The value in `field` tells an old violation from a new one."""
     paths = [path for expression in expressions for path in _paths(parse(expression))]
-    paths += [tuple(steps_of(field))] if field else []
+    paths += [steps_of(field)] if field else []
     # Only `metadata` is sure to be a map, in which a key can be looked for without an error.
     cut = sorted({path[: 2 if path[:1] == ("metadata",) else 1] for path in paths})
     return None if () in cut else tuple(cut)

@@ -126,7 +126,7 @@ def _is_for_another_tool(document: Document) -> bool:
         return not any(isinstance(item, dict) and "apiVersion" in item for item in data)
     if not isinstance(data, dict) or str(data.get("apiVersion")).startswith(_TOOL_GROUPS):
         return True
-    if Path(document.file).stem.lower() in _TOOL_FILES and "metadata" not in data:
+    if "metadata" not in data and Path(document.file).stem.lower() in _TOOL_FILES:
         return True
     # With any of these it was meant as an object, and what it lacks is an error.
     return "apiVersion" not in data and not ("kind" in data and {"metadata", "spec"} & data.keys())

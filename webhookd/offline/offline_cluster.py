@@ -45,6 +45,7 @@ class OfflineCluster(ClusterView):
         self._objects = list(objects)
         self._partial_stores: dict[Cache, Store] = {}
         self._custom: dict[tuple[Any, Any], tuple[str, bool]] = {}
+        self._types: dict[tuple[str, str, GroupVersionKind | None], ObjectType] = {}
         self._cluster_scoped_guess: GroupVersionKind | None = None
         self._limit_ranges: dict[str, list[Object]] = {}
         self.unconverted: set[tuple[str, str]] = set()  # the kinds whose versions differ only in name
@@ -116,9 +117,14 @@ class OfflineCluster(ClusterView):
 
     def define(self, group: str, kind: str, plural: str, *, namespaced: bool) -> None:
         self._custom[group, kind] = (plural, namespaced)
+        self._types.clear()
 
     def type_of(self, obj: Object) -> ObjectType:
-        (group, version), kind = split_api_version(obj["apiVersion"]), obj["kind"]
+        key = (obj["apiVersion"], obj["kind"], self._cluster_scoped_guess)
+        return self._types.get(key) or self._types.setdefault(key, self._find_type(obj["apiVersion"], obj["kind"]))
+
+    def _find_type(self, api_version: str, kind: str) -> ObjectType:
+        group, version = split_api_version(api_version)
         built_in = BY_KIND.get((group, kind))
         known = (built_in.plural, built_in.namespaced) if built_in else self._custom.get((group, kind))
         full_kind = GroupVersionKind(group, version, kind)

@@ -109,5 +109,9 @@ def as_received(cluster: OfflineCluster, obj: Object) -> Object:
 
 def _without_empties(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _without_empties(item) for key, item in value.items() if item is not None and item != []}
+        return {
+            key: item if type(item) is str else _without_empties(item)
+            for key, item in value.items()
+            if item is not None and item != []
+        }
     return [_without_empties(item) for item in value] if isinstance(value, list) else value
