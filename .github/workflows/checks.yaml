@@ -23,8 +23,8 @@ jobs:
         with: {fetch-depth: 0, persist-credentials: false}
       - uses: actions/setup-python@v5
         with: {python-version: "${{ matrix.python }}"}
-      - name: Install promtool
-        run: sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends prometheus
+      - name: Install promtool and a registry
+        run: sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends prometheus docker-registry
       - run: make lint
       - run: make test
         env: {KUBERNETES_VERSION: "${{ matrix.kubernetes }}"}

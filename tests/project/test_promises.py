@@ -3,18 +3,24 @@
 import inspect
 import json
 
+import msgspec
 import typer.main
 import yaml
 
 import webhookd
+from tests.support.registry import ANY_KEY
+from tests.support.release import unpack_release
 from tests.support.reviews import engine_of
 from tests.support.tools import ROOT
 from webhookd import library, testing
+from webhookd.audit.report_format import build_report, filed_in
 from webhookd.cli.main import app
 from webhookd.cluster.references import configurations_of
+from webhookd.errors import Problem
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.names import Installation
-from webhookd.installation.status import AuditStatus, LeafStatus, ReplicaStatus
+from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
+from webhookd.installation.status import AuditStatus, LeaderReport, LeafStatus, ReplicaNeeds, ReplicaStatus
 from webhookd.leader.registration import policy_webhooks
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal, Observed, TermState, next_steps
@@ -62,6 +68,30 @@ def surface():
 
 def test_the_public_surface_is_the_pinned_one():
     assert surface() == yaml.safe_load((FIXTURES / "public-surface.yaml").read_text())
+
+
+def test_the_last_release_s_surface_is_all_still_there(tmp_path):
+    released, now = (
+        yaml.safe_load((unpack_release(tmp_path) / "tests/fixtures/public-surface.yaml").read_text()),
+        surface(),
+    )
+    assert {group: gone for group, names in released.items() if (gone := {*names} - {*now[group]})} == {}
+
+
+def test_what_0_2_0_adds_to_the_stored_formats_opens_whole():
+    stored = json.loads((FIXTURES / "stored-by-0.2.0.json").read_text())
+    annotations, report = stored["configuration"]["metadata"]["annotations"], stored["report"]
+    assert policy_pauses(stored["configuration"], 1000) == {
+        "team": PolicyPause("ada", "too strict", 2000),
+        "spot": PolicyPause(),
+    }
+    needs = msgspec.json.decode(annotations["webhookd/needs-replica"], type=ReplicaNeeds)
+    assert needs == ReplicaNeeds("0123456789ab", {"pods": ["team"]}, {"team": "it is Python"})
+    said = msgspec.json.decode(stored["lease"]["webhookd/report"], type=LeaderReport)
+    assert said == LeaderReport("pod_1", True, "refused", Problem("nothing is enforced", "load a policy"))
+    assert build_report("webhookd", "shop", list(filed_in(report)), report, 5000, passed=3) == report
+    verifying = library.verify_images(images=["registry.example.com/shop"], keys=[ANY_KEY])
+    assert [entry.path for entry in engine_of(verifying).policy_set.entries] == stored["paths"]
 
 
 def stored_goal():

@@ -1,18 +1,11 @@
 """Finding users' files and turning their bytes into text."""
 
-import codecs
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from webhookd.errors import LoadError
-
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path) -> str:
@@ -23,14 +16,14 @@ def read_text(path: Path) -> str:
 
 
 def decode_text(data: bytes, name: str) -> str:
-    encoding = next((encoding for mark, encoding in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    encoding = json.detect_encoding(data)  # YAML has the same rules
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise LoadError(f"{name}:{line}: not valid {encoding.upper()} text; save the file as UTF-8") from None
+        raise LoadError(
+            f"{name}:{line}: not valid {encoding.upper().removesuffix('-SIG')} text; save the file as UTF-8"
+        ) from None
     # Files joined with `cat` carry a byte order mark at the start of each.
     return (
         text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
