@@ -13,6 +13,8 @@ FOLDER_VARIABLE = "RECORD_LINES_IN"
 def start():
     """`make coverage` has every process of the virtual environment call this, through a .pth file."""
     monitoring, events = sys.monitoring, sys.monitoring.events
+    if monitoring.get_tool(monitoring.COVERAGE_ID):
+        return  # Python reads a virtual environment's .pth files twice
     package = os.path.join(os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__)))), "webhookd", "")
     record = os.open(f"{os.environ[FOLDER_VARIABLE]}/{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
