@@ -6,10 +6,11 @@ import os
 import queue
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
-from webhookd.errors import describe_exception
+from webhookd.errors import WebhookdError, describe_exception
 from webhookd.timestamps import format_micro_time
 
 log = logging.getLogger("webhookd")
@@ -114,6 +115,18 @@ def configure_logging(level: str, *, as_json: bool) -> None:
         logging.getLogger(library).setLevel(logging.WARNING)
     logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
     logging.getLogger("uvicorn.error").addFilter(RateLimit(per_second=1, burst=10))
+
+
+@contextmanager
+def naming_cluster(cluster: str) -> Iterator[None]:
+    """Name the cluster in errors, and in the log lines of this block and of the tasks that it starts."""
+    token = logged_cluster.set(cluster)
+    try:
+        yield
+    except WebhookdError as error:
+        raise WebhookdError(f"the cluster {cluster}: {error}") if cluster else error from None
+    finally:
+        logged_cluster.reset(token)
 
 
 class Problems:

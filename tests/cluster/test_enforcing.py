@@ -82,7 +82,7 @@ def test_nothing_is_enforced_until_the_api_server_has_reached_us(site):
 
 
 def test_restarting_each_replica_fails_no_write(site, figure):
-    replicas = site.start(TEAM)
+    replicas = site.start(TEAM, "--lease-duration=10m")  # so that nobody leads unless the Lease is released
     with site.writing() as writer:
         for replica in sorted(replicas, key=lambda each: each.status["leader"]):
             was_leader, started = replica.status["leader"], time.monotonic()
@@ -91,7 +91,6 @@ def test_restarting_each_replica_fails_no_write(site, figure):
             if was_leader:
                 figure(f"another replica led {time.monotonic() - started:.2f} s after SIGTERM")
                 assert site.api.get("Lease", site.name, site.namespace)["spec"]["leaseTransitions"] == 1
-                assert time.monotonic() - started < 12, "the Lease expired instead of being released"
             assert replica.process.wait(30) == 0
             site.spawn(TEAM).until_ready()
     figure(f"restarting each replica: {writer.writes} writes")

@@ -4,13 +4,12 @@ import asyncio
 import re
 import subprocess
 import threading
-import time
 
 import pytest
 
 from tests.support.api import Api, crd, path_of, simple
 from tests.support.installation import FORBIDDEN, TEAM
-from tests.support.process import Server
+from tests.support.process import Server, patched_program
 from tests.support.scale import scaled
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually, free_port, throughout
@@ -144,16 +143,15 @@ def test_entries_wiped_by_helm_force_return(site, figure):
         )
 
     helm("--take-ownership")
-    site.start(TEAM, fresh=True)
+    only_on_watch = patched_program("from webhookd.leader import term; term._AT_REST_SECONDS = 3600")
+    site.start(TEAM, program=only_on_watch, count=1)
     generation = site.configuration()["metadata"]["generation"]
     with Writer(site.api, site.workloads, [], [FORBIDDEN], rate=50) as writer:
         helm("--force")
-        started = time.monotonic()
         site.until_enforcing()
         writer.more(10)
     assert site.configuration()["metadata"]["generation"] > generation
     assert site.write(FORBIDDEN).status == 403
-    assert time.monotonic() - started < 25, "it took the periodic pass, not the watch"
     gap = max(writer.admitted_at, default=0) - min(writer.admitted_at, default=0)
     figure(f"helm upgrade --force: {len(writer.admitted)} admitted over {gap:.2f} s, {len(writer.failed)} failed")
 

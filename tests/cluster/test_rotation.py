@@ -185,4 +185,5 @@ def test_a_new_version_gets_ready_whichever_way_it_has_its_certificate(site, tmp
 def test_a_leader_with_no_leaf_to_offer_steps_down_to_a_new_version(site, old_flag):
     site.spawn(*QUICK, old_flag)
     site.leader()
-    site.start(*QUICK, count=1)
+    (new,) = site.start(*QUICK, count=1)
+    assert site.leader() is new

@@ -1,9 +1,13 @@
+import asyncio
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.process import webhookd
-from webhookd.errors import LoadError
+from webhookd.cluster import exec_plugin
+from webhookd.cluster.credentials import Credentials, Login
+from webhookd.errors import LoadError, WebhookdError
 from webhookd.replica.clusters_file import read_clusters
 from webhookd.replica.settings import Target
 
@@ -82,9 +86,31 @@ def test_a_mistake_is_named_with_its_line(read, old, new, words):
     ("flags", "words"),
     [
         (["--clusters=a", "policies"], "in that file, not as flags"),
+        (["--clusters=a", "--kubeconfig=a"], "in that file, not as flags"),
+        (["--clusters=a", "--tls-dir=a"], "one key into every cluster"),
         (["--context=a"], "--context goes with --kubeconfig"),
     ],
 )
 def test_flags_that_would_be_ignored_are_refused(flags, words):
     done = webhookd("serve", *flags)
     assert (done.returncode, words in done.stderr) == (2, True)
+
+
+def test_a_credential_plugin_that_hangs_is_ended_and_leaves_the_shared_threads_free(tmp_path, monkeypatch):
+    monkeypatch.setattr(exec_plugin, "TIMEOUT_SECONDS", 1)
+    user = {"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sleep", "args": ["60"]}}
+    kubeconfig = {
+        "clusters": [{"name": "a", "cluster": {"server": "https://a.test"}}],
+        "users": [{"name": "a", "user": user}],
+    }
+    (tmp_path / "config").write_text(
+        json.dumps(kubeconfig | {"contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}]})
+    )
+
+    async def run():
+        (shared := ThreadPoolExecutor()).shutdown()
+        asyncio.get_running_loop().set_default_executor(shared)
+        await Login(Credentials(str(tmp_path / "config"), "a")).load()
+
+    with pytest.raises(WebhookdError, match="did not end within 1 s"):
+        asyncio.run(run())

@@ -11,7 +11,7 @@ _DEFAULT = Installation()
 
 
 async def find_installation(client: Client, name: str | None, namespace: str | None) -> Installation:
-    """The configuration knows its namespace and URL. Failing that a Deployment does, and failing that kubectl."""
+    """Take the namespace from the webhook configuration, else from a Deployment, else from the kubeconfig."""
     name = name or await _choose_name(client, namespace)
     found = await client.get(configurations_of(Installation(name))["validate"]) or {}
     url = None

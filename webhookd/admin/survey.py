@@ -164,7 +164,7 @@ class Survey:
 
     @property
     def needs(self) -> ReplicaNeeds:
-        """It is empty unless the leader that wrote the entries in force also wrote it."""
+        """Return the ungated policies, or none if the annotation is about other entries than those in force."""
         with suppress(msgspec.DecodeError):
             needs = msgspec.json.decode(self.annotation(NEEDS_REPLICA), type=ReplicaNeeds)
             if needs.fingerprint == self.annotation(FINGERPRINT) and self.state != "paused":

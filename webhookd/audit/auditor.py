@@ -19,7 +19,7 @@ from webhookd.engine.executor import Live
 from webhookd.errors import LoadError, Problem
 from webhookd.field_paths import follow
 from webhookd.installation.status import AuditStatus
-from webhookd.kube.objects import GroupVersionResource, Object, mappings_in
+from webhookd.kube.objects import Object, mappings_in
 from webhookd.kube.workloads import find_workload
 from webhookd.logs import log
 from webhookd.offline.judge import Judge
@@ -184,7 +184,9 @@ class _Scan:
         """An empty name stands for the cluster-scoped objects."""
         findings, self.skipped_in_namespace = Findings(), set()
         for served in (served for served in self._targets if served.namespaced == bool(name)):
-            for attempts_left in reversed(range(0 if served in self._forbidden else _LIST_ATTEMPTS)):
+            if served in self._forbidden:
+                continue
+            for attempts_left in reversed(range(_LIST_ATTEMPTS)):
                 try:
                     await self._list(served, name, findings)
                     break
@@ -199,7 +201,7 @@ class _Scan:
         return findings
 
     async def _list(self, served: Served, namespace: str, findings: Findings) -> None:
-        workload = find_workload(resource := GroupVersionResource(*served.ref[:3]), self._policy_set.workloads)
+        workload = find_workload(resource := served.resource, self._policy_set.workloads)
         # An old ReplicaSet keeps its template, and will make no Pod from it.
         previewed = workload if workload in self._policy_set.workloads else None
         is_judged = previewed or any(judges(policy, served) for policy in self._policy_set.policies)

@@ -41,7 +41,7 @@ async def scan(
 
     def as_review(served: Served, obj: Object) -> Review:
         if scenario.as_stored:
-            return stored_review(GroupVersionResource(*served.ref[:3]), obj, scenario.user)
+            return stored_review(served.resource, obj, scenario.user)
         return review_of(cluster, obj, None, "CREATE", scenario.user)
 
     targets = await _targets(client, policy_set, report)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, expand
 from webhookd.installation.names import REPORT_GROUPS
-from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.workloads import find_workload
 from webhookd.policy.definition import Policy
@@ -30,7 +29,7 @@ async def list_targets(client: Client, listed: Sequence[Resource], policy_set: P
 
 
 def judges(policy: Policy, served: Served) -> bool:
-    asked = GroupVersionResource(*served.ref[:3])
+    asked = served.resource
     return (
         not policy.mutates
         and policy.options.audit
@@ -43,7 +42,7 @@ def judges(policy: Policy, served: Served) -> bool:
 
 def is_needed(served: Served, policy_set: PolicySet) -> bool:
     """A workload is listed for its template, and because it tells who owns a Pod."""
-    is_workload = find_workload(GroupVersionResource(*served.ref[:3]), policy_set.workloads)
+    is_workload = find_workload(served.resource, policy_set.workloads)
     return any(
         judges(policy, served) or (is_workload and policy.sees_new_pods and not policy.mutates)
         for policy in policy_set.policies
@@ -61,10 +60,7 @@ def not_audited(policy_set: PolicySet, readable: Sequence[Served], forbidden: Se
             str(resource)
             for resource in on_creation
             if resource.plural == ANY
-            or not any(
-                resource.matches(GroupVersionResource(*served.ref[:3]), "", namespaced=served.namespaced)
-                for served in readable
-            )
+            or not any(resource.matches(served.resource, "", namespaced=served.namespaced) for served in readable)
         ]
         if not policy.options.audit:
             reasons[policy.name] = "it has `audit: false`"

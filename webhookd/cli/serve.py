@@ -10,7 +10,7 @@ from webhookd.cli import options
 from webhookd.cli.options import comma_list, duration, flag
 from webhookd.errors import WebhookdError
 from webhookd.installation.pod import in_pod, pod_namespace
-from webhookd.logs import configure_logging
+from webhookd.logs import configure_logging, naming_cluster
 
 _PORT = 9443
 _AUDITED = "pods,deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs"
@@ -80,6 +80,10 @@ def serve(
     from webhookd.worker.settings import WorkerSettings
     from webhookd.worker.starting import PolicyLoading
 
+    if clusters and (sources or url or kubeconfig or context or port != _PORT):
+        raise WebhookdError("with --clusters, give the sources, kubeconfig, url and port in that file, not as flags")
+    if clusters and tls_dir:
+        raise WebhookdError("--tls-dir would copy one key into every cluster's Secret; with --clusters, leave it out")
     if bool(kubeconfig) != bool(url) and not (url and in_pod()):
         raise WebhookdError(
             "--kubeconfig and --url go together: one reaches the API server, the other lets it reach us"
@@ -89,10 +93,6 @@ def serve(
     if clusters:
         from webhookd.replica.clusters_file import read_clusters
 
-        if sources or url or port != _PORT:
-            raise WebhookdError(
-                "with --clusters, give the sources, kubeconfig, url and port in that file, not as flags"
-            )
         targets = read_clusters(clusters, probe_port)
     else:
         optional = [str(optional_source)] if optional_source and os.path.exists(optional_source) else []
@@ -151,10 +151,13 @@ def serve(
             raise WebhookdError("--reload is for a laptop; in a cluster, roll out a new version")
         if not is_supervised():
             return supervise([source for target in targets for source in target.sources])
-    loading = [(settings, PolicyLoading(worker)) for settings, worker in served]
-    from webhookd.replica.process import serve
+    loading = []
+    for settings, worker in served:
+        with naming_cluster(settings.cluster):
+            loading.append((settings, PolicyLoading(worker)))
+    from webhookd.replica.process import run_replicas
 
-    serve(loading)
+    run_replicas(loading)
 
 
 def _memory(name: str, text: str) -> int:

@@ -5,6 +5,7 @@ import math
 import os
 import ssl
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,8 @@ class Login:
         self._files = credentials.files()
         self._chosen = choose_context(self._files, credentials.context) if self._files else None
         self._renewing = asyncio.Lock()
+        # Its own, since the retries of a plugin that hangs would take every thread of the shared pool.
+        self._plugin_thread = ThreadPoolExecutor(1)
         self._loaded_at = 0.0
         self._expires_at = math.inf
         self.impersonation = _impersonation_headers(self._chosen.user if self._chosen else {})
@@ -114,7 +117,9 @@ class Login:
         user, expires_at = dict(current.user), math.inf
         plugin = user.pop("exec", None)
         if plugin and not _STATIC_CREDENTIALS & user.keys():
-            user, expires_at = await asyncio.to_thread(run_plugin, plugin, current.cluster)
+            user, expires_at = await asyncio.wrap_future(
+                self._plugin_thread.submit(run_plugin, plugin, current.cluster)
+            )
         elif "tokenFile" in user:
             expires_at = time.time() + _TOKEN_FILE_SECONDS
             if os.path.exists(user["tokenFile"]) and os.path.getsize(user["tokenFile"]):

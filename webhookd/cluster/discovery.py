@@ -16,6 +16,10 @@ class Served(NamedTuple):
     kind: str
     namespaced: bool
 
+    @property
+    def resource(self) -> GroupVersionResource:
+        return GroupVersionResource(*self.ref[:3])
+
 
 async def served_in(client: Client, group: str, version: str = ANY) -> list[Served]:
     """The resources of a group that can be listed, each in its preferred version."""
@@ -64,5 +68,5 @@ async def expand(client: Client, resource: Resource, unread_groups: list[str]) -
         served
         for found in await asyncio.gather(*map(served_by, groups, groups.values()))
         for served in found
-        if resource.matches(GroupVersionResource(*served.ref[:3]), "", namespaced=served.namespaced)
+        if resource.matches(served.resource, "", namespaced=served.namespaced)
     ]

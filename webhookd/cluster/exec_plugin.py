@@ -15,6 +15,8 @@ import msgspec
 from webhookd.documents.text import read_text
 from webhookd.errors import WebhookdError
 
+# With no terminal, nobody is typing a password.
+TIMEOUT_SECONDS = 60
 _CLUSTER_FIELDS = ("server", "tls-server-name", "insecure-skip-tls-verify", "certificate-authority-data", "proxy-url")
 _CONFIG_EXTENSION = "client.authentication.k8s.io/exec"
 
@@ -63,6 +65,7 @@ def run_plugin(written: object, cluster: dict[str, Any]) -> tuple[dict[str, str]
             [plugin.command, *(plugin.args or ())],
             stdin=None if interactive else subprocess.DEVNULL,
             env=os.environ | variables,
+            timeout=None if interactive else TIMEOUT_SECONDS,
         )
         status = msgspec.json.decode(output, type=_Credential).status
     except OSError as error:
@@ -71,6 +74,8 @@ def run_plugin(written: object, cluster: dict[str, Any]) -> tuple[dict[str, str]
         ) from None
     except subprocess.CalledProcessError as error:
         raise WebhookdError(f"{subject} failed with exit code {error.returncode}; see its output above") from None
+    except subprocess.TimeoutExpired:
+        raise WebhookdError(f"{subject} did not end within {TIMEOUT_SECONDS} s; run it by hand to see why") from None
     except msgspec.DecodeError:
         raise WebhookdError(f"{subject} did not print an ExecCredential; run it by hand to see why") from None
     user = {

@@ -41,7 +41,7 @@ class ChosenContext:
     user: dict[str, Any] = field(repr=False)
 
 
-def choose_context(paths: Sequence[Path], wanted: str | None) -> ChosenContext:
+def choose_context(paths: Sequence[Path], wanted: str | None, option: str = "--context") -> ChosenContext:
     """The first file that sets `current-context`, or that defines a name, wins."""
     sections: dict[str, dict[str, dict[str, Any]]] = {"cluster": {}, "user": {}, "context": {}}
     for path in paths:
@@ -52,7 +52,7 @@ def choose_context(paths: Sequence[Path], wanted: str | None) -> ChosenContext:
                 sections[section].setdefault(str(item.name), _relative_to(path, getattr(item, section) or {}))
     subject = f"the kubeconfig {os.pathsep.join(map(str, paths))}"
     if not wanted:
-        raise WebhookdError(f"{subject} has no current context; name one with --context")
+        raise WebhookdError(f"{subject} has no current context; name one with {option}")
     if (context := sections["context"].get(wanted)) is None:
         raise WebhookdError(f"{subject} has no context {wanted!r}{suggest(wanted, sections['context'])}")
     cluster = sections["cluster"].get(str(context.get("cluster")), {})

@@ -10,7 +10,7 @@ from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, expand
 from webhookd.cluster.references import Ref, ref
 from webhookd.cluster.watch import list_and_watch
-from webhookd.kube.objects import GroupVersionResource, Object
+from webhookd.kube.objects import Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
 from webhookd.logs import Problems
@@ -90,7 +90,7 @@ class LiveView(ClusterView):
                 async with asyncio.timeout(by - monotonic()), turns:
                     query = {"labelSelector": str(selector)}
                     found = await self._client.list_all(served.ref._replace(namespace=namespace), query)
-                search.found.extend((GroupVersionResource(*served.ref[:3]), obj) for obj in found)
+                search.found.extend((served.resource, obj) for obj in found)
             except (ApiError, TimeoutError):
                 search.unread.append(served.ref.resource)
 

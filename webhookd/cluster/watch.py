@@ -126,7 +126,7 @@ class _OneObject:
 
 async def watch_object(client: Client, ref: Ref, seen: Callable[[Object | None], None], problems: Problems) -> None:
     """RBAC by name allows a list or a watch only with this field selector."""
-    topic = f"watching {ref}"
+    topic = topic_of(ref)
 
     def report(error: ApiError | None) -> None:
         if error is None:
@@ -137,3 +137,8 @@ async def watch_object(client: Client, ref: Ref, seen: Callable[[Object | None],
     await list_and_watch(
         client, ref._replace(name=""), {"fieldSelector": f"metadata.name={ref.name}"}, _OneObject(seen), report
     )
+
+
+def topic_of(ref: Ref) -> str:
+    """Return the topic under which a failing watch of one object is reported."""
+    return f"watching {ref}"

@@ -142,7 +142,7 @@ class Evaluation:
         for outcome, before in zip(doubted, await self._run([doubt.binding for doubt in doubted], old), strict=True):
             if before.answer.failure == "overloaded":
                 raise Overloaded
-            # What an exception covered was no violation, so it excuses none once the exception stops matching.
+            # Old violations that an exception covered must not count as existing once it stops matching.
             drop_violations(before, (await self._covering([outcome.binding], old)).get(outcome.binding, ()), old)
             answer = outcome.answer
             fresh = new_violations(answer.violations, review.object, before.answer.violations, old.object)

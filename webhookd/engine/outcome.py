@@ -47,7 +47,7 @@ class Outcome(msgspec.Struct, eq=False):
 
     @property
     def own_warnings(self) -> Sequence[str]:
-        """`verify-images` warns of a tag that was not pinned, which is no news where nothing pins it."""
+        """Drop the warnings of `verify-images` in previews and outside `enforce`, where no tag is pinned."""
         is_unpinned = self.binding.on_workloads or self.binding.mode != "enforce"
         return () if is_unpinned and self.binding.policy.image_rule else self.answer.warnings
 

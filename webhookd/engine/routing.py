@@ -83,7 +83,7 @@ class Router:
 
 
 def _catching_up(entries: list[Entry], in_load_order: list[Binding]) -> dict[Binding, list[Binding]]:
-    """For each built-in that adds containers, those that edit containers and have had their turn before it."""
+    """Map each built-in that adds containers to the earlier ones that edit containers, which must run again."""
     editors: set[Binding] = set()
     found = {}
     for binding in (binding for entry in entries for binding in entry.bindings):

@@ -14,7 +14,7 @@ from webhookd.policy.gate_checks import GateChecks
 LIMITS = (Limits(100, 50), Limits(50, 25), Limits(25, 20), Limits(12, 10), Limits(6, 6))
 # The API server allows an expression 1,000,000. The rest is a margin for our estimates.
 COST_BUDGET = 600_000
-# It takes 100,000 characters, but needs seconds to compile that many.
+# The API server accepts 100,000 characters, but needs seconds to compile that many.
 LENGTH_BUDGET = 40_000
 IS_UPDATE = Clause('request.operation == "UPDATE"', 4)
 # `request` has a declared type, under which a guard might not compile.

@@ -56,7 +56,7 @@ class GatePlan:
         return needs
 
     def ungated_but_harmless(self) -> dict[str, str]:
-        """Return why, for each policy that an outage only makes writes wait for, since it is registered `Ignore`."""
+        """Return why each `Ignore` policy has no gate. In an outage these delay writes, but fail none."""
         ignored = (entry for entry in self.entries if entry.shared.failure_policy == "Ignore")
         direct = (entry for entry in ignored if not entry.bindings[0].on_workloads)
         return {policy: reason for entry in direct for _, policy, reason in self._reasons_in(entry) if reason}

@@ -85,9 +85,9 @@ class TermState:
 
     published_for: float | None = None  # how long `publishing` has held
     obstacle: str | None = "waiting for the canary"  # why policy entries may not be written
-    rejection: str | None = None  # the API server's words, if it refused them
+    rejection: str | None = None  # the API server's error, if it refused the policy entries
     namespace_uid: str | None = None
-    refusals: Mapping[Ref, str] = field(default_factory=dict)  # its words, if it refused a bundle or the canary
+    refusals: Mapping[Ref, str] = field(default_factory=dict)  # its error on a bundle or the canary
     owner_refused: Collection[Ref] = ()
 
 

@@ -96,7 +96,7 @@ class Term:
 
     @property
     def refusal(self) -> str | None:
-        """The API server's words, while it refuses a write to one of our configurations or to the Secret."""
+        """The API server's error, while it refuses a write to one of our configurations or to the Secret."""
         return next(iter(self._refusals.values()), self._rejection)
 
     @property

@@ -118,7 +118,7 @@ def with_pinning(policies: Sequence[Policy]) -> tuple[Policy, ...]:
 
 def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
     async def pin(request: AdmissionRequest) -> AsyncIterator[Violation]:
-        """It refuses a missing tag itself. The validator might find one that was pushed meanwhile, and admit it."""
+        """Refuse a missing tag here: if it were pushed before the validator ran, the Pod would get in unpinned."""
         tags, running = [], _images_by_owner(request.old_object)
         for field in _new_images(request):
             try:
@@ -130,7 +130,7 @@ def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
             if warn_of_mirror(request):
                 return
             if running.get(field.owner, "").startswith(f"{field.written}@"):
-                # The first manifest was applied again. Another digest would restart the container.
+                # The unpinned manifest was applied again. Keep the digest, since another would restart the container.
                 field.holder[field.key] = running[field.owner]
             else:
                 tags.append((field, image))
@@ -150,7 +150,7 @@ def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
         name=verifying.name + PIN_SUFFIX,
         function=pin,
         mutates=True,
-        rules=tuple(rule for rule in verifying.rules if rule[0].subresource != "resize"),
+        rules=tuple((resource, verbs) for resource, verbs in verifying.rules if resource.subresource != "resize"),
         options=replace(options, reinvoke=reinvoke, gate=False if reinvoke and options.gate else options.gate),
         summary="Tags are pinned to their digests.",
         traits=Traits(pinning_gate(rule.prefixes), image_rule=rule),

@@ -76,7 +76,7 @@ def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
 
 
 def _uses_relative_imports(folder: Path) -> bool:
-    """Then all its files load as one package, or a helper would run twice, under two names."""
+    """Such a folder loads as one package. Otherwise a helper would be imported twice, under two names."""
     return any(
         _RELATIVE_IMPORT.search(file.read_bytes())
         for file in folder.glob("[!.]*.py")

@@ -24,7 +24,7 @@ class CertificateSource:
     def __init__(
         self, tls: ServingTls, installation: Installation | None, folder: Path | None, problems: Problems
     ) -> None:
-        """`installation` is None without a cluster. Raises WebhookdError if the folder is bad and all there is."""
+        """`installation` is None without a cluster. A bad `folder` then raises WebhookdError."""
         self.supplied: Supplied | None = None
         self.on_change: list[Callable[[], None]] = []
         self._tls = tls

@@ -48,16 +48,14 @@ def _items(path: Path) -> Iterator[tuple[Document, dict[str, Any]]]:
 
 
 def _read_cluster(document: Document, item: dict[str, Any], folder: Path) -> tuple[Target, str]:
-    """Return it, and the address of its API server."""
+    """Return the cluster, and the address of its API server."""
 
     @contextmanager
     def blaming(key: str) -> Iterator[None]:
         try:
             yield
         except WebhookdError as error:
-            raise document.error(
-                item, key, f"{key}: {str(error).replace('with --context', 'under `context:`')}"
-            ) from None
+            raise document.error(item, key, f"{key}: {error}") from None
 
     refuse_unknown(document, item, _KEYS)
     name = read_required(document, item, "name", "by which probes, metrics and logs know this cluster")
@@ -76,10 +74,11 @@ def _read_cluster(document: Document, item: dict[str, Any], folder: Path) -> tup
     with blaming("url"):
         url = checked_url(url)
     with blaming("kubeconfig"):
-        server = choose_context([kubeconfig], context).cluster["server"]
+        server = choose_context([kubeconfig], context, "`context:`").cluster["server"]
     return Target([_located(source, folder) for source in sources], port, url, str(kubeconfig), context, name), server
 
 
 def _located(source: str, folder: Path) -> str:
     path = folder / Path(source).expanduser()
-    return source if _MODULE.fullmatch(source) and not path.exists() else str(path)
+    is_module = _MODULE.fullmatch(source) and not (path.exists() or Path(source).exists())
+    return source if is_module else str(path)

@@ -7,7 +7,7 @@ from functools import partial
 from webhookd.background import running, wait_for_event
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import configurations_of
-from webhookd.cluster.watch import watch_object
+from webhookd.cluster.watch import topic_of, watch_object
 from webhookd.installation.names import Installation
 from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
 from webhookd.kube.objects import Object
@@ -29,7 +29,7 @@ class PausedPolicies:
 
     def waiting_for(self) -> str | None:
         """A new replica must not enforce a paused policy. But one that may not read the pauses still has to serve."""
-        has_failed = f"watching {self._target}" in self._problems.current
+        has_failed = topic_of(self._target) in self._problems.current
         self._has_read |= has_failed
         return None if self._has_read else "the paused policies have not been read yet"
 

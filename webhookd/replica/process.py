@@ -5,13 +5,12 @@ import gc
 import resource
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AsyncExitStack, suppress
 
 import uvloop
 
-from webhookd.errors import WebhookdError
-from webhookd.logs import logged_cluster
+from webhookd.logs import naming_cluster
 from webhookd.replica.replica import Replica
 from webhookd.replica.settings import Settings
 from webhookd.server.listener import EVERY_ADDRESS, Listener, bind
@@ -19,7 +18,7 @@ from webhookd.server.probes import clusters_probe_app, probe_app
 from webhookd.worker.starting import PolicyLoading
 
 
-def serve(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
+def run_replicas(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
     with suppress(ValueError, OSError):  # some systems refuse an unlimited hard limit as the soft one
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
@@ -33,18 +32,18 @@ async def _run(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
     async with AsyncExitStack() as stack:
         replicas: dict[str, Replica] = {}
         for settings, policies in clusters:
-            with _about(settings.cluster):
+            with naming_cluster(settings.cluster):
                 replicas[settings.cluster] = Replica(settings, *await stack.enter_async_context(policies.loaded()))
         hosts = {settings.host for settings, _ in clusters}
         probe_socket = bind(hosts.pop() if len(hosts) == 1 else EVERY_ADDRESS, settings.probe_port, "--probe-port")
 
         def stop() -> None:
             for name, replica in replicas.items():
-                with _about(name):
+                with naming_cluster(name):
                     replica.stop()
 
         async def run(name: str) -> None:
-            with _about(name):
+            with naming_cluster(name):
                 await replicas[name].run(probe_socket)
 
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
@@ -53,15 +52,3 @@ async def _run(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
         probes = clusters_probe_app(probed) if settings.cluster else probe_app(probed[""])
         async with Listener(probes).serving(probe_socket):  # up first and down last
             await asyncio.gather(*map(run, replicas))
-
-
-@contextmanager
-def _about(cluster: str) -> Iterator[None]:
-    """Name the cluster in errors, and in the log lines of this block and of the tasks that it starts."""
-    token = logged_cluster.set(cluster)
-    try:
-        yield
-    except WebhookdError as error:
-        raise WebhookdError(f"the cluster {cluster}: {error}") if cluster else error from None
-    finally:
-        logged_cluster.reset(token)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from webhookd.background import Backoff, running, wait_for_event
 from webhookd.engine.engine import Engine
 from webhookd.engine.executor import Live
-from webhookd.errors import WebhookdError
+from webhookd.errors import WebhookdError, describe_exception
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
 from webhookd.leader.gating import with_gates
@@ -77,7 +77,7 @@ class Replica:
         self._membership: Membership | None = None
         self._reviews: Listener | None = None
         self._stopping = asyncio.Event()
-        port_option = f"the port of the cluster {settings.cluster}" if settings.cluster else "--port"
+        port_option = "`port:` in the clusters file" if settings.cluster else "--port"
         self._review_socket = bind(settings.host, settings.port, port_option) if settings.answers_reviews else None
 
     @property
@@ -88,11 +88,13 @@ class Replica:
         """Return once it has been stopped and has drained. Raises WebhookdError, unless it is one of several."""
         try:
             await self._run(probe_socket)
-        except WebhookdError as error:
+        except Exception as error:
             if not self._settings.cluster:
                 raise
-            log.error("this cluster is no longer served: %s", error)
-            self._readiness[START_CHECK] = partial(str, error)
+            cause = str(error) if isinstance(error, WebhookdError) else describe_exception(error)
+            if not self._stopping.is_set():
+                log.error("this cluster is no longer served: %s", cause)
+            self._readiness[START_CHECK] = lambda: cause
             await self._stopping.wait()
         log.info("stopped")
 
@@ -152,7 +154,7 @@ class Replica:
         self._membership.paused.on_change.append(partial(setattr, self._engine, "paused"))
 
     async def _log_in(self, stack: AsyncExitStack) -> "Client":
-        """Beside other clusters it keeps trying, since a credential plugin fails while its cloud is unreachable."""
+        """Connect to the API server. With --clusters, retry: a credential plugin fails while its cloud is down."""
         from webhookd.cluster.client import connect
         from webhookd.cluster.credentials import Credentials
 
@@ -162,16 +164,18 @@ class Replica:
             try:
                 client = await stack.enter_async_context(connect(credentials))
             except WebhookdError as error:
-                if not settings.cluster or self._stopping.is_set():
+                if not settings.cluster:
                     raise
                 self._problems.report(_LOGGING_IN, f"{error}; trying again")
                 await wait_for_event(self._stopping, backoff.delay())
+                if self._stopping.is_set():
+                    raise
             else:
                 self._problems.clear(_LOGGING_IN)
                 return client
 
     def _add_checks(self, review_socket: socket.socket | None) -> list[Callable[[], Awaitable[None]]]:
-        """Return what must run in the background for them."""
+        """Register the health checks, and return the background tasks that they need."""
         background: list[Callable[[], Awaitable[None]]] = []
         if review_socket:
             self_review = SelfReview(self._tls, local_address(review_socket))

@@ -67,7 +67,7 @@ class Tally:
 
 class Metrics(Collector):
     def __init__(self, replicas: Mapping[str, tuple[Tally, Callable[[], ReplicaStatus]]]) -> None:
-        """By the name of each one's cluster, which is empty if there is only one."""
+        """`replicas` is keyed by the cluster's name, which is empty without --clusters."""
         self._replicas = replicas
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
@@ -140,7 +140,7 @@ def _audit_gauges(audit: AuditStatus) -> Iterator[Metric]:
     yield _gauge("audit_gate_faults", "Objects on which a policy's gate was wrong; leader only", faults, "policy")
     yield _gauge("audit_last_scan_timestamp_seconds", "When the last whole audit ended, or 0", {(): audit.finished})
     yield _gauge("audit_interval_seconds", "The time between two audits", {(): audit.interval})
-    yield _gauge("audit_scan_duration_seconds", "How long that took", {(): audit.seconds})
+    yield _gauge("audit_scan_duration_seconds", "How long the last whole audit took", {(): audit.seconds})
 
 
 def _leader_gauges(status: ReplicaStatus) -> Iterator[Metric]:

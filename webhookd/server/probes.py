@@ -75,7 +75,8 @@ def _add_probe(
             if name not in results:
                 return PlainTextResponse(f"no such check; there are: {', '.join(results)}\n", 404)
             results = {name: results[name]}
-        failed = fails_if(why for name, why in results.items() if name not in excluded)
+        reasons = [why for name, why in results.items() if name not in excluded]
+        failed = bool(reasons) and fails_if(reasons)
         if not failed and "verbose" not in request.query_params:
             return PlainTextResponse("ok\n")
         return _report(probe, results, excluded, failed)

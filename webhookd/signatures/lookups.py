@@ -20,9 +20,9 @@ VIOLATION_SECONDS = 10
 ERROR_SECONDS = 2
 OUTAGE_SECONDS = 24 * 3600
 LOOKUP_SECONDS = 30
-# A shorter wait says little about the registry.
+# A lookup is overdue only after a review has waited this long for it.
 _LONG_WAIT_SECONDS = 1
-# Apart, so that a flood of bad images cannot push out the good ones.
+# Successes and failures have separate caches, so that bad images cannot evict good ones.
 MAX_SUCCESSES, MAX_FAILURES = 10_000, 1000
 MAX_LOOKUPS = 256
 # Each may hold a body of 4 MiB.
@@ -48,7 +48,10 @@ class Lookups:
         patience: float,
         clock: Callable[[], float] = monotonic,
     ) -> None:
-        """`look_up` raises Unavailable. A success is good for `seconds`; then reviews wait `patience`."""
+        """`look_up` raises Unavailable. A success is cached for `seconds`.
+
+        After that a review waits up to `patience` seconds for a fresh answer, and then uses the old one.
+        """
         self._look_up = look_up
         self._seconds = seconds
         self._patience = patience
@@ -59,7 +62,7 @@ class Lookups:
         self._turns: dict[str, asyncio.Semaphore] = {}
 
     async def answers(self, images: Sequence[Image], by: float) -> list[ImageAnswer]:
-        """Return by a time on the monotonic clock."""
+        """Return one answer for each image, no later than the monotonic time `by`."""
         begun = [self._remembered(image) or self._begin(image) for image in images]
         refresh_by = min(monotonic() + self._patience, by)
         answers = []

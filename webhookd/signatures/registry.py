@@ -174,7 +174,7 @@ class RegistryClient:
 
 def expect_success(reply: Reply) -> Reply:
     if reply.status != 200:
-        advice = "; check the image's name, and the login in `dockerconfigjson`" * (reply.status in (401, 403))
+        advice = "; check the image's name, and the login in `dockerconfigjson`" if reply.status in (401, 403) else ""
         raise Unavailable(f"{_host_of(reply.url)} answered {reply.status}{advice}")
     return reply
 

@@ -19,7 +19,7 @@ from webhookd.signatures.claims import (
 )
 from webhookd.signatures.registry import RegistryClient, Reply, Unavailable, Unreachable, expect_success, joined
 
-# In each place. Each costs up to two requests.
+# The most that are tried in each of the three places. Each costs up to two requests.
 MAX_CANDIDATES = 32
 _MAX_PAGES = 8
 # These are decoded on the event loop. It is room for 32 signatures that each carry a certificate chain.

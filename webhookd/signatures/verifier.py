@@ -15,7 +15,7 @@ from webhookd.signatures.search import SignatureSearch, resolve_tag
 
 TAG_SECONDS = 30
 SIGNATURE_SECONDS = 3600
-# A signature seldom goes away, so a review waits only briefly to see one again. A tag does move, and gets all the time.
+# Signatures are seldom removed, so a review waits briefly to recheck one. For a tag it waits until its deadline.
 _SIGNATURE_PATIENCE_SECONDS = 2
 
 

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 _MANY_COMPUTING = 4
 # A call is computing if it has used this much CPU and is still using more.
 _COMPUTING_SECONDS = 0.02
-# The next call may start once the last has used this much. So the more threads spin, the more slowly others join them.
+# A spinning policy's next call may start once its previous call has used this much CPU time.
 _TRIAL_SECONDS = 0.1
 
 
 @dataclass(slots=True, eq=False)
 class ThreadCall:
-    user: Hashable
+    owner: Hashable  # a policy, or the name of a check or a conversion
     thread: int = 0  # set once a thread has taken it up
     cpu_at_first_look: float | None = None
     cpu_used: float = 0.0
@@ -30,8 +30,8 @@ class ThreadCall:
         return not self.is_waiting and self.cpu_used < _TRIAL_SECONDS
 
 
-def spinning_users(calls: Collection[ThreadCall]) -> set[Hashable]:
-    """Measure each call again, and return the users who have many that are computing."""
+def spinning_owners(calls: Collection[ThreadCall]) -> set[Hashable]:
+    """Measure each call again, and return the owners who have many that are computing."""
     for call in calls:
         if call.thread and sys.platform == "linux":  # macOS cannot read another thread's clock
             now = time.clock_gettime(time.pthread_getcpuclockid(call.thread))
@@ -40,5 +40,5 @@ def spinning_users(calls: Collection[ThreadCall]) -> set[Hashable]:
             else:
                 used = now - call.cpu_at_first_look
                 call.cpu_used, call.is_waiting = used, used == call.cpu_used
-    computing = Counter(call.user for call in calls if call.cpu_used >= _COMPUTING_SECONDS and not call.is_waiting)
-    return {user for user, count in computing.items() if count >= _MANY_COMPUTING}
+    computing = Counter(call.owner for call in calls if call.cpu_used >= _COMPUTING_SECONDS and not call.is_waiting)
+    return {owner for owner, count in computing.items() if count >= _MANY_COMPUTING}

@@ -13,7 +13,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from time import monotonic
 
-from webhookd.worker.spinning import ThreadCall, spinning_users
+from webhookd.worker.spinning import ThreadCall, spinning_owners
 
 DEFAULT_THREADS = 64
 # An eighth of the threads is kept for those who hold fewer than this, so a slow dependency cannot starve them.
@@ -31,49 +31,49 @@ class ThreadPool:
         self._threads: list[threading.Thread] = []
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._busy = 0
-        self._busy_by_user: Counter[Hashable] = Counter()
+        self._busy_by_owner: Counter[Hashable] = Counter()
         self._calls: set[ThreadCall] = set()
         self._spinning: set[Hashable] = set()
         self._waiting: dict[Hashable, deque[asyncio.Future[None]]] = {}
 
     def look_for_spinning(self) -> None:
         """Call it about ten times a second."""
-        self._spinning = spinning_users(self._calls)
+        self._spinning = spinning_owners(self._calls)
         while self._wake_one():
             pass
 
-    def try_to_take(self, user: Hashable) -> bool:
-        if user in self._spinning and self._has_call_on_trial(user):
+    def try_to_take(self, owner: Hashable) -> bool:
+        if owner in self._spinning and self._has_call_on_trial(owner):
             return False
-        if self._busy < self._unreserved or (self._busy < self.size and self._busy_by_user[user] < _FAIR_SHARE):
+        if self._busy < self._unreserved or (self._busy < self.size and self._busy_by_owner[owner] < _FAIR_SHARE):
             self._busy += 1
-            self._busy_by_user[user] += 1
+            self._busy_by_owner[owner] += 1
             return True
         return False
 
-    async def wait_to_take(self, user: Hashable, until: float) -> bool:
+    async def wait_to_take(self, owner: Hashable, until: float) -> bool:
         """Return False if no thread came free in time."""
         turn = asyncio.get_running_loop().create_future()
-        self._waiting.setdefault(user, deque()).append(turn)
+        self._waiting.setdefault(owner, deque()).append(turn)
         try:
             await asyncio.wait([turn], timeout=until - monotonic())
         except asyncio.CancelledError:
             if turn.done():
-                self._give_back(user)
+                self._give_back(owner)
             raise
         finally:
             if not turn.done():
-                self._waiting[user].remove(turn)
+                self._waiting[owner].remove(turn)
         return turn.done()
 
-    def start(self, user: Hashable, work: Callable[[], None]) -> asyncio.Future[None]:
-        """Run `work`, which must not raise, on the thread that `user` has taken."""
+    def start(self, owner: Hashable, work: Callable[[], None]) -> asyncio.Future[None]:
+        """Run `work`, which must not raise, on the thread that `owner` has taken."""
         if len(self._threads) < self._busy:
             self._threads.append(threading.Thread(target=self._serve, name="policy", daemon=True))
-            # Thread.start waits until the thread has run, which takes long while others spin. So another one waits.
+            # Thread.start waits until the thread has run, which takes long while others spin. So not on the event loop.
             _thread.start_new_thread(self._threads[-1].start, ())
         finished = asyncio.get_running_loop().create_future()
-        self._calls.add(call := ThreadCall(user))
+        self._calls.add(call := ThreadCall(owner))
         self._jobs.put((contextvars.copy_context(), work, call, finished))
         return finished
 
@@ -97,23 +97,23 @@ class ThreadPool:
     def _finish(self, call: ThreadCall, finished: asyncio.Future[None]) -> None:
         finished.set_result(None)
         self._calls.remove(call)
-        self._give_back(call.user)
+        self._give_back(call.owner)
 
-    def _give_back(self, user: Hashable) -> None:
+    def _give_back(self, owner: Hashable) -> None:
         self._busy -= 1
-        self._busy_by_user[user] -= 1
+        self._busy_by_owner[owner] -= 1
         if self._waiting:
             self._wake_one()
 
     def _wake_one(self) -> bool:
-        """Hand a thread to the waiting user who holds the fewest. Return False if nobody could take one."""
+        """Hand a thread to the waiting owner who holds the fewest. Return False if nobody could take one."""
         self._waiting = {waiter: turns for waiter, turns in self._waiting.items() if turns}
-        for waiter in sorted(self._waiting, key=self._busy_by_user.__getitem__):
+        for waiter in sorted(self._waiting, key=self._busy_by_owner.__getitem__):
             if self.try_to_take(waiter):
                 self._waiting[waiter].popleft().set_result(None)
                 return True
         return False
 
-    def _has_call_on_trial(self, user: Hashable) -> bool:
-        """A thread that has been taken, and has no work yet, counts as one."""
-        return self._busy_by_user[user] > sum(call.user == user and not call.is_on_trial for call in self._calls)
+    def _has_call_on_trial(self, owner: Hashable) -> bool:
+        """A reserved thread that has no call yet counts too."""
+        return self._busy_by_owner[owner] > sum(call.owner == owner and not call.is_on_trial for call in self._calls)
