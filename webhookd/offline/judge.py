@@ -1,55 +1,36 @@
-"""What the API server does around the engine: exclusions, selectors, mutators, then validators."""
+"""From a review to a judgement with no API server: of the object, of its Pods, and of what cannot be known."""
 
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import msgspec
 
 from webhookd.admission.patch import diff
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
-from webhookd.engine.api_server import as_validated, mutate_as_api_server
-from webhookd.engine.calls import Unanswered
+from webhookd.engine.api_server import as_validated
 from webhookd.engine.engine import Engine
-from webhookd.engine.evaluation import Overloaded
 from webhookd.engine.exceptions import is_covered
 from webhookd.engine.executor import Live
-from webhookd.engine.outcome import Outcome, Verdict
-from webhookd.engine.routing import Route, selects_object
-from webhookd.engine.scope import meets_conditions, selects_namespace
 from webhookd.engine.workload_pods import locator, pod_review, workload_of
-from webhookd.errors import LoadError
-from webhookd.gates.verifying import GateVerifier
 from webhookd.kube.resources import ANY
 from webhookd.kube.workloads import PODS, template_paths
+from webhookd.offline.api_server_pass import ApiServerPass, Run
 from webhookd.offline.converting import Versions
 from webhookd.offline.findings import enforcing, findings_of
 from webhookd.offline.manifests import object_problem
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
 from webhookd.policy.cache import offering_to_threads
-from webhookd.policy.entries import Binding, Entry
+from webhookd.policy.entries import Entry
 from webhookd.policy.image_rules import ImageVerifier, owner_of
 from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.runner import Runner
 
 # Takes a workload's Pod, and returns a function that moves a violation from it to the template.
 _LocatorFor = Callable[[Any], Callable[[Violation], Violation]]
-
-
-class _Run(NamedTuple):
-    mutation: Verdict
-    validated: Review  # as the validators got it
-    whole: Verdict
-    notes: list[str]
-
-
-class _Scope(NamedTuple):
-    applies: bool
-    doubt: str = ""  # why the entry might be passed over all the same
-    error: Unanswered | None = None  # of a match condition
 
 
 class Judge:
@@ -67,12 +48,9 @@ class Judge:
     ) -> None:
         """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and worker."""
         self._as_stored = as_stored
-        self._caches = None if live else cluster.store_for
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
-        self._gates = GateVerifier(conditions_are_assumed=assume_conditions)
-        self._gate_faults: list[tuple[str, str]] = []
         self._engine = Engine(policy_set, live.python if live else self._runner)
         self._engine.cluster, self._engine.images = cluster, live.images if live else images or ImageVerifier()
         self._versions = Versions(() if live else policy_set.conversions, cluster, self._runner)
@@ -83,10 +61,15 @@ class Judge:
             self._native = NativeJudge(policy_set.native, cluster, enforce=enforce)
         self._cluster = cluster
         self._excluded = excluded
-        self._assume_conditions = assume_conditions
-        # A workload's Pod is judged here in full, so the entries that only preview it are left out.
-        entries = [entry for entry in policy_set.entries if not entry.bindings[0].on_workloads]
-        self._validating = [entry for entry in entries if entry.shared.verb == "validate"]
+        caches = None if live else cluster.store_for
+        self._pass = ApiServerPass(
+            self._engine,
+            self._versions,
+            self._runner,
+            caches,
+            assume_conditions=assume_conditions,
+            validates_anyway=as_stored,
+        )
         self._resources = {resource for policy in policy_set.policies for resource in policy.resources}
 
     def __enter__(self) -> Self:
@@ -111,7 +94,7 @@ class Judge:
                 result.notes.append(f"not judged{whose}: the namespace {request.namespace} is excluded")
             return result
         self._cluster.partial_reads.clear()
-        self._gate_faults = result.gate_faults
+        self._pass.gate_faults = result.gate_faults
         with offering_to_threads(self._cluster.store_for):
             run = await self._decide(review, result, result.title, None)
             if run.mutation.final is not review:
@@ -170,13 +153,15 @@ class Judge:
         result: Judgement,
         subject: str,
         locator_for: _LocatorFor | None,
-    ) -> _Run:
+    ) -> Run:
         """Where it is not known whether an entry applies, try both. Only an answer that holds either way counts."""
         unknown: dict[Entry, str] = {}
         mutates = bool(locator_for) or not self._as_stored
-        runs = [await self._run(review, unknown, {"mutate": False, "validate": False}, mutates=mutates)]
+        runs = [await self._pass.run(review, unknown, {"mutate": False, "validate": False}, mutates=mutates)]
         for mutate, validate in list(product((False, True), repeat=2))[1:] if unknown else ():
-            runs.append(await self._run(review, unknown, {"mutate": mutate, "validate": validate}, mutates=mutates))
+            runs.append(
+                await self._pass.run(review, unknown, {"mutate": mutate, "validate": validate}, mutates=mutates)
+            )
         # Show a refusal, or else the run in which the doubtful validators were asked.
         shown = next((run for run in runs if not run.whole.allowed), runs[min(1, len(runs) - 1)])
         answers = {run.whole.allowed for run in runs}
@@ -211,7 +196,7 @@ class Judge:
             result.edits.append(Edit(subject, review.object, msgspec.json.decode(shown.mutation.final.encoded)))
         return shown
 
-    async def _may_be_excepted(self, run: _Run) -> bool:
+    async def _may_be_excepted(self, run: Run) -> bool:
         """Whether every policy that refuses has an exception that depends on a Namespace that is not known."""
         context, exemptions = self._engine.evaluation(1).context, self._policy_set.exemptions_by_policy
         for outcome in (outcome for outcome in run.whole.outcomes if outcome.refuses):
@@ -226,85 +211,3 @@ class Judge:
             ):
                 return False
         return True
-
-    async def _run(self, review: Review, unknown: dict[Entry, str], assumed: dict[str, bool], *, mutates: bool) -> _Run:
-        failed: list[Outcome] = []
-
-        async def applies(entry: Entry, current: Review) -> bool:
-            matching = self._matching(entry, current)
-            if not matching or not selects_object(matching[0], current):
-                return False
-            scope = await self._scope_of(
-                entry, await self._versions.convert(current, self._versions.version_for(entry, current))
-            )
-            if scope.error and (not scope.doubt or assumed[entry.shared.verb]):
-                failed.extend(Outcome(binding, scope.error.answer()) for binding in matching)
-            if not (why := scope.doubt):
-                return scope.applies
-            unknown[entry] = f"{', '.join(binding.policy.name for binding in matching)} may or may not apply: {why}"
-            return scope.applies and assumed[entry.shared.verb]
-
-        limit_ranges = await self._cluster.limit_ranges(review.attributes.namespace)
-        mutation, mutated = (
-            await mutate_as_api_server(self._engine.router, review, applies, self._call_entry, limit_ranges)
-            if mutates
-            else (Verdict(review, []), review)
-        )
-        outcomes = list(mutation.outcomes)
-        notes = [
-            f"{outcome.name} is not idempotent: run again, it changes the object again"
-            for outcome in outcomes
-            if await self._edits_again(outcome, review)
-        ]
-        for entry in self._validating if mutation.allowed or self._as_stored else ():
-            if await applies(entry, mutated):
-                outcomes += await self._call_entry(entry, mutated)
-        notes += (
-            f"{outcome.name} edits the object, which a validator must not; use @mutate"
-            for outcome in outcomes
-            if outcome.answer.edits_object
-        )
-        return _Run(mutation, mutated, Verdict(review, [*outcomes, *failed]), notes)
-
-    def _matching(self, entry: Entry, review: Review) -> tuple[Binding, ...]:
-        version = self._versions.version_for(entry, review)
-        return self._engine.router.matching(entry, self._versions.relabel(review, version))
-
-    async def _scope_of(self, entry: Entry, review: Review) -> _Scope:
-        context = self._engine.evaluation(entry.shared.timeout_seconds).context
-        selected = await selects_namespace(entry.shared.namespace_selector, review, context)
-        if selected is False:
-            return _Scope(applies=False)
-        doubt = "" if selected else f"the Namespace {review.attributes.namespace} was not given"
-        try:
-            met = self._assume_conditions or await meets_conditions(entry.shared.match_conditions, review, context)
-        except Unanswered as error:
-            return _Scope(False, doubt, error)
-        if met is None:
-            return _Scope(True, doubt or "only the API server can evaluate its match conditions")
-        return _Scope(True, doubt) if met else _Scope(applies=False)
-
-    async def _edits_again(self, outcome: Outcome, review: Review) -> bool:
-        route = self._engine.router.route(f"/mutate/{outcome.name}") if outcome.answer.edited else None
-        if outcome.binding.policy.traits:
-            return False  # built-ins are idempotent, and each has a test for that
-        return bool(route and (await self._answer(route, review.with_object(outcome.answer.edited))).patch)
-
-    async def _call_entry(self, entry: Entry, review: Review) -> list[Outcome]:
-        sent = await self._versions.convert(review, self._versions.version_for(entry, review))
-        outcomes = (await self._answer(self._engine.router.entry_route(entry), sent)).outcomes
-        self._gate_faults += (
-            fault for fault in self._gates.faults_in(outcomes, sent) if fault not in self._gate_faults
-        )
-        for answer in (outcome.answer for outcome in outcomes if outcome.answer.edited and sent is not review):
-            back = await self._versions.convert(sent.with_object(answer.edited), review.attributes.resource.version)
-            answer.edited, answer.patch = bytes(back.encoded), msgspec.json.encode(diff(review.object, back.object))
-        return outcomes
-
-    async def _answer(self, route: Route, review: Review) -> Verdict:
-        try:
-            return await self._engine.answer(route, review, caches=self._caches)
-        except Overloaded:
-            stuck = ", ".join(sorted({call.name for call in self._runner.stuck.values()}))
-            cause = f", since earlier calls of {stuck} have not returned" if stuck else ""
-            raise LoadError(f"no thread is free{cause}") from None
