@@ -1,6 +1,7 @@
 """Small pieces for long-running tasks."""
 
 import asyncio
+import gc
 import random
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
@@ -67,3 +68,10 @@ def run_to_completion(work: Coroutine[Any, Any, T]) -> T:
             with suppress(SystemExit):
                 runner.run(asyncio.wait([task]))
         return task.result()
+
+
+def tune_collector() -> None:
+    """Call it once a long-running process has started."""
+    gc.freeze()  # what start-up made lives for ever, so collections need not walk it
+    # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
+    gc.set_threshold(5000)

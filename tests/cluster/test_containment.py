@@ -69,7 +69,7 @@ def test_a_write_that_keeps_freezing_workers_fails_no_other(site, figure):
             refused = pool.submit(site.write, poison)
             throughout(sample, scaled(5, 10), every=0.5)
             assert "app-label: the policy froze its worker" in refused.result().message
-    eventually(lambda: [len(replica.workers) for replica in replicas] == [1] * 3)
+    eventually(lambda: [len(replica.workers) for replica in replicas] == [1] * len(replicas))
     assert (max(usage)[0] <= 3, site.leader().status["identity"]) == (True, identity)
     assert "app-label froze its worker" in site.command("doctor", ask=replicas).stdout
     events = site.api.get("Event", "", site.namespace)["items"]

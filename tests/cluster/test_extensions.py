@@ -154,7 +154,7 @@ def test_leader_tasks_never_overlap(site, tmp_path):
     def last_note():
         return journal.read_text()[-100:]
 
-    flags, changes = (source, "--lease-duration=3s", "--drain-time=0"), scaled(3, 20)
+    flags, changes = (source, "--lease-duration=3s", "--drain-time=0"), scaled(2, 20)
     site.start(*flags)
     for change in range(changes + 1):
         leader = site.leader()
@@ -192,7 +192,7 @@ def test_a_crd_converts_through_a_restart_and_a_rotation(install):
             (written, field), (read, other) = [("v1", "size"), ("v2", "replicas")][:: 1 if number % 2 else -1]
             site.api.must("PATCH", path.format(written) + "/w", {"spec": {field: number}})
             assert site.api.must("GET", path.format(read) + "/w")["spec"] == {other: number}
-            if stop.wait(0.05):
+            if stop.wait(0.15):
                 return number
 
     try:

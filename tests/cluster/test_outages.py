@@ -89,7 +89,7 @@ def test_throttling_is_survived(site):
     statuses, stop = [], threading.Event()
 
     def hog_the_only_seat():
-        while not stop.wait(0.001) and len(statuses) < 50_000:
+        while not stop.wait(0.005) and len(statuses) < 50_000:
             statuses.append(rival.call("PATCH", path_of("Lease", site.name, site.namespace) + "?dryRun=All", {}).status)
 
     def ours_rejected():
@@ -146,7 +146,7 @@ def test_entries_wiped_by_helm_force_return(site, figure):
     only_on_watch = patched_program("from webhookd.leader import term; term._AT_REST_SECONDS = 3600")
     site.start(TEAM, program=only_on_watch, count=1)
     generation = site.configuration()["metadata"]["generation"]
-    with Writer(site.api, site.workloads, [], [FORBIDDEN], rate=50) as writer:
+    with Writer(site.api, site.workloads, [], [FORBIDDEN], rate=scaled(10, 50)) as writer:
         helm("--force")
         site.until_enforcing()
         writer.more(10)

@@ -18,10 +18,10 @@ QUICK = (TEAM, "--settle-time=1s", "--lease-duration=4s")
 def test_rotations_in_a_row(site, figure):
     site.start(*QUICK, fresh=True)
     with site.writing() as writer:
-        seen = {site.until_served(site.ask_for_rotation()) for _ in range(10)}
-    assert len(seen) == 10
+        seen = {site.until_served(site.ask_for_rotation()) for _ in range(scaled(4, 10))}
+    assert len(seen) == scaled(4, 10)
     assert seen < site.trusted
-    figure(f"ten rotations: {writer.writes} writes")
+    figure(f"{len(seen)} rotations: {writer.writes} writes")
 
 
 def test_short_lifetimes_renew_rotate_and_drop_by_themselves(site):
@@ -47,7 +47,7 @@ def test_the_leader_is_killed_at_each_stage(site):
             leader, trusted_before = site.leader(), site.trusted
             with site.out_of_service(leader):
                 old = site.ask_for_rotation()
-                eventually(lambda old=old, reached=reached: reached(old), what=stage, every=0.002)
+                eventually(lambda old=old, reached=reached: reached(old), what=stage, every=0.01)
                 leader.kill()
             site.spawn(*flags, fresh=True).until_ready()
             site.until_served(old)

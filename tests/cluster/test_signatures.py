@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -12,6 +13,7 @@ from tests.support.process import patched_program
 from tests.support.registry import PROVENANCE
 from tests.support.registry_front import Front
 from tests.support.reviews import deployment
+from tests.support.scale import scaled
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("signatures")
@@ -20,8 +22,7 @@ KEY_TYPES = {
     "p384": lambda: ec.generate_private_key(ec.SECP384R1()),
     "p521": lambda: ec.generate_private_key(ec.SECP521R1()),
     "rsa2048": lambda: rsa.generate_private_key(65537, 2048),
-    "rsa4096": lambda: rsa.generate_private_key(65537, 4096),
-}
+} | scaled({}, {f"rsa{bits}": partial(rsa.generate_private_key, 65537, bits) for bits in (3072, 4096)})
 
 
 def verifying(host, keys, path="shop", **parameters):
@@ -122,12 +123,12 @@ def test_it_comes_and_goes_in_one_upgrade_and_many_pods_cost_each_replica_one_ve
     with Front(registry) as front:
         good = running(f"{front.host}/shop/web:signed")
         policies = source(site, verifying(front.host, [registry.key()]))
-        replicas = site.start(TEAM, count=2)
+        replicas = site.start(TEAM, count=scaled(1, 3))
         with site.writing([good]):
             replicas = [site.replace(replica, TEAM, policies, fresh=True) for replica in replicas]
             site.until_enforcing(replicas[0].status["fingerprint"])
             with ThreadPoolExecutor(20) as pool:
-                stored = {image_in(reply.body) for reply in pool.map(site.write, [good] * 200)}
+                stored = {image_in(reply.body) for reply in pool.map(site.write, [good] * scaled(40, 200))}
             assert stored == {f"{image_in(good)}@{registry.signed}"}
             assert sum("/blobs/" in seen.path for seen in front.seen) == len(replicas)
             replicas = [site.replace(replica, TEAM) for replica in replicas]

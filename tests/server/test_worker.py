@@ -323,4 +323,4 @@ def test_a_worker_that_hangs_or_leaks_before_it_is_ready_is_replaced_and_leaves_
             (tmp_path / trouble).unlink(missing_ok=True)
             assert said(server) == "allowed"
         maps = psutil.Process(server.process.pid).memory_maps(grouped=False)
-        assert sum("progress" in mapped.path for mapped in maps) == 1
+        assert sum(mapped.perms == "rw-s" for mapped in maps) == 1

@@ -12,6 +12,7 @@ import yaml
 from tests.support.api import path_of, pod, simple
 from tests.support.process import Server, webhookd
 from tests.support.relay import Relay
+from tests.support.scale import scaled
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 from tests.support.writer import Writer
@@ -20,6 +21,7 @@ from webhookd.pki.keyring import decode_base64, read_keyring
 
 KINDS = VALIDATING, MUTATING = "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"
 TEAM = ROOT / "examples/policies/team.py"
+REPLICAS = scaled(2, 3)
 GOOD, FORBIDDEN = pod(labels={"team": "shop", "tier": "batch"}), pod()
 
 
@@ -113,7 +115,7 @@ class Installation:
             replica.in_service = replica.ready and replica.answers_reviews
         replica.in_service = False
 
-    def start(self, *arguments, count=3, **options):
+    def start(self, *arguments, count=REPLICAS, **options):
         started = [self.spawn(*arguments, **options) for _ in range(count)]
         for replica in started:
             replica.until_ready()
@@ -216,9 +218,9 @@ class Installation:
     @contextmanager
     def writing(self, good=(GOOD,), forbidden=(FORBIDDEN,), clean=True):
         eventually(lambda: all(self.write(each).status == 403 for each in forbidden))
-        with Writer(self.api, self.workloads, good, forbidden, rate=20) as writer:
+        with Writer(self.api, self.workloads, good, forbidden, rate=scaled(8, 20)) as writer:
             writer.more(4)
             yield writer
-            writer.more(10)
+            writer.more(scaled(4, 10))
         if clean:
             writer.assert_clean()

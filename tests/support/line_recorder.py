@@ -39,7 +39,7 @@ def install():
     if not hasattr(sys, "monitoring"):
         sys.exit("coverage needs Python 3.12 or later; remove .venv, and run make with PYTHON=python3.13")
     # By its path, since the repository is not on sys.path in every process.
-    call = f"__import__('runpy').run_path({os.path.abspath(__file__)!r})['start']()"
+    call = f"exec(compile(open({__file__!r}).read(), '', 'exec'), {{'__name__': 'start', '__file__': {__file__!r}}})"
     with open(f"{sysconfig.get_path('purelib')}/line_recorder.pth", "w") as file:
         file.write(f"import os; {FOLDER_VARIABLE!r} in os.environ and {call}\n")
 
@@ -59,5 +59,7 @@ def report(folder):
     measured.report(sorted(map(str, Path("webhookd").rglob("*.py"))), show_missing=True, skip_covered=True)
 
 
-if __name__ == "__main__":
+if __name__ == "start":
+    start()
+elif __name__ == "__main__":
     {"install": install, "report": report}[sys.argv[1]](*sys.argv[2:])

@@ -271,7 +271,7 @@ def test_a_native_file_that_cannot_be_used_says_where_and_why(tmp_path, objects,
 
 def test_quantities_are_written_as_the_api_server_writes_them():
     written = [0.5, 1, "1000m", "1024Mi", "1.5Gi", "0.1m", "1000", "1500M", 0, "1e3", "junk"]
-    assert list(map(canonical_quantity, written)) == [
+    assert [canonical_quantity(str(amount)) for amount in written] == [
         "500m",
         "1",
         "1",

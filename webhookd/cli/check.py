@@ -1,6 +1,5 @@
 """`webhookd check`"""
 
-import gc
 import sys
 import time
 from collections.abc import Awaitable
@@ -71,8 +70,6 @@ def check(
 
     Exits 0 if all pass, 1 on a denial, and 2 if something could not be judged.
     """
-    # The imports and the manifests live until the end, so the collector would only walk them again and again.
-    gc.set_threshold(100_000)
     from webhookd.background import run_to_completion
     from webhookd.loading.sources import load
     from webhookd.offline.checking import Scenario, check_files
@@ -131,7 +128,6 @@ def check(
                 closing_connections(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
             )
     report.finish()
-    gc.freeze()  # nor need it on the way out
     raise typer.Exit(report.exit_code)
 
 

@@ -1,5 +1,7 @@
 """The `webhookd` command."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -37,6 +39,9 @@ def _options(
 
 
 def main() -> None:
+    # What a command imports and reads lives until it ends, so the collector would only walk that again and again.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     # For a Service named webhookd, Kubernetes sets WEBHOOKD_PORT=tcp://... in every Pod of its namespace.
     if os.environ.get("WEBHOOKD_PORT", "").startswith("tcp://"):
         del os.environ["WEBHOOKD_PORT"]

@@ -1,7 +1,6 @@
 """The server's process: a replica for each cluster, and the probe port and signals that they share."""
 
 import asyncio
-import gc
 import resource
 import signal
 import sys
@@ -21,8 +20,6 @@ from webhookd.worker.starting import PolicyLoading
 def run_replicas(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
     with suppress(ValueError, OSError):  # some systems refuse an unlimited hard limit as the soft one
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
-    gc.set_threshold(5000)
     # A long CEL evaluation in a thread keeps the GIL for this long each time that the event loop wants it.
     sys.setswitchinterval(0.001)
     uvloop.run(_run(clusters))

@@ -1,7 +1,6 @@
 """The life of a replica for one cluster, in start and stop order."""
 
 import asyncio
-import gc
 import os
 import secrets
 import socket
@@ -12,7 +11,7 @@ from functools import partial
 from math import ceil
 from typing import TYPE_CHECKING
 
-from webhookd.background import Backoff, running, wait_for_event
+from webhookd.background import Backoff, running, tune_collector, wait_for_event
 from webhookd.engine.engine import Engine
 from webhookd.engine.executor import Live
 from webhookd.errors import WebhookdError, describe_exception
@@ -123,7 +122,7 @@ class Replica:
                 log.info("webhookd %s started", __version__, extra={"fields": fields})
             elif review_socket:
                 stack.enter_context(introduce(self._engine.policy_set, self._certificate, review_socket, probe_socket))
-            gc.freeze()  # what start-up made lives for ever, so collections need not walk it
+            tune_collector()
             await self._until_stopped()
 
     async def _join_cluster(self, stack: AsyncExitStack) -> None:

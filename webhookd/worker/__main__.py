@@ -10,6 +10,7 @@ from contextlib import suppress
 import msgspec
 import uvloop
 
+from webhookd.background import tune_collector
 from webhookd.errors import WebhookdError
 from webhookd.loading.sources import load
 from webhookd.logs import configure_logging, logged_cluster
@@ -21,6 +22,7 @@ from webhookd.worker.settings import WorkerSettings
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # until the files have loaded
     connection, shared, lifeline = descriptors = [int(number) for number in sys.argv[1:4]]
     settings = msgspec.json.decode(sys.argv[4], type=WorkerSettings)
     for descriptor in descriptors:
@@ -40,9 +42,7 @@ def main() -> None:
     service = Service(policy_set, settings, Progress(shared))
     # A spinning `def` keeps the GIL for this long each time that another thread wants it.
     sys.setswitchinterval(0.001)
-    # A Pod decodes to hundreds of dicts, so at its default the collector would walk every review in flight.
-    gc.set_threshold(5000)
-    gc.freeze()
+    tune_collector()
     server.sendall(frame(Loaded(describe(policy_set))))
     loop = uvloop.new_event_loop()
     serving = loop.create_task(service.serve(server))
