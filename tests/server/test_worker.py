@@ -11,6 +11,7 @@ from tests.support.api import pod
 from tests.support.process import Server, patched_program, webhookd
 from tests.support.reviews import patch_in, review
 from tests.support.waiting import eventually, throughout
+from webhookd.worker.progress import PROGRESS_BYTES
 
 PRELUDE = """
 import asyncio, logging, os, pathlib, re, signal, sys, time
@@ -322,5 +323,9 @@ def test_a_worker_that_hangs_or_leaks_before_it_is_ready_is_replaced_and_leaves_
             eventually(lambda logged=logged: logged in server.log, 30)
             (tmp_path / trouble).unlink(missing_ok=True)
             assert said(server) == "allowed"
-        maps = psutil.Process(server.process.pid).memory_maps(grouped=False)
-        assert sum(mapped.perms == "rw-s" for mapped in maps) == 1
+
+        def shared_with_workers():
+            maps = psutil.Process(server.process.pid).memory_maps(grouped=False)
+            return [mapped.path for mapped in maps if mapped.perms == "rw-s" and mapped.size > PROGRESS_BYTES]
+
+        eventually(lambda: len(shared_with_workers()) == 1)
