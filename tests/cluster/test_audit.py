@@ -293,3 +293,33 @@ def test_a_scan_grows_in_time_but_not_in_memory_and_leaves_reviews_alone(install
         peak = replica.usage("VmHWM") // 1024
         figure(f"{namespaces * 50} Pods: {audit['seconds']:.1f} s, {peak} MiB; p99 {busy:.1f} ms, idle {at_rest:.1f}")
         site.stop(replica)
+
+
+def test_check_fills_caches_from_the_cluster_or_from_the_one_namespace_that_it_may_read(site):
+    source = site.source("""
+        from webhookd import Cache, validate
+
+        settings = Cache("configmaps")
+
+        @validate("pods")
+        def configured(request):
+            if not settings.get(request.name, request.namespace):
+                yield "add its ConfigMap"
+    """)
+    for obj in (pod("with"), simple("ConfigMap", "with"), pod("without")):
+        site.api.create(obj, site.workloads)
+    rules = [{"apiGroups": [""], "resources": ["pods", "configmaps"], "verbs": ["list"]}]
+    site.api.create(simple("Role", rules=rules), site.workloads)
+    subjects = [{"kind": "User", "name": "ada", "apiGroup": "rbac.authorization.k8s.io"}]
+    site.api.create(
+        simple("RoleBinding", roleRef={"kind": "Role", "name": "sample"}, subjects=subjects), site.workloads
+    )
+    admin = json.loads(site.plane.kubeconfig.read_text())["users"][0]["user"]
+    for user in (admin, admin | {"as": "ada"}):
+        kubeconfig = site.plane.write_kubeconfig(site.folder / "reader", user)
+        done = webhookd(
+            "check", "--cluster", "-p", source, "-n", site.workloads, "-o", "json", "--kubeconfig", kubeconfig
+        )
+        verdicts = {result["name"]: result["allowed"] for result in json.loads(done.stdout)["results"]}
+        assert verdicts == {"with": True, "without": False}
+        assert ("holds only the objects in" in done.stderr) == ("as" in user)

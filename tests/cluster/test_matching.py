@@ -1,8 +1,15 @@
 """What the entries make a real API server send us, and what they keep out of our way."""
 
+import asyncio
+
 from tests.support.api import path_of, pod, simple
+from tests.support.control_plane import ControlPlane
 from tests.support.installation import MUTATING, TEAM, VALIDATING
+from tests.support.tools import KUBERNETES_VERSION
 from tests.support.waiting import eventually, throughout
+from webhookd.cluster.client import connect
+from webhookd.cluster.credentials import Credentials
+from webhookd.leader.served_versions import with_served_versions
 
 REFUSE_MARKED = """
     from webhookd import validate
@@ -161,3 +168,16 @@ def test_two_installations_do_not_touch_each_other(install):
     assert first.trusted.isdisjoint(second.trusted)
     assert "team-label" in first.write(pod()).message
     assert "everything" in first.write(pod(labels={"team": "a", "marked": "1"})).message
+
+
+def test_a_built_in_kind_that_the_cluster_lacks_in_its_usual_version_is_matched_in_any(tmp_path):
+    def rules(*names):
+        return [{"apiGroups": ["networking.k8s.io"], "apiVersions": ["v1"], "resources": [name]} for name in names]
+
+    async def adapted(plane):
+        async with connect(Credentials(str(plane.kubeconfig))) as client:
+            return await with_served_versions(client, {"validate": [{"rules": rules("servicecidrs", "ingresses")}]})
+
+    with ControlPlane(tmp_path, *["--emulated-version=1.32"] * (KUBERNETES_VERSION > "1.32")) as old:
+        (entry,) = asyncio.run(adapted(old))["validate"]
+    assert [rule["apiVersions"] for rule in entry["rules"]] == [["*"], ["v1"]]
