@@ -12,7 +12,7 @@ import yaml
 
 from tests.support.api import Api, path_of, pod, simple
 from tests.support.control_plane import ControlPlane
-from tests.support.installation import Installation, render
+from tests.support.installation import VALIDATING, Installation, render
 from tests.support.process import webhookd
 from tests.support.report_crds import install_report_crds
 from tests.support.reviews import deployment, review
@@ -323,3 +323,15 @@ def test_check_fills_caches_from_the_cluster_or_from_the_one_namespace_that_it_m
         verdicts = {result["name"]: result["allowed"] for result in json.loads(done.stdout)["results"]}
         assert verdicts == {"with": True, "without": False}
         assert ("holds only the objects in" in done.stderr) == ("as" in user)
+
+
+def test_a_resumed_policy_is_audited_without_waiting_for_the_interval(install):
+    site = install("--set=audit.enabled=true")
+    site.api.create(pod(image="nginx"), site.workloads)
+    site.api.patch(VALIDATING, site.name, "", {"metadata": {"annotations": {"webhookd/paused-policies": '{"a": {}}'}}})
+    source = site.source(f"policies: [{{use: pinned-images, name: a, namespaces: [{site.workloads}]}}]", ".yaml")
+    (replica,) = site.start(source, "--audit", count=1)
+    eventually(lambda: (replica.status["audit"] or {}).get("finished"))
+    assert replica.status["audit"]["findings"] == []
+    site.api.patch(VALIDATING, site.name, "", {"metadata": {"annotations": {"webhookd/paused-policies": None}}})
+    assert eventually(lambda: replica.status["audit"]["findings"]) == [["a", site.workloads, "fail", 1]]

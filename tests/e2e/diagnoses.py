@@ -83,6 +83,8 @@ def all_dead(lab):
     lab.webhookd("pause")
     eventually(lambda: lab.api.dry_run(GOOD[0], WORKLOADS).ok)
     lab.note(f"With every replica dead, a write passed {time.monotonic() - started:.1f} s after `pause` was started.")
+    names_first(lab, "scaled to zero and paused", "scaled to zero")
+    assert "firewall" not in lab.webhookd("doctor", check=False).stdout
     lab.kubectl("scale", "deployment/webhookd", "--replicas=3")
     lab.webhookd("wait", "--allow-paused")
     assert not lab.refuses(FORBIDDEN[0])

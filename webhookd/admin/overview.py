@@ -65,9 +65,10 @@ def _replica(survey: Survey, replica: ReplicaView) -> dict[str, Any]:
 
 def render_overview(status: dict[str, Any], now: float) -> str:
     state = "PAUSED" if status["state"] == "paused" else status["state"]
+    is_down = status["replicas"] and not any(replica["ready"] for replica in status["replicas"])
     facts = {
         "Installation": f"{status['name']} in {status['namespace']}",
-        "State": " - ".join(filter(None, [state, status["message"]])),
+        "State": " - ".join(filter(None, [state, "NO REPLICA IS READY" if is_down else "", status["message"]])),
         "Policies": status["fingerprint"] or "none registered",
         "Leader": status["leader"] or "NONE",
         **{

@@ -107,7 +107,9 @@ async def read_overview(client: Client, name: str | None, namespace: str | None,
     mentioned = {*(total.policy for total in overview.totals), *overview.not_audited}
     overview.doubts += (f"no report mentions a policy {policy}" for policy in policies if policy not in mentioned)
     if not any(reports for reports in found if isinstance(reports, list)):
-        overview.doubts.append("there is no report: nothing was found there, or the audit is off")
+        overview.doubts.append(
+            "there is no report: nothing was found there, or the audit is off or has not written yet"
+        )
     overview.rows.sort()
     overview.totals.sort()
     return overview

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from time import monotonic
 
 from webhookd.audit.findings import Findings
@@ -29,6 +30,7 @@ from webhookd.policy.policy_set import PolicySet
 
 _USER = user_named("webhookd:audit")
 _RETRY_SECONDS = 60
+_LOOK_SECONDS = 5
 _LIST_ATTEMPTS = 3
 # Each call that times out may tie up one of the worker's threads, so a policy gets only so many.
 _TIMEOUTS_IN_A_NAMESPACE, _TIMEOUTS_IN_A_SCAN = 3, 12
@@ -65,6 +67,7 @@ class Auditor:
         while True:
             while not is_ready():
                 await asyncio.sleep(0.5)
+            paused = {*self._paused()}
             try:
                 failure = await self._scan()
             except ApiError as error:
@@ -74,7 +77,17 @@ class Auditor:
             for problem in self.status.problems:
                 log.warning(str(problem))
             interval = self._settings.interval
-            await asyncio.sleep(min(interval, _RETRY_SECONDS) if failure else interval)
+            await self._until_due(monotonic() + (min(interval, _RETRY_SECONDS) if failure else interval), paused)
+
+    async def _until_due(self, due: float, paused: set[str]) -> None:
+        """Return early once a policy that was paused has been resumed, or the reports' CRDs have been installed."""
+        while (left := due - monotonic()) > 0 and paused <= {*self._paused()}:
+            await asyncio.sleep(min(left, _LOOK_SECONDS))
+            if self._store.problem:
+                with suppress(ApiError):
+                    await self._store.prepare()
+                if not self._store.problem:
+                    return
 
     async def _scan(self) -> str | None:
         """Return the first thing that went wrong. A namespace that could not be scanned keeps its report."""

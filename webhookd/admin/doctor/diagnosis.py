@@ -40,7 +40,9 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
     if survey.webhooks_enabled:
         yield from _service(survey, evidence.backend) if evidence.backend else ()
         yield from _trust(survey)
-        yield from _canary(survey, evidence.canary_failure) if evidence.canary_failure else ()
+        # With no ready Pod the canary must fail, and that says nothing about the network.
+        if evidence.canary_failure and (not evidence.backend or evidence.backend.ready_endpoints):
+            yield from _canary(survey, evidence.canary_failure)
     if not survey.leader:
         yield Finding("no replica leads, so nothing renews certificates or restores entries", _logs(survey))
     elif survey.state == "waiting" and not survey.configuration_problems:
@@ -49,6 +51,9 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
     for replica in survey.replicas if not survey.configuration_problems else ():
         for problem in replica.status.problems if replica.status and replica.status.ready else ():
             yield Finding(f"a replica reports: {problem}", _logs(survey))
+    # Last, since someone may have paused it because of a fault above.
+    if survey.state == "paused":
+        yield Finding("webhookd is paused: no policy is enforced", "`webhookd resume`, once nothing else is wrong")
 
 
 _REAPPLY = "`helm upgrade` with the same values, or `kubectl apply`, restores it"
@@ -64,8 +69,6 @@ def _logs(survey: Survey) -> str:
 
 def _configurations(survey: Survey) -> Iterator[Finding]:
     yield from (Finding(*problem) for problem in survey.configuration_problems)
-    if survey.state == "paused":
-        yield Finding("webhookd is paused: no policy is enforced", "`webhookd resume`")
     if survey.state == "invalid":
         cause = f"a write was refused, often for a bad match condition, so the old entries stay: {survey.message}"
         yield Finding(cause, "correct what it names and upgrade, or `helm rollback`")
@@ -110,10 +113,13 @@ def _replicas(survey: Survey) -> Iterator[Finding]:
     for replica in (replica for replica in survey.replicas if not replica.stopping):
         if replica.crash:
             cause = f"the Pod {replica.name} does not start: {replica.crash}"
-            yield Finding(cause, "correct the policy or the value and upgrade, or `helm rollback`")
+            yield Finding(
+                cause,
+                "correct the policy or the value, and upgrade or roll back; under Argo CD, also terminate the open sync",
+            )
         elif replica.not_started:
             cause = f"the Pod {replica.name} does not start: {replica.not_started}"
-            yield Finding(cause, "check the values image, imagePullSecrets, resources and tolerations")
+            yield Finding(cause, "check the nodes, and the values image, imagePullSecrets, resources and tolerations")
         for check, why in replica.status.failing_checks.items() if replica.status else ():
             fix = "add the resource to the value rbac.read, or install its CRD" if check == "caches" else _logs(survey)
             yield Finding(f"{replica.name} is not ready: {check}: {why}", fix)
@@ -138,7 +144,8 @@ def _service(survey: Survey, backend: Backend) -> Iterator[Finding]:
         )
         yield Finding(cause, f"set targetPort to {REVIEW_PORT} with {_kubectl(survey, f'edit service/{name}')}")
     elif not backend.ready_endpoints:
-        yield Finding(f"the Service {name} has no ready endpoint", "`webhookd pause` lets writes through meanwhile")
+        fix = "get a Pod ready" if survey.state == "paused" else "`webhookd pause` lets writes through meanwhile"
+        yield Finding(f"the Service {name} has no ready endpoint", fix)
 
 
 def _listens_on(pod: Object, target_port: int | str) -> bool:
