@@ -72,10 +72,11 @@ def beside_peers(folder, count, rounds):
 
 def check_figures(plane, folder):
     examples = [*CHECK, ROOT / "examples/policies"]
-    one_file = median(run([*examples, ROOT / "examples/manifests/web.yaml"], folder)[0] for _ in range(9))
-    yield f"check, one file: {one_file:.2f} s"
     rows = [*beside_peers(folder, 1000, 5), *beside_peers(folder, 10_000, 3)]
     yield table(["TOOL", "PODS", "SECONDS", "PEAK MiB", "TIMES AS FAST AS KYVERNO"], rows)
+    # Not first, when the API server is still busy with its start.
+    one_file = median(run([*examples, ROOT / "examples/manifests/web.yaml"], folder)[0] for _ in range(9))
+    yield f"check, one file: {one_file:.2f} s"
     namespace, stored = plane.new_namespace(), 0
     for count in (1000, 10_000):
         with ThreadPoolExecutor(4) as pool:

@@ -115,7 +115,7 @@ def _replicas(survey: Survey) -> Iterator[Finding]:
             cause = f"the Pod {replica.name} does not start: {replica.crash}"
             yield Finding(
                 cause,
-                "correct the policy or the value, and upgrade or roll back; under Argo CD, also terminate the open sync",
+                "correct the policy or the value, or roll back; under Argo CD, also end the open sync",
             )
         elif replica.not_started:
             cause = f"the Pod {replica.name} does not start: {replica.not_started}"
