@@ -1,8 +1,10 @@
 """What clusters do to their clients."""
 
 import asyncio
+import json
 import re
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from tests.support.api import Api, crd, path_of, simple
 from tests.support.installation import FORBIDDEN, TEAM
 from tests.support.process import Server, patched_program
+from tests.support.relay import Relay
 from tests.support.scale import scaled
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually, free_port, throughout
@@ -180,3 +183,20 @@ def test_every_write_is_conditional_on_the_object_as_it_was_read(plane):
         "resourceVersion"
     ]
     assert asyncio.run(is_refused_as_stale(patch))
+
+
+def test_wait_outlasts_an_api_server_that_does_not_answer_its_first_request(site):
+    site.start(TEAM, count=1)
+    link = Relay(lambda: [site.plane.port])
+    link.blocked = True
+    admin = json.loads(site.plane.kubeconfig.read_text())["users"][0]["user"]
+    kubeconfig = site.plane.write_kubeconfig(site.folder / "flaky", admin, link.port)
+    command = [sys.executable, "-m", "webhookd", "wait", f"--name={site.name}", f"--kubeconfig={kubeconfig}"]
+    try:
+        assert subprocess.run([*command, "--timeout=1s"], capture_output=True, check=False).returncode == 2
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as waiting:
+            first_line = waiting.stdout.readline()
+            link.blocked = False
+            assert (first_line.startswith("waiting: the API server"), waiting.wait(60)) == (True, 0)
+    finally:
+        link.close()

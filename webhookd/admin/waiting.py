@@ -6,6 +6,7 @@ from time import monotonic
 from typing import NamedTuple
 
 from webhookd.admin.doctor.diagnosis import NO_DEPLOYMENT, disagreement
+from webhookd.admin.locating import find_installation
 from webhookd.admin.survey import Survey, survey_objects
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
@@ -94,6 +95,22 @@ async def _pending_now(
     fingerprints[str(survey.leader).rpartition("_")[0]] = annotations_of(survey.lease).get(FINGERPRINT, "")
     current = {replica.name: fingerprints[replica.name] for replica in survey.replicas if replica.name in fingerprints}
     return Pending("; ".join(found[:2]), hopeless=True) if (found := disagreement(current)) else now
+
+
+async def find_patiently(
+    client: Client, name: str | None, namespace: str | None, ends: float, say: Callable[[str], None]
+) -> Installation:
+    """An API server that is slow for a moment must not fail a Helm upgrade. Raises ApiError at the time `ends`."""
+    last = None
+    while True:
+        try:
+            return await find_installation(client, name, namespace)
+        except ApiError as error:
+            if 0 < error.status < 500 or monotonic() > ends:
+                raise
+            if str(error) != last:
+                say(f"waiting: {(last := str(error))}")
+        await asyncio.sleep(0.5)
 
 
 async def wait_until_enforcing(

@@ -1,13 +1,16 @@
 """`webhookd wait`"""
 
-from functools import partial
-from typing import Annotated
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from webhookd.cli import options
-from webhookd.cli.connecting import say, with_installation
+from webhookd.cli.connecting import say, with_client
 from webhookd.cli.options import duration, flag
+
+if TYPE_CHECKING:
+    from webhookd.cluster.client import Client
 
 
 def wait(
@@ -19,8 +22,13 @@ def wait(
     context: options.Context = None,
 ) -> None:
     """Wait until the rollout is over and its policies are enforced."""
-    from webhookd.admin.waiting import wait_until_enforcing
+    from webhookd.admin.waiting import find_patiently, wait_until_enforcing
 
-    work = partial(wait_until_enforcing, timeout=duration("--timeout", timeout), say=say, allow_paused=allow_paused)
-    if not with_installation(kubeconfig, context, name, namespace, work):
+    ends = monotonic() + duration("--timeout", timeout)
+
+    async def work(client: "Client") -> bool:
+        installation = await find_patiently(client, name, namespace, ends, say)
+        return await wait_until_enforcing(client, installation, ends - monotonic(), say, allow_paused=allow_paused)
+
+    if not with_client(kubeconfig, context, work):
         raise typer.Exit(1)
