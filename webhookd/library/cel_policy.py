@@ -8,7 +8,7 @@ from webhookd.admission.violation import Violation
 from webhookd.engine.calls import Unanswered
 from webhookd.errors import OptionError
 from webhookd.library.building import as_list, built_in, validator
-from webhookd.policy.context import current_context
+from webhookd.policy.context import running_context
 from webhookd.policy.definition import Policy, PolicyFunction, Traits, define
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
@@ -64,8 +64,7 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
     reads_namespace = rules.reads("namespaceObject")
 
     async def judge(request: AdmissionRequest) -> AsyncIterator[Violation]:
-        review, context, given = request._review, current_context.get(), {}
-        assert context
+        review, context, given = request._review, running_context(), {}
         if reads_namespace:
             namespace = await context.cluster.namespace(request.namespace) if review.is_namespaced else None
             given = namespace_input(review, namespace)

@@ -16,7 +16,7 @@ from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
 from webhookd.library.building import as_list, built_in, checking, image_fields, validator
 from webhookd.library.image_gates import pinning_gate, verify_images_gate
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
-from webhookd.policy.context import Context, current_context
+from webhookd.policy.context import running_context
 from webhookd.policy.definition import Policy, Traits
 from webhookd.policy.image_rules import PIN_SUFFIX, ImageAnswer, ImageRule, Keyless, without_usual_port
 from webhookd.policy.options import ValidateOptions
@@ -91,13 +91,13 @@ def verify_images(
     async def verify_images(request: AdmissionRequest) -> AsyncIterator[Violation]:
         """Images are signed."""
         covered = []
-        for field in _new_images(request):
+        for field in _new_images(request.object, _images_by_owner(request.old_object)):
             try:
                 if image := _covered(field.written, rule):
                     covered.append((field, image))
             except ValueError as error:
                 yield Violation(f"{field.owner}: the image {error}", field.path)
-        context = _context()
+        context = running_context()
         answers = await context.images.verify(rule, [image for _, image in covered], context.deadline.at)
         for (field, image), answer in zip(covered, answers, strict=True):
             if answer.violation:
@@ -120,7 +120,7 @@ def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
     async def pin(request: AdmissionRequest) -> AsyncIterator[Violation]:
         """Refuse a missing tag here: if it were pushed before the validator ran, the Pod would get in unpinned."""
         tags, running = [], _images_by_owner(request.old_object)
-        for field in _new_images(request):
+        for field in _new_images(request.object, running):
             try:
                 image = _covered(field.written, rule)
             except ValueError:
@@ -134,7 +134,7 @@ def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
                 field.holder[field.key] = running[field.owner]
             else:
                 tags.append((field, image))
-        context = _context()
+        context = running_context()
         answers = await context.images.resolve(rule, [image for _, image in tags], context.deadline.at)
         for (field, _), answer in zip(tags, answers, strict=True):
             if answer.violation:
@@ -172,9 +172,8 @@ def _images_by_owner(pod: dict[str, Any] | None) -> dict[str, str]:
     return {owner: holder.get(key, "") for _, owner, holder, key in image_fields(pod)} if pod else {}
 
 
-def _new_images(request: AdmissionRequest) -> Iterator[_ImageField]:
-    running = _images_by_owner(request.old_object)
-    for path, owner, holder, key in image_fields(request.object):
+def _new_images(pod: dict[str, Any], running: Mapping[str, str]) -> Iterator[_ImageField]:
+    for path, owner, holder, key in image_fields(pod):
         if (written := holder.get(key, "")) != running.get(owner):
             yield _ImageField(path, owner, holder, key, written)
 
@@ -207,12 +206,6 @@ def _report_outages(
             raise Unanswered("timeout" if answer.is_late else "error", f"has no answer for {field}: {answer.error}")
         if answer.warning:
             request.warn(f"{field}: {answer.warning}")
-
-
-def _context() -> Context:
-    context = current_context.get()
-    assert context
-    return context
 
 
 def _parse_keyless(given: Mapping[str, str]) -> Keyless:

@@ -69,3 +69,10 @@ class Context(NamedTuple):
 
 
 current_context: ContextVar[Context | None] = ContextVar("webhookd", default=None)
+
+
+def running_context() -> Context:
+    """For a built-in that is `async`, which the engine always calls with one."""
+    context = current_context.get()
+    assert context
+    return context
