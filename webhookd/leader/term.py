@@ -22,6 +22,7 @@ from webhookd.leader.canary import Canary
 from webhookd.leader.gating import refused_gates, without_values
 from webhookd.leader.served_versions import with_served_versions
 from webhookd.leader.steps import Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
+from webhookd.leader.write_failures import MAX_ERROR_LENGTH, WriteFailures
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import Supplied
 
@@ -30,8 +31,6 @@ _WHILE_WAITING_SECONDS = 1
 _AFTER_REFUSAL_SECONDS = 10
 # Bounds the write rate when another writer undoes ours.
 _BETWEEN_PASSES_SECONDS = 0.02
-# How much of an error from the API server is kept. It may quote every entry.
-_MAX_WORDS = 2000
 # What a busy API server compiles. Below the second figure, gates are not why a write timed out.
 _GATE_BYTES_A_SECOND, _MANY_GATE_BYTES = 20_000, 50_000
 _WITHOUT_OWNER = "uninstall before you delete our namespace, or the entries stay; namespaceOwner=false ends this note"
@@ -81,10 +80,8 @@ class Term:
         self._ownership = ownership
         self._published = Stopwatch()
         self._unready = Stopwatch()
-        self._unwritable: set[Ref] = set()
+        self._failures = WriteFailures(self.problems, goal.inject)
         self._writes_in_rotation: Counter[Ref] = Counter()
-        self._rejection: str | None = None
-        self._refusals: dict[Ref, str] = {}
         self._after_refusal = Backoff(1, _AFTER_REFUSAL_SECONDS)
         self._namespace_uid: str | None = None
         self._paused: frozenset[str] | None = None  # the policies that the goal leaves out, once it has been adapted
@@ -96,8 +93,7 @@ class Term:
 
     @property
     def refusal(self) -> str | None:
-        """The API server's error, while it refuses a write to one of our configurations or to the Secret."""
-        return next(iter(self._refusals.values()), self._rejection)
+        return self._failures.refusal
 
     @property
     def problem(self) -> str | None:
@@ -144,23 +140,21 @@ class Term:
         self._leafless = not (has_leaf or self._goal.own_authority or observed.supplied)
         failing = self._replica.failing_checks()
         unproven = needs_proof(self._goal, observed)
-        self._rejection = self._rejection if unproven else None
+        if not unproven:
+            self._failures.rejection = None
         self.canary.set_needed(unproven or bool(failing))
         unready = "; ".join(f"{name}: {why}" for name, why in failing.items())
         term = TermState(
             published_for=self._published.held_for(publishing(self._goal, observed), monotonic()),
             obstacle=f"the leader is not ready ({unready})" if failing else self.canary.obstacle,
-            rejection=self._rejection,
+            rejection=self._failures.rejection,
             namespace_uid=self._namespace_uid,
-            refusals=dict(self._refusals),
+            refusals=dict(self._failures.refusals),
             owner_refused=self._ownership.refusals.keys(),
         )
         # A write that has been failing may hang again, so the others go first.
-        steps = sorted(next_steps(self._goal, observed, term), key=lambda step: step.ref in self._unwritable)
-        for target in self._unwritable - {step.ref for step in steps}:
-            self._forget_failure(target)
-        for target in self._refusals.keys() - {step.ref for step in steps if step.keeps_trust}:
-            del self._refusals[target]
+        steps = sorted(next_steps(self._goal, observed, term), key=lambda step: step.ref in self._failures.unwritable)
+        if self._failures.keep_only(steps):
             return 0
         for step in steps:
             if await self._apply(step, steps):
@@ -169,7 +163,7 @@ class Term:
         if self.refusal:
             return self._after_refusal.delay()  # it will most likely be refused again, but etcd may only have been slow
         self._after_refusal.reset()
-        waiting = self._rotating or self._leafless or failing or observed.unreachable or self._unwritable
+        waiting = self._rotating or self._leafless or failing or observed.unreachable or self._failures.unwritable
         ends = [*map(paused_until, observed.targets.values()), *(pause.until or 0 for pause in pauses.values())]
         ends_of_pauses = (end - observed.now for end in ends)
         return min(
@@ -192,7 +186,7 @@ class Term:
     async def _observe(self) -> Observed:
         # A target that another writer keeps resetting would delay a new CA for ever, so treat it as unwritable.
         contested = {target for target in self._goal.inject if self._writes_in_rotation[target] > 1}
-        targets, unreachable = {}, self._unwritable | contested
+        targets, unreachable = {}, self._failures.unwritable | contested
         own = self._goal.configurations.values()
         for target in [*own, *self._goal.inject]:
             try:
@@ -234,10 +228,7 @@ class Term:
             if self._drop_gates(tried, error):
                 return True
             return self._note_failure(step, error)
-        if step.enforces:
-            self._rejection = None
-        if not step.only_reports:
-            self._forget_failure(step.ref)
+        self._failures.note_success(step)
         self._writes_in_rotation[step.ref] += 1
         warning = step.reason in ("Paused", "Invalid")
         (log.warning if warning else log.info)(step.message)
@@ -264,7 +255,7 @@ class Term:
             return False
         self._goal = replace(self._goal, gates=gates.without(refused, reason))
         log.warning(
-            "%d of the entries go without their gates: %s", len(refused), without_values(str(error))[:_MAX_WORDS]
+            "%d of the entries go without their gates: %s", len(refused), without_values(str(error))[:MAX_ERROR_LENGTH]
         )
         self._events.add("GateDropped", f"{len(refused)} of the entries go without their gates: {reason}", warning=True)
         return True
@@ -276,27 +267,13 @@ class Term:
         if error.refuses_owner:
             self._ownership.note_refusal(step.ref, _WITHOUT_OWNER)
             return True
-        if step.enforces and error.refuses_content:
-            known, self._rejection = self._rejection, f"the API server refuses the entries: {error}"[:_MAX_WORDS]
-            return known is None
-        self._unwritable.add(step.ref)
-        if error.status != 409:
-            self.problems.report(f"writing {step.ref}", f"cannot write {step.ref}: {error}"[:_MAX_WORDS])
-        if step.keeps_trust and error.refuses_content and step.ref not in self._goal.inject:
-            is_new = step.ref not in self._refusals
-            self._refusals.setdefault(step.ref, f"the API server refuses a write to {step.ref}: {error}"[:_MAX_WORDS])
-            return is_new
-        return False
+        return self._failures.note_failure(step, error)
 
     async def _write(self, step: Step) -> None:
         if step.read is None or step.ref == secret_of(self._goal.installation):
             await self._ownership.write(step.ref, "Secret", step.read, step.patch)
         else:
             await self._client.patch(step.ref, step.read, step.patch, timeout=self._write_seconds(step))
-
-    def _forget_failure(self, target: Ref) -> None:
-        self._unwritable.discard(target)
-        self.problems.clear(f"writing {target}")
 
     async def _find_namespace(self) -> None:
         if self._goal.namespace_owns and not self._namespace_uid:
