@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("tests.support")
@@ -5,6 +7,10 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.control_plane import ControlPlane  # noqa: E402
 from tests.support.installation import Installation  # noqa: E402
 from tests.support.registry import Registry  # noqa: E402
+from tests.support.scale import scaled  # noqa: E402
+
+# For etcd, the API servers and the other Go programs. Memory is plentiful, and cores are not.
+os.environ |= scaled({"GOGC": "400", "GOMAXPROCS": "1"}, {})
 
 
 @pytest.fixture(scope="session")
@@ -35,7 +41,7 @@ def install(plane, tmp_path):
     made = []
 
     def make(*values):
-        made.append(Installation(plane, tmp_path, *values))
+        made.append(Installation(plane, tmp_path, *values, forked=scaled(True, False)))
         return made[-1]
 
     yield make

@@ -4,11 +4,13 @@ import json
 import threading
 from contextlib import ExitStack, suppress
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.api import pod
 from tests.support.installation import TEAM, Installation
 from tests.support.process import Server
+from tests.support.scale import scaled
 from tests.support.waiting import eventually, free_port
 
 OWNED = pod(labels={"owner": "ada"})
@@ -28,11 +30,19 @@ class Backend:
         self.in_service = False
 
 
-def test_each_cluster_has_its_own_policies_and_ca_and_no_outage_reaches_the_other(site, other, tmp_path):
+@pytest.mark.parametrize(
+    ("with_python", "with_yaml", "stops_leader"),
+    scaled([("near", "far", True)], [("near", "far", True), ("far", "near", False)]),
+)
+def test_each_cluster_has_its_own_policies_and_ca_and_no_outage_reaches_the_other(
+    site, other, tmp_path, with_python, with_yaml, stops_leader
+):
+    """The far cluster is the one that loses its API server."""
     far = Installation(other, other.folder, name=site.name)
     sites, backends = {"near": site, "far": far}, {"near": [], "far": []}
     (tmp_path / "owner.yaml").write_text("policies: [{use: required-labels, with: {keys: [owner]}}]")
-    sources = {"near": [str(TEAM)], "far": "owner.yaml"}
+    sources = {with_python: [str(TEAM)], with_yaml: "owner.yaml"}
+    good_and_forbidden = {with_python: ([TEAMED], [OWNED]), with_yaml: ([OWNED], [TEAMED])}
     # Like a cloud's plugin, it fails while its cluster is out of reach.
     credential = {"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential"}
     plugin = {"apiVersion": credential["apiVersion"], "interactiveMode": "Never"}
@@ -64,7 +74,7 @@ def test_each_cluster_has_its_own_policies_and_ca_and_no_outage_reaches_the_othe
             installed.service.targets = lambda name=name: [found.port for found in backends[name] if found.in_service]
         servers = [spawn("first.yaml"), spawn("second.yaml")]
         site.until_enforcing()
-        with site.writing([TEAMED], [OWNED]):
+        with site.writing(*good_and_forbidden["near"]):
             assert (servers[0].until_ready().probe("/readyz/clusters/far")[0], servers[0].probe("/livez")[0]) == (
                 503,
                 200,
@@ -77,7 +87,7 @@ def test_each_cluster_has_its_own_policies_and_ca_and_no_outage_reaches_the_othe
             eventually(lambda: all(backend.in_service for found in backends.values() for backend in found))
             assert site.trusted.isdisjoint(far.trusted)
 
-            with far.writing([OWNED], [TEAMED]):
+            with far.writing(*good_and_forbidden["far"]):
                 before, trusted = (site.secret, site.configuration()), far.trusted
                 assert ask("far", "rotate", "--revoke").returncode == 0
                 assert ((site.secret, site.configuration()), far.trusted.isdisjoint(trusted)) == (before, True)
@@ -91,12 +101,13 @@ def test_each_cluster_has_its_own_policies_and_ca_and_no_outage_reaches_the_othe
                 workers = {
                     sample.labels["cluster"]: sample.value for sample in samples if sample.name == "webhookd_workers"
                 }
-                assert workers == {"near": 1, "far": 0}
+                assert workers == {with_python: 1, with_yaml: 0}
 
-                leader = next(server for server in servers if server.status["clusters"][1]["status"]["leader"])
-                leader.process.terminate()
-                assert leader.process.wait(40) == 0
-                (survivor,) = set(servers) - {leader}
+                stopped, survivor = sorted(
+                    servers, key=lambda server: server.status["clusters"][1]["status"]["leader"] != stops_leader
+                )
+                stopped.process.terminate()
+                assert stopped.process.wait(40) == 0
                 eventually(lambda: all(cluster["status"]["leader"] for cluster in survivor.status["clusters"]))
             assert (status := ask("far", "status")).returncode == 0, status.stdout
 
@@ -110,4 +121,4 @@ def test_each_cluster_has_its_own_policies_and_ca_and_no_outage_reaches_the_othe
         lines = [json.loads(line) for line in survivor.log.splitlines()]
         assert all(line.get("cluster") in sites for line in lines), survivor.log
         denials = {(line["cluster"], line["policy"]) for line in lines if line["message"] == "denied"}
-        assert denials == {("near", "team-label"), ("far", "required-labels")}
+        assert denials == {(with_python, "team-label"), (with_yaml, "required-labels")}

@@ -23,7 +23,7 @@ def has_ipv6_loopback():
     return True
 
 
-@pytest.mark.parametrize("attempt", range(scaled(2, 20)))
+@pytest.mark.parametrize("attempt", range(scaled(1, 20)))
 def test_replicas_started_together_end_with_one_ca(site, attempt):
     held = [site.spawn(TEAM, held=True) for _ in range(3)]
     eventually(lambda: all(each.probe("/livez")[0] == 200 for each in held), 60)

@@ -10,7 +10,7 @@ import yaml
 
 from tests.support.api import path_of, simple
 from tests.support.installation import KINDS, VALIDATING
-from tests.support.process import environment, webhookd
+from tests.support.process import environment, forked_webhookd, webhookd
 from tests.support.tools import tool
 from tests.support.waiting import free_port
 from webhookd.cluster.api_errors import ApiError
@@ -73,12 +73,12 @@ def test_the_commands_choose_the_cluster_and_the_installation_that_a_person_mean
         ["first", "--kubeconfig=second"],
     ):
         options = {"cwd": tmp_path, "KUBECONFIG": listed}
-        assert webhookd("pause", f"--name={name}", *flags, **options).returncode == 0
+        assert forked_webhookd("pause", f"--name={name}", *flags, **options).returncode == 0
         assert "paused" in kubectl("get", VALIDATING, name, "-o=json", *flags, **options).stdout, listed
         context = kubectl("config", "view", "--minify", "-o=json", *flags, **options)
         chosen = json.loads(context.stdout)
         reached.add(server := chosen["clusters"][0]["cluster"]["server"])
-        resumed = webhookd("resume", f"--name={name}", *flags, **options).stdout
+        resumed = forked_webhookd("resume", f"--name={name}", *flags, **options).stdout
         assert resumed.startswith(f"using the context {chosen['current-context']} ({server})\n{name} enforces again")
     assert len(reached) == 2
     for kind in KINDS:
@@ -106,7 +106,7 @@ def stays_with_its_server_after_a_401(plane, other, tmp_path):
 
 def finds_the_installation_without_a_name(cluster, only):
     def pause(*flags):
-        done = webhookd("pause", *flags, KUBECONFIG=str(cluster.kubeconfig))
+        done = forked_webhookd("pause", *flags, KUBECONFIG=str(cluster.kubeconfig))
         return (done.stdout + done.stderr).splitlines()[-1]
 
     assert pause().startswith(f"{only} is paused")
@@ -186,3 +186,36 @@ def test_files_that_kubectl_reads_are_read_and_bad_ones_show_no_secret(plane, tm
         with pytest.raises(WebhookdError) as raised:
             user_in(text)
         assert "hidden" not in str(raised.value)
+
+
+PLUGIN = {"apiVersion": "client.authentication.k8s.io/v1", "interactiveMode": "Never"}
+
+
+@pytest.mark.parametrize(
+    ("cluster", "user", "words"),
+    [
+        ({"server": ""}, {}, "has no server for the context 'test'"),
+        ({"server": "https://[a"}, {}, "a server that is not a URL"),
+        ({"proxy-url": "socks5://127.0.0.1:1"}, {}, "only an http:// or https:// proxy"),
+        ({"proxy-url": f"http://127.0.0.1:{free_port()}"}, {}, "cannot be reached through the proxy"),
+        ({"certificate-authority": ""}, {}, "a certificate that the kubeconfig does not trust"),
+        ({"certificate-authority": "config"}, {}, "the certificates in the kubeconfig cannot be used"),
+        ({"certificate-authority": "absent"}, {}, "the context test cannot be used"),
+        ({}, {"client-certificate": "config", "client-key": "config"}, "the certificates in the kubeconfig"),
+        ({}, {"as": ["ada"]}, "`as` fields must hold plain text"),
+        ({}, {"exec": {"args": []}}, "`exec` cannot be used"),
+        ({}, {"exec": PLUGIN | {"command": "./absent", "installHint": "Ask us"}}, "cannot be run: .* Ask us"),
+        ({}, {"exec": PLUGIN | {"command": "echo", "args": ["hidden"]}}, "did not print an ExecCredential"),
+    ],
+)
+def test_a_kubeconfig_that_cannot_work_is_named_with_the_fix(plane, tmp_path, cluster, user, words):
+    config = kubeconfig_of(plane, **user)
+    config["clusters"][0]["cluster"] |= cluster
+
+    async def ask():
+        async with connect(Credentials(str(save(tmp_path / "config", config)))) as client:
+            await client.get(ref("Namespace", "default"))
+
+    with pytest.raises(WebhookdError, match=words) as raised:
+        asyncio.run(ask())
+    assert not {"hidden", token_of(plane)} & {*str(raised.value).split()}

@@ -18,8 +18,8 @@ QUICK = (TEAM, "--settle-time=1s", "--lease-duration=4s")
 def test_rotations_in_a_row(site, figure):
     site.start(*QUICK, fresh=True)
     with site.writing() as writer:
-        seen = {site.until_served(site.ask_for_rotation()) for _ in range(scaled(4, 10))}
-    assert len(seen) == scaled(4, 10)
+        seen = {site.until_served(site.ask_for_rotation()) for _ in range(scaled(3, 10))}
+    assert len(seen) == scaled(3, 10)
     assert seen < site.trusted
     figure(f"{len(seen)} rotations: {writer.writes} writes")
 

@@ -16,9 +16,6 @@ from tests.support.tools import tool
 from tests.support.waiting import eventually, free_port
 from webhookd.pki.certificates import issue_leaf, make_authority
 
-# Memory is plentiful and cores are not.
-_THRIFTY = os.environ | {"GOGC": "400"}
-
 
 class ControlPlane:
     def __init__(self, folder, *flags):
@@ -87,7 +84,7 @@ class ControlPlane:
     def _start(self, name, *arguments):
         with open(self.folder / f"{name}.log", "a") as log:
             self._processes.append(
-                subprocess.Popen([tool(name), *arguments], cwd=self.folder, env=_THRIFTY, stdout=log, stderr=log)
+                subprocess.Popen([tool(name), *arguments], cwd=self.folder, stdout=log, stderr=log)
             )
         return self._processes[-1]
 

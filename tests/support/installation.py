@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import yaml
 
 from tests.support.api import path_of, pod, simple
-from tests.support.process import Server, webhookd
+from tests.support.process import Server, forked_webhookd, webhookd
 from tests.support.relay import Relay
 from tests.support.scale import scaled
 from tests.support.tools import ROOT, tool
@@ -50,7 +50,8 @@ class Replica(Server):
 
 
 class Installation:
-    def __init__(self, plane, folder, *values, name=None):
+    def __init__(self, plane, folder, *values, name=None, forked=False):
+        self._forked = forked
         self.plane, self.api, self.folder = plane, plane.api, folder
         self.name = self.namespace = name or f"webhookd-{secrets.token_hex(3)}"
         self.replicas = []
@@ -104,14 +105,16 @@ class Installation:
             f"--kubeconfig={kubeconfig}",
             f"--url={self.url}",
         ]
-        replica = Replica(self.folder, *flags, "--drain-time=2s", *arguments, fresh=fresh, **variables)
+        replica = Replica(
+            self.folder, *flags, "--drain-time=2s", *arguments, fresh=fresh, forked=self._forked, **variables
+        )
         replica.link = link
         self.replicas.append(replica)
         threading.Thread(target=self._follow_readiness, args=[replica], daemon=True).start()
         return replica
 
     def _follow_readiness(self, replica):
-        while replica.alive and not self._closed.wait(0.1):
+        while replica.alive and not self._closed.wait(0.3 if replica.in_service else 0.1):
             replica.in_service = replica.ready and replica.answers_reviews
         replica.in_service = False
 
@@ -210,7 +213,8 @@ class Installation:
 
     def command(self, *arguments, ask=()):
         replicas = [f"--replica=http://127.0.0.1:{each.probe_port}" for each in ask]
-        return webhookd(*arguments, f"--name={self.name}", f"--kubeconfig={self.plane.kubeconfig}", *replicas)
+        run = forked_webhookd if self._forked else webhookd
+        return run(*arguments, f"--name={self.name}", f"--kubeconfig={self.plane.kubeconfig}", *replicas)
 
     def write(self, obj):
         return self.api.dry_run(obj, self.workloads)

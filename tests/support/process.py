@@ -9,19 +9,22 @@ import socket
 import ssl
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
 
+from tests.support.forking import Forked
 from tests.support.waiting import eventually, free_port
 
 # A pooled connection is never verified again, so certificate tests have every reply close its connection.
 _FRESH = "from webhookd.server import listener; listener.CONNECTION_AGE_SECONDS = 0"
+_MAIN = "from webhookd.cli.main import main; main()"
 
 
 def patched_program(code):
     """`webhookd`, after running `code` in its process."""
-    return [sys.executable, "-P", "-c", f"{code}\nfrom webhookd.cli.main import main; main()"]
+    return [sys.executable, "-P", "-c", f"{code}\n{_MAIN}"]
 
 
 def environment(**extra):
@@ -45,6 +48,19 @@ def webhookd(*arguments, text=None, cwd=None, **variables):
     return done
 
 
+def forked_webhookd(*arguments, cwd=".", **variables):
+    """Like `webhookd`, but quicker for a command that talks to a cluster."""
+    with tempfile.TemporaryDirectory() as folder:
+        stdout, stderr, words = Path(folder, "stdout"), Path(folder, "stderr"), list(map(str, arguments))
+        process = Forked(_MAIN, words, cwd=cwd, env=environment(**variables), stdout=stdout, stderr=stderr)
+        try:
+            done = subprocess.CompletedProcess(words, process.wait(240), stdout.read_text(), stderr.read_text())
+        finally:
+            process.send_signal(signal.SIGKILL)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
 def unverified():
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
@@ -52,14 +68,19 @@ def unverified():
 
 
 class Server:
-    def __init__(self, folder, *arguments, fresh=False, program=None, has_port=True, **variables):
+    def __init__(self, folder, *arguments, fresh=False, program=None, has_port=True, forked=False, **variables):
         self.port, self.probe_port = free_port(), free_port()
         self._log = Path(folder, f"server-{self.port}.log")
-        program = program or (patched_program(_FRESH) if fresh else [sys.executable, "-P", "-m", "webhookd"])
         ports = [f"--probe-port={self.probe_port}", *[f"--port={self.port}"] * has_port]
+        words, options = ["serve", *ports, *map(str, arguments)], {"cwd": folder, "env": environment(**variables)}
         with open(self._log, "w") as log:
-            command = [*program, "serve", *ports, *map(str, arguments)]
-            self.process = subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=environment(**variables))
+            # A variable may be one that Python reads only when it starts.
+            if forked and not (program or variables):
+                code = f"{_FRESH}\n{_MAIN}" if fresh else _MAIN
+                self.process = Forked(code, words, stdout=self._log, stderr=self._log, **options)
+            else:
+                program = program or (patched_program(_FRESH) if fresh else [sys.executable, "-P", "-m", "webhookd"])
+                self.process = subprocess.Popen([*program, *words], stdout=log, stderr=log, **options)
 
     def __enter__(self):
         try:

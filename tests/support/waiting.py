@@ -2,7 +2,7 @@ import socket
 import time
 
 
-def eventually(condition, timeout=30, what=None, every=0.05):
+def eventually(condition, timeout=30, what=None, every=0.1):
     """Return the first truthy result. A failed assertion inside counts as not yet."""
     ends = time.monotonic() + timeout
     while True:

@@ -9,6 +9,7 @@ import yaml
 from tests.support.api import crd, pod
 from tests.support.reviews import deployment
 from tests.unit.test_check import EXAMPLES, check, source
+from webhookd.errors import LoadError
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import parse_resource
 from webhookd.loading.sources import load
@@ -154,3 +155,77 @@ def test_a_lookup_decodes_only_what_it_finds_and_follows_changes(monkeypatch, fi
     store.put({"metadata": {"name": "odd"}})
     with pytest.raises(CacheNotReady, match=r"KeyError.* on odd"):
         cache.lookup("host", "h8")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a: b", "-:1: not a Kubernetes object; it needs apiVersion and kind"),
+        ("{apiVersion: v1, kind: List, items: [a]}", "-:1: not a Kubernetes object"),
+        ("{apiVersion: v1, kind: Pod, metadata: a}", "-:1: metadata must be a mapping"),
+    ],
+)
+def test_what_is_no_object_is_an_error(text, words):
+    done = check("-", given=text)
+    assert (done.exit_code, words in done.stderr) == (2, True), done.stderr
+
+
+def test_the_items_of_a_typed_list_take_their_kind_from_it():
+    item = {key: pod()[key] for key in ("metadata", "spec")}
+    assert (
+        "denied: Pod default/web" in check("-", given={"apiVersion": "v1", "kind": "PodList", "items": [item]}).stdout
+    )
+
+
+def test_a_kustomization_named_alone_is_no_pass_under_strict(tmp_path):
+    (path := tmp_path / "kustomization.yaml").write_text("resources: [pod.yaml]")
+    done = check(path, "--strict")
+    assert (done.exit_code, "nothing that it lists was judged" in done.stderr) == (2, True)
+
+
+def test_a_denial_is_in_doubt_while_an_exceptions_namespace_is_not_given(tmp_path):
+    (rules := tmp_path / "rules.yaml").write_text(
+        "policies: [{use: pinned-images}]\nexceptions: [{policy: pinned-images, reason: r, namespaceSelector: {a: b}}]"
+    )
+    done = check("-", policies=rules, given=pod(image="nginx"))
+    assert (done.exit_code, "an exception may apply" in done.stdout + done.stderr) == (2, True)
+
+
+def test_a_conversion_that_fails_is_named(tmp_path):
+    text = "a = convert('widgets.example.com')(lambda obj, version: 1 / 0)\n"
+    text += "b = validate('widgets.v2.example.com', name='b')(print)"
+    with pytest.raises(LoadError, match=r"the conversion of widgets\.example\.com to v2 .*ZeroDivisionError"):
+        admit(source(tmp_path, text), WIDGET)
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "words"),
+    [
+        (GOOD, {"operation": "UPDATE"}, "UPDATE together with old="),
+        (GOOD, {"signed": ["Not An Image"]}, "signed: "),
+        ({"apiVersion": "v1"}, {}, "has no kind"),
+        ("absent.yaml", {}, "absent.yaml: cannot be read"),
+    ],
+)
+def test_admit_names_a_wrong_argument(given, options, words):
+    with pytest.raises(LoadError, match=words):
+        admit(EXAMPLES / "policies", given, **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("Violation(1)", "message is a string"),
+        ("Violation('a', field=1)", "field is a path"),
+        ("Violation('a', control=1)", "control is a string"),
+        ("Pod(request)", "a view takes a dict"),
+        ("pods.get('a')", "pass namespace="),
+        ("pods.lookup('hots', 'a')", "did you mean 'host'"),
+    ],
+)
+def test_a_wrong_call_in_a_policy_fails_it_and_says_why(tmp_path, call, words):
+    text = "from webhookd.kinds import Pod\npods = Cache('pods', indexes={'host': str})\n"
+    done = check(
+        "-", policies=source(tmp_path, f"{text}a = validate('pods', name='a')(lambda request: {call})"), given=GOOD
+    )
+    assert (done.exit_code, words in done.stdout + done.stderr) == (2, True), done.output

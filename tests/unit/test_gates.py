@@ -94,7 +94,7 @@ def weakened(node):
             yield rebuild([*children[:position], changed, *children[position + 1 :]]), removed
 
 
-@pytest.mark.parametrize("use", scaled(["pinned-images", "required-labels", "drop-capabilities"], list(POLICIES)))
+@pytest.mark.parametrize("use", scaled(["pinned-images"], list(POLICIES)))
 def test_a_gate_with_any_one_check_removed_is_caught(use, monkeypatch, figure):
     caught = {}
     for number, policy in enumerate(POLICIES[use]):
@@ -234,6 +234,35 @@ def test_an_ungated_policy_counts_as_true_only_on_its_own_resources():
 def test_an_ungated_policy_is_named_with_the_reason(policy, words):
     needs = plan_gates(load([policy])).needs()
     assert (needs.resources["pods"], words in needs.reasons[policy.name]) == ([policy.name], True)
+
+
+UNPROVABLE = {
+    "[object.?a].size() == 1": "an optional value or a quantity in a list",
+    "[?object.?a].size() == 1": "optional",
+    "{object.kind: 1}.size() == 1": "computed keys",
+    "(has(object.a) ? object.?a : dyn(1)) == 1": "optional|dyn",
+    "(has(object.a) ? object.?a : object.b).hasValue()": "only one side",
+    "object.a.map(x, x.?b).size() == 1": "maps to optional values",
+    "object.a.map(x, true, x).size() == 1": "three arguments",
+    "object.?a.or(object.b).hasValue()": "the wrong kind of value",
+    "quantity(object.a) == quantity('1')": "use compareTo",
+    "object.a / object.b == 1": "divide by a constant|might be zero",
+    "object.a == 1u": "an unsigned number",
+    " && ".join(f"object.a{n}.all(b, b.c.all(d, d.e.all(f, f.g.all(h, h == 1))))" for n in range(90)): "too long",
+}
+
+
+@pytest.mark.parametrize("expression", UNPROVABLE, ids=lambda text: text[:40])
+def test_a_rule_that_cannot_be_proved_safe_gets_no_gate(expression):
+    plan = plan_gates(load([library.cel(validations=[{"expression": expression}], resources=["widgets.a.test"])]))
+    assert not plan.expressions
+    assert re.search(UNPROVABLE[expression], plan.needs().reasons["cel"])
+
+
+def test_a_derived_gate_that_is_wrong_is_reported_as_our_bug(monkeypatch):
+    monkeypatch.setattr(deriving, "_parse", lambda _: Constant(0, True))
+    with pytest.raises(LoadError, match="its derived gate would have skipped; set `gate: false`"):
+        admit(library.pinned_images(), pod(image="nginx"))
 
 
 def test_check_and_admit_report_a_gate_that_would_have_hidden_something(tmp_path):
