@@ -12,7 +12,7 @@ run: .venv/runtime ## Serve the examples on loopback, with no cluster
 	$(BIN)/webhookd serve examples/policies
 
 test: tools ## Unit tests, and tests against a real kube-apiserver
-	$(BIN)/pytest -n 3 --dist loadgroup $(TESTS)
+	$(BIN)/pytest -n 4 --dist loadgroup $(TESTS)
 
 coverage: tools ## `make test`, and then the lines of webhookd/ that no process ran; needs Python 3.12 or later
 	rm -rf build/lines && mkdir -p build/lines

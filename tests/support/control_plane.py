@@ -83,9 +83,7 @@ class ControlPlane:
 
     def _start(self, name, *arguments):
         with open(self.folder / f"{name}.log", "a") as log:
-            self._processes.append(
-                subprocess.Popen([tool(name), *arguments], cwd=self.folder, stdout=log, stderr=log)
-            )
+            self._processes.append(subprocess.Popen([tool(name), *arguments], cwd=self.folder, stdout=log, stderr=log))
         return self._processes[-1]
 
     @contextmanager

@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from tests.support.generate import document, edited
+from tests.support.scale import scaled
 from webhookd.admission.patch import diff
 
 
@@ -16,7 +17,7 @@ def exact(value):
 @pytest.mark.parametrize("seed", range(5))
 def test_an_independent_library_applies_the_patch_to_get_exactly_the_new_document(seed):
     seeded = random.Random(seed)
-    for _ in range(2000):
+    for _ in range(scaled(600, 2000)):
         before = {"x": document(seeded, 4)}
         after = {"x": edited(seeded, before["x"])}
         kept = exact(before)

@@ -50,7 +50,7 @@ def protect_deletion(
     |---|---|
     | A namespace or a CRD that holds a protected object | Refused, for a namespace even to `users` and `groups`, if webhookd may `list` that object's resource. For a policy in its value `policies`, the chart grants that for ConfigMaps, PersistentVolumeClaims, Pods, Services, Deployments, StatefulSets, DaemonSets, CronJobs and Ingresses. Add others with `rbac.read`, or label the namespace or the CRD itself. |
     | The same, without that grant | Allowed, with a warning. A CRD's objects are lost. A namespace stays Terminating, with its protected objects, until you remove their label. |
-    | An object that got the label from a Service or a template | Kubernetes' controllers may: Endpoints, EndpointSlices, and Pods, ReplicaSets, ControllerRevisions and Jobs that have an owner. List other controllers under `users`. |
+    | An object that got the label from a Service or a template | Kubernetes' controllers may delete these: Endpoints, EndpointSlices, and Pods, ReplicaSets, ControllerRevisions and Jobs that have an owner. List other controllers under `users`. |
     | A Pod, by eviction or with its node | Goes ahead. A PodDisruptionBudget stops evictions. |
     | The owner of another protected object | The object stays. A foreground deletion waits until you remove the label, so label the owner too. |
 

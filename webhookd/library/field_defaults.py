@@ -53,10 +53,11 @@ def default_fields(
     `fields`: a part of the object. `containers`: a part of each container and init container of a Pod. Mappings are
     merged. A list, a probe or a profile is set only if there is none. Takes `resources`, Pods by default. A field that
     the API server fills in itself, such as `imagePullPolicy`, is never absent, and one whose `0` or `false` it drops,
-    such as `minReadySeconds`, is absent then. Fields that must fit the rest of a Pod, such as `volumes` or
-    `priorityClassName`, are refused. On other kinds, take care not to default one of two that exclude each other.
+    such as `minReadySeconds`, counts as absent when it has that value. Fields that must fit the rest of a Pod, such as
+    `volumes` or `priorityClassName`, are refused. On other kinds, take care not to default one of two that exclude each
+    other.
 
-    A container gets no setting that its Pod makes for all, and a plain init container gets no probe. A mirror Pod is
+    A container gets no default for a setting made at Pod level, and a plain init container no probe. A mirror Pod is
     left alone. A default is left out, with a warning, if it is for Linux and the Pod is for Windows, or if it
     contradicts the Pod: `runAsNonRoot` with the user 0, or `allowPrivilegeEscalation: false` when privileged.
 

@@ -44,7 +44,7 @@ def inject_container(
     - It is a mirror Pod, or is for another operating system than `os`: `linux`, `windows` or `any`.
     - It runs to completion, as a Job's does, and one of `containers` would keep it running. Use a native sidecar, or
       set `jobs: true` if yours exits by itself.
-    - A volume that would be mounted is missing, or is another one of the same name.
+    - A volume that would be mounted is missing, or the Pod has a different volume of that name.
     - It sets `runAsNonRoot`, and a sidecar runs as root.
     - A host port is taken, or the Pod's own `spec.resources` has no room.
 

@@ -223,7 +223,7 @@ def pod_security(
     skip: Sequence[str] = (),
     **options: Unpack[ValidateOptions],
 ) -> Policy:
-    """The Pod Security Standards, whole.
+    """Every control of the Pod Security Standards.
 
     `level`: `baseline` or `restricted`. `version`: `v1.30` onward, or `latest`, which is v1.37 in this
     release; pin it to keep an upgrade of webhookd from changing the rules. `skip`: controls to leave out.
