@@ -41,7 +41,7 @@ def install(plane, tmp_path):
     made = []
 
     def make(*values):
-        made.append(Installation(plane, tmp_path, *values, forked=scaled(True, False)))
+        made.append(Installation(plane, tmp_path, *values, forked=True))
         return made[-1]
 
     yield make

@@ -10,7 +10,7 @@ import yaml
 
 from tests.support.api import pod, simple
 from tests.support.generate import varied_pod
-from tests.support.process import webhookd
+from tests.support.process import forked_webhookd
 from tests.support.reviews import ask, deployment, engine_of, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
@@ -157,7 +157,7 @@ def test_check_gives_the_clusters_verdicts_and_changes(site, tmp_path, figure):
     site.api.create(simple("ServiceAccount", "default", automountServiceAccountToken=False), site.namespace)
     uses = [each["use"] for each in yaml.safe_load(sources[0].read_text())["policies"]]
     seeded, pods, manifests = random.Random(8), [], []
-    for number in range(scaled(300, 2000)):
+    for number in range(scaled(150, 2000)):
         generated = varied_pod(seeded)
         generated["metadata"]["name"] = f"web-{number}"
         generated["metadata"]["labels"] |= dict.fromkeys(seeded.sample(uses, seeded.randint(1, 4)), "true")
@@ -167,7 +167,7 @@ def test_check_gives_the_clusters_verdicts_and_changes(site, tmp_path, figure):
         pods.append(generated)
         manifests.append(deployment(generated, f"web-{number}", kind) if kind else generated)
     (tmp_path / "all.json").write_text(json.dumps(manifests))
-    done = webhookd(
+    done = forked_webhookd(
         "check", *(f"-p{each}" for each in sources), tmp_path / "all.json", "-n", site.workloads, "-o", "json"
     )
     results, refusers = json.loads(done.stdout)["results"], Counter()
@@ -197,13 +197,13 @@ def test_check_cluster_sums_up_and_skips_what_it_may_not_list(site, tmp_path):
         site.api.create(pod(f"web-{number}", {"team": "shop"} if number % 3 else {}), site.workloads)
     site.api.create(deployment(pod()), site.workloads)
     command = ["check", "--cluster", "-p", ROOT / "examples/policies/team.py", "-n", site.workloads]
-    done = webhookd(*command, f"--kubeconfig={site.plane.kubeconfig}")
+    done = forked_webhookd(*command, f"--kubeconfig={site.plane.kubeconfig}")
     assert done.returncode == 1
     assert re.search(rf"team-label +{site.workloads} +denied +101 +Pod web-0", done.stdout)
     assert done.stdout.endswith("200 passed, 101 denied\n")
     rules = [{"apiGroups": ["apps"], "resources": ["deployments"], "verbs": ["list"]}]
     site.api.patch("ClusterRole", site.name, "", {"rules": rules})
     limited = site.plane.write_kubeconfig(tmp_path / "limited", {"tokenFile": str(site.token_file)})
-    done = webhookd(*command, f"--kubeconfig={limited}")
+    done = forked_webhookd(*command, f"--kubeconfig={limited}")
     assert done.stdout.endswith("0 passed, 1 denied\n")
     assert "skipped pods: forbidden: grant the verb list on pods" in done.stderr

@@ -13,7 +13,7 @@ import yaml
 from tests.support.api import Api, path_of, pod, simple
 from tests.support.control_plane import ControlPlane
 from tests.support.installation import VALIDATING, Installation, render
-from tests.support.process import webhookd
+from tests.support.process import forked_webhookd
 from tests.support.report_crds import install_report_crds
 from tests.support.reviews import deployment, review
 from tests.support.scale import scaled
@@ -110,16 +110,16 @@ def test_a_team_reads_its_findings_and_sees_them_go(install):
         subjects = [{"kind": "ServiceAccount", "name": "default", "namespace": work}]
         api.create(simple("RoleBinding", roleRef={"kind": "ClusterRole", "name": "view"}, subjects=subjects), work)
         viewer = ["-n", work, f"--kubeconfig={kubeconfig_of(site, 'default', work)}"]
-        table = eventually(lambda: webhookd("report", *viewer, "--policy=pinned-images").stdout)
+        table = eventually(lambda: forked_webhookd("report", *viewer, "--policy=pinned-images").stdout)
         assert "Deployment/web" in table
         assert "Pod: spec.containers[name=web].image" in table
         assert "required-labels" not in table
-        assert len(json.loads(webhookd("report", *viewer, "-o", "json").stdout)["findings"]) == 4
-        page = webhookd("report", *viewer, "-o", "html").stdout
+        assert len(json.loads(forked_webhookd("report", *viewer, "-o", "json").stdout)["findings"]) == 4
+        page = forked_webhookd("report", *viewer, "-o", "html").stdout
         assert ("&lt;script&gt;x" in page, page.count("<script>")) == (True, 1)
-        assert "add -n" in webhookd("report", viewer[2]).stderr
+        assert "add -n" in forked_webhookd("report", viewer[2]).stderr
         stored, recreated = (
-            webhookd("check", "--cluster", "-p", sources[0], *viewer, *more) for more in (["--as-stored"], [])
+            forked_webhookd("check", "--cluster", "-p", sources[0], *viewer, *more) for more in (["--as-stored"], [])
         )
         assert ("required-labels" in stored.stdout, "required-labels" in recreated.stdout, stored.returncode) == (
             True,
@@ -317,7 +317,7 @@ def test_check_fills_caches_from_the_cluster_or_from_the_one_namespace_that_it_m
     admin = json.loads(site.plane.kubeconfig.read_text())["users"][0]["user"]
     for user in (admin, admin | {"as": "ada"}):
         kubeconfig = site.plane.write_kubeconfig(site.folder / "reader", user)
-        done = webhookd(
+        done = forked_webhookd(
             "check", "--cluster", "-p", source, "-n", site.workloads, "-o", "json", "--kubeconfig", kubeconfig
         )
         verdicts = {result["name"]: result["allowed"] for result in json.loads(done.stdout)["results"]}

@@ -60,7 +60,7 @@ def test_each_cluster_has_its_own_policies_and_ca_and_no_outage_reaches_the_othe
         (tmp_path / file).write_text(json.dumps({"clusters": listed}))
         flags = [f"--clusters={tmp_path / file}", f"--name={site.name}", f"--namespace={site.name}", "--drain-time=2s"]
         flags.append("--settle-time=1s")
-        stack.callback((server := Server(other.folder, *flags, has_port=False)).kill)
+        stack.callback((server := Server(other.folder, *flags, has_port=False, forked=True)).kill)
         for backend in own:
             threading.Thread(target=backend.follow, args=[server], daemon=True).start()
         return server

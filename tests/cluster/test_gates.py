@@ -86,7 +86,7 @@ def test_the_api_server_agrees_on_the_gates_of_the_built_ins(plane, stored_paths
     every = [policy for found in policies_by_built_in().values() for policy in found]
     policies = {plane.new_namespace(): policy for policy in every}
     for number in range(10**6):
-        if len(calls) == scaled(400, 5000):
+        if len(calls) == scaled(200, 5000):
             break
         namespace, policy = list(policies.items())[number % len(policies)]
         obj, old, resource = any_write(seeded, policy)

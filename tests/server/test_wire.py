@@ -152,7 +152,7 @@ def test_fuzzed_reviews_never_get_a_500(server):
         return bytes(body)
 
     statuses = set()
-    for path, sample in samples * scaled(120, 6000):
+    for path, sample in samples * scaled(60, 6000):
         statuses.add(status := server.post(path, body := fuzzed(sample))[0])
         assert status in (200, 400), body
     assert statuses == {200, 400}

@@ -30,7 +30,7 @@ FAULTS = {
 
 def serving(folder, text, *arguments, **options):
     (folder / "rules.py").write_text(PRELUDE + textwrap.dedent(text))
-    return Server(folder, "rules.py", *arguments, **options)
+    return Server(folder, "rules.py", *arguments, forked=True, **options)
 
 
 def said(server, name="web", path="/validate", **labels):

@@ -1,7 +1,7 @@
 """Starting `webhookd` as a fork of a process that has already imported its libraries.
 
 Those imports take most of the CPU of a test that has replicas. Nothing of webhookd itself is imported ahead.
-`make soak`, the benchmark and tests/server start every process afresh, as users do.
+`make soak`, the benchmark and the tests of starting and stopping run a fresh Python, as users do.
 """
 
 import atexit

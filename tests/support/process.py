@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from tests.support.forking import Forked
+from tests.support.scale import scaled
 from tests.support.waiting import eventually, free_port
 
 # A pooled connection is never verified again, so certificate tests have every reply close its connection.
@@ -50,6 +51,8 @@ def webhookd(*arguments, text=None, cwd=None, **variables):
 
 def forked_webhookd(*arguments, cwd=".", **variables):
     """Like `webhookd`, but quicker for a command that talks to a cluster."""
+    if scaled(False, True):
+        return webhookd(*arguments, cwd=cwd, **variables)
     with tempfile.TemporaryDirectory() as folder:
         stdout, stderr, words = Path(folder, "stdout"), Path(folder, "stderr"), list(map(str, arguments))
         process = Forked(_MAIN, words, cwd=cwd, env=environment(**variables), stdout=stdout, stderr=stderr)
@@ -75,7 +78,7 @@ class Server:
         words, options = ["serve", *ports, *map(str, arguments)], {"cwd": folder, "env": environment(**variables)}
         with open(self._log, "w") as log:
             # A variable may be one that Python reads only when it starts.
-            if forked and not (program or variables):
+            if forked and scaled(True, False) and not (program or variables):
                 code = f"{_FRESH}\n{_MAIN}" if fresh else _MAIN
                 self.process = Forked(code, words, stdout=self._log, stderr=self._log, **options)
             else:

@@ -68,7 +68,7 @@ def test_every_built_in_that_needs_no_outside_data_has_a_case():
 def test_whenever_a_built_in_acts_its_gate_is_true(use, figure):
     counts = {"acted": 0, "quiet": 0, "spared": 0}
     for number, policy in enumerate(POLICIES[use]):
-        gate, share = Gated(policy), -(-scaled(300, 50_000) // len(POLICIES[use]))
+        gate, share = Gated(policy), -(-scaled(200, 50_000) // len(POLICIES[use]))
         for start in range(0, share, 2000):
             for sent, acted in judged_writes(policy, min(2000, share - start), f"{use} {number} {start}"):
                 is_open = gate.is_open(sent)
