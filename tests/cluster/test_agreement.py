@@ -51,7 +51,7 @@ def test_pod_security_agrees_with_the_api_servers_own(plane, figure):
         for version in (f"v1.{minor}" for minor in range(30, minor_of(plane) + 1)):
             labels = {"pod-security.kubernetes.io/warn": level, "pod-security.kubernetes.io/warn-version": version}
             settings.append((plane.new_namespace(labels), engine_of(pod_security(level=level, version=version)), level))
-    failures, compared, pods = Counter(), 0, scaled(1000, 5000)
+    failures, compared, pods = Counter(), 0, scaled(600, 5000)
     for number in range(pods):
         generated = varied_pod(seeded)
         for namespace, engine, level in scaled([settings[number % len(settings)]], settings):

@@ -36,11 +36,11 @@ def test_written_expressions_cover_every_function_and_agree(plane, figure):
 
 def test_generated_expressions_agree(plane, figure):
     chance, expressions = random.Random(14), set()
-    while len(expressions) < scaled(2300, 20_000):
+    while len(expressions) < scaled(1150, 20_000):
         expressions.add(cel_generator.expression(chance))
     found = compare(plane.api, plane.new_namespace(), sorted(expressions))
     assert not found.disagreements, "\n".join(sorted(found.disagreements, key=len)[:40])
-    assert found.values + found.errors >= scaled(2000, 5000)
+    assert found.values + found.errors >= scaled(1000, 5000)
     figure(f"generated CEL: {found.values} values and {found.errors} errors agree; it rejects {len(found.rejected)}")
 
 
@@ -154,7 +154,7 @@ def test_generated_policies_give_the_api_servers_verdict_and_message(plane, tmp_
     labels = {plane.new_namespace({"tier": tier}): {"tier": tier} for tier in ("prod", "test")}
     home = next(iter(labels))
     parameters = [api.create(simple("ConfigMap", ok, {"p": "p"}, data={"ok": ok}), home) for ok in ("yes", "no")]
-    cases = {(name := f"case-{index}"): generated_policy(chance, name, home) for index in range(scaled(60, 600))}
+    cases = {(name := f"case-{index}"): generated_policy(chance, name, home) for index in range(scaled(120, 600))}
     last = generated_policy(chance, "last", home)
     last[0]["spec"] = {
         "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},

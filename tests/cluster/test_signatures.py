@@ -17,12 +17,10 @@ from tests.support.scale import scaled
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.xdist_group("signatures")
-KEY_TYPES = {
-    "p256": lambda: ec.generate_private_key(ec.SECP256R1()),
-    "p384": lambda: ec.generate_private_key(ec.SECP384R1()),
-    "p521": lambda: ec.generate_private_key(ec.SECP521R1()),
-    "rsa2048": lambda: rsa.generate_private_key(65537, 2048),
-} | scaled({}, {f"rsa{bits}": partial(rsa.generate_private_key, 65537, bits) for bits in (3072, 4096)})
+CURVES = scaled([ec.SECP256R1()], [ec.SECP256R1(), ec.SECP384R1(), ec.SECP521R1()])
+KEY_TYPES = {f"p{curve.key_size}": partial(ec.generate_private_key, curve) for curve in CURVES} | {
+    f"rsa{bits}": partial(rsa.generate_private_key, 65537, bits) for bits in scaled([2048], [2048, 3072, 4096])
+}
 
 
 def verifying(host, keys, path="shop", **parameters):

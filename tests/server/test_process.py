@@ -17,6 +17,7 @@ from tests.support.api import pod
 from tests.support.installation import TEAM
 from tests.support.process import Server, patched_program, unverified, webhookd
 from tests.support.reviews import review
+from tests.support.scale import scaled
 from tests.support.supplied import new_authority, supply
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
@@ -182,7 +183,7 @@ def test_init_gives_a_project_whose_tests_pass_and_overwrites_nothing(tmp_path):
     assert "nothing was written" in webhookd("init", tmp_path).stderr
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", scaled(["wheel"], ["wheel", "git"]))
 def test_it_serves_the_examples_when_installed_outside_the_checkout(tmp_path, origin):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     package = f"git+{ROOT.as_uri()}"

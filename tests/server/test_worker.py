@@ -10,6 +10,7 @@ import pytest
 from tests.support.api import pod
 from tests.support.process import Server, patched_program, webhookd
 from tests.support.reviews import patch_in, review
+from tests.support.scale import scaled
 from tests.support.waiting import eventually, throughout
 from webhookd.worker.progress import PROGRESS_BYTES
 
@@ -226,7 +227,7 @@ def test_a_file_that_ends_the_process_while_loading_is_one_clear_message(tmp_pat
     )
 
 
-@pytest.mark.parametrize("fault", ["holds the GIL", "blocks the loop", "segfaults", "exits"])
+@pytest.mark.parametrize("fault", ["blocks the loop", "segfaults", *scaled([], ["holds the GIL", "exits"])])
 def test_a_policy_that_waits_before_it_breaks_is_told_from_those_that_started_later(tmp_path, fault):
     kind, action, words, _ = FAULTS[fault]
     policies = f"""

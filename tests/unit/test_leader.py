@@ -14,7 +14,7 @@ from webhookd.leader import rotation
 from webhookd.leader.registration import policy_webhooks
 from webhookd.pki.keyring import Keyring
 
-HISTORIES = scaled(100, 10_000)
+HISTORIES = scaled(60, 10_000)
 
 
 @pytest.mark.parametrize("part", range(4))

@@ -125,7 +125,7 @@ def test_whenever_a_tag_is_pinned_the_gate_of_the_pinning_is_true():
     for verifying in policies_by_built_in()["verify-images"]:
         engine, gate = engine_of(verifying), Gated(verifying, entry=-1)
         engine.images, route = StandInVerifier([]), engine.router.entry_route(gate.entry)
-        for _ in range(scaled(100, 17_000)):
+        for _ in range(scaled(300, 17_000)):
             sent = as_review(*any_write(seeded, verifying))
             if engine.router.plan(route, sent).direct:
                 acted, is_open = not asyncio.run(engine.answer(route, sent)).is_plain_allow, gate.is_open(sent)
