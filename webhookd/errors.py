@@ -1,11 +1,33 @@
 """Errors that a person can fix. The command line prints them as one message, with no traceback."""
 
+import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 _PACKAGE = str(Path(__file__).parent)
+_SENSES = {
+    "in": {"include", "only", "allow", "enable", "require"},
+    "out": {
+        "exclude",
+        "except",
+        "exempt",
+        "ignore",
+        "skip",
+        "omit",
+        "not",
+        "no",
+        "deny",
+        "disallow",
+        "disable",
+        "forbid",
+    },
+    "low": {"min", "minimum"},
+    "high": {"max", "maximum"},
+}
+_OPPOSITES = ({"in", "out"}, {"low", "high"})
+_LONG_PARTS = [part for words in _SENSES.values() for part in sorted(words) if len(part) > 4]
 
 
 class WebhookdError(Exception):
@@ -40,12 +62,30 @@ class Problem(NamedTuple):
 
 
 def closest(word: object, known: Iterable[str]) -> str | None:
-    """Return the known word that `word` is most likely a misspelling of."""
+    """Return the known word that `word` is most likely a misspelling of, and never one that means the opposite."""
     import difflib
 
     by_lowercase = {candidate.lower(): candidate for candidate in known}
-    close = difflib.get_close_matches(str(word).lower(), by_lowercase, n=1)
-    return by_lowercase[close[0]] if close else None
+    close = difflib.get_close_matches(str(word).lower(), by_lowercase, n=10)
+    return next((by_lowercase[found] for found in close if not _are_opposites(str(word), by_lowercase[found])), None)
+
+
+def _are_opposites(written: str, known: str) -> bool:
+    theirs, ours = _senses_in(written), _senses_in(known)
+    # A known word with no such part selects, so it is the opposite of one that leaves out.
+    return ("out" in theirs and "out" not in ours) or any(
+        {one, other} in _OPPOSITES for one in theirs for other in ours
+    )
+
+
+def _senses_in(word: str) -> set[str]:
+    import difflib
+
+    parts = [part.lower() for part in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", word)]
+    # A long part may itself be misspelt, or have run into the next.
+    starts = [part[:7] for part in parts if len(part) > 5]
+    parts += [found for start in starts for found in difflib.get_close_matches(start, _LONG_PARTS, n=1, cutoff=0.8)]
+    return {sense for sense, words in _SENSES.items() if not words.isdisjoint(parts)}
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

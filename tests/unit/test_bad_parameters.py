@@ -27,7 +27,7 @@ ITEMS = {
     "use: pinned-images, with: digest": "expected a mapping of require",
     "use: pinned-images, allowExisting: maybe": "expected true or false",
     "use: pinned-images, operations: []": "give a list of CREATE",
-    "use: pinned-images, namespaces: []": "leave it out for every namespace",
+    "use: pinned-images, namespaces: []": "or leave it out",
     "use: pinned-images, namespaces: {a: b}": "expected a list",
     "use: pinned-images, namespaceSelector: [a]": "expected a mapping",
     "use: pinned-images, message: ' '": "give a text",

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from webhookd.admin.pausing import not_installed, update, whoami
 from webhookd.cluster.client import Client
@@ -11,14 +10,15 @@ from webhookd.cluster.events import post_event
 from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.cluster.references import configurations_of
 from webhookd.errors import WebhookdError, suggest
-from webhookd.installation.annotations import PAUSED_POLICIES
+from webhookd.installation.annotations import NEEDS_REPLICA, PAUSED_POLICIES, paused_until, recorded_expressions
 from webhookd.installation.names import Installation
 from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
-from webhookd.kube.objects import Object
+from webhookd.installation.stored_entries import names_in
+from webhookd.kube.objects import Object, annotations_of
 from webhookd.policy.image_rules import owner_of
 from webhookd.policy.options import check_dns_label
 
-_RESUME_SECONDS = 10
+_RESUME_SECONDS = 30
 
 
 async def pause_policies(
@@ -27,7 +27,7 @@ async def pause_policies(
     """Return the lines to show, and whether the pause is in effect."""
     targets = configurations_of(installation)
     validating, entries = await _read(client, installation)
-    _check_names(names, entries, policy_pauses(validating, client.now()))
+    _check_names(names := list(map(owner_of, names)), entries, policy_pauses(validating, client.now()))
     pause = PolicyPause(await whoami(client), reason, seconds and round(client.now() + seconds))
     paused: dict[str, PolicyPause] = {}
 
@@ -68,10 +68,11 @@ async def pause_policies(
     return lines, True
 
 
-async def resume_policies(client: Client, installation: Installation, names: Sequence[str]) -> list[str]:
+async def resume_policies(client: Client, installation: Installation, names: Sequence[str]) -> tuple[list[str], bool]:
+    """Return the lines to show, and whether nothing is left to wait for."""
     validating, entries = await _read(client, installation)
     paused = policy_pauses(validating, client.now())
-    _check_names(names, entries, paused)
+    _check_names(names := list(map(owner_of, names)), entries, paused)
 
     def lift(configuration: Object) -> Object:
         kept = {name: pause for name, pause in policy_pauses(configuration, client.now()).items() if name not in names}
@@ -81,12 +82,15 @@ async def resume_policies(client: Client, installation: Installation, names: Seq
     resumed, who = [name for name in names if name in paused], await whoami(client)
     for name in resumed:
         await post_event(client, installation, "PolicyResumed", f"{name} is resumed by {who}")
-    registered = await _until_registered(client, installation, resumed)
-    pending = "is resumed, and is enforced once a ready leader has registered it again"
-    return [
+    all_are_paused = client.now() < paused_until(validating)
+    registered = set() if all_are_paused else await _until_registered(client, installation, resumed)
+    needed = "`webhookd resume` has ended the pause of all" if all_are_paused else "a ready leader has registered it"
+    pending = f"is resumed, but is enforced only once {needed}"
+    lines = [
         f"{name} {'was not paused' if name not in paused else 'is enforced again' if name in registered else pending}"
         for name in names
     ]
+    return lines, all_are_paused or registered.issuperset(resumed)
 
 
 def _check_names(names: Sequence[str], entries: list[Object], paused: Collection[str]) -> None:
@@ -102,8 +106,24 @@ async def _until_registered(client: Client, installation: Installation, names: C
         async with asyncio.timeout(_RESUME_SECONDS):
             while not registered.issuperset(names):
                 await asyncio.sleep(0.2)
-                registered = {name for entry in (await _read(client, installation))[1] for name in policies_of(entry)}
+                found = [await client.get(target) or {} for target in configurations_of(installation).values()]
+                registered = wholly_registered(found, installation)
+    # No API server says that it uses the new entries. By the end of a round trip to a replica, both have caught up.
+    with suppress(ProbeFailed):
+        await probe(client, installation)
     return registered
+
+
+def wholly_registered(configurations: Sequence[Object], installation: Installation) -> set[str]:
+    """Return the policies of which no entry is missing, or none while the leader is still writing."""
+    entries = [entry for found in configurations for entry in found.get("webhooks") or ()]
+    written = {name for found in configurations for name in recorded_expressions(found)}
+    # `pause` removes entries itself, and the leader writes one configuration at a time.
+    is_whole = written <= {entry["name"] for entry in entries}
+    is_alike = len({annotations_of(found).get(NEEDS_REPLICA) for found in configurations}) == 1
+    # By its own name only, since the mutator that goes with a validator is written first.
+    names = {name for entry in filter(installation.is_policy_entry, entries) for name in names_in(entry)}
+    return names if is_whole and is_alike else set()
 
 
 async def _read(client: Client, installation: Installation) -> tuple[Object, list[Object]]:
@@ -116,6 +136,4 @@ async def _read(client: Client, installation: Installation) -> tuple[Object, lis
 
 
 def policies_of(entry: Object) -> list[str]:
-    target = entry["clientConfig"]
-    path = target["service"].get("path", "") if "service" in target else urlsplit(target["url"]).path
-    return list(map(owner_of, path.split("/")[3:]))
+    return list(map(owner_of, names_in(entry)))

@@ -12,14 +12,16 @@ class _Holds(msgspec.Struct, rename="camel", gc=False):
     finalizers: list[Any] | None = None
     owner_references: list[Any] | None = None
 
-    def items(self) -> list[Any]:
-        return [*(self.finalizers or ()), *(self.owner_references or ())]
+    def items(self) -> list[bytes]:
+        """Each is encoded, so that a set can hold it."""
+        return [_encode_sorted(item) for item in (*(self.finalizers or ()), *(self.owner_references or ()))]
 
 
 class _Object(msgspec.Struct, gc=False):
     metadata: _Holds
 
 
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _HOLDS = msgspec.json.Decoder(_Object)
 _MAY_DIFFER = ("finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation")
 
@@ -34,7 +36,7 @@ def is_cleanup(review: Review) -> bool:
         if not held:
             return False
         kept = decode(_HOLDS, review.encoded, "object").metadata.items()
-        if len(kept) >= len(held) or any(item not in held for item in kept):
+        if len(kept) >= len(held) or not set(held).issuperset(kept):
             return False
         return not diff(_rest(review.old_object), _rest(review.object))
     except (MalformedReview, RecursionError):

@@ -100,7 +100,9 @@ class Auditor:
         for namespace in await client.list_all(ref("Namespace")):
             if not namespace["metadata"].get("deletionTimestamp"):
                 cluster.add_namespace(namespace)
-        with Judge(self._policy_set, cluster, self._excluded, as_stored=True, live=self._live) as judge:
+        with Judge(
+            self._policy_set, cluster, self._excluded, as_stored=True, is_in_cluster=True, live=self._live
+        ) as judge:
             scan = _Scan(
                 client,
                 judge,

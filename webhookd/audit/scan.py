@@ -32,6 +32,7 @@ async def scan(
         scenario.excluded,
         enforce=scenario.enforce,
         as_stored=scenario.as_stored,
+        is_in_cluster=True,
         images=scenario.images,
     )
     await _learn_namespaces(client, cluster, only_namespace, report)

@@ -8,16 +8,18 @@ from webhookd.cel.compiler import Compiler, Declarations
 from webhookd.cel.errors import CelError, CompileError
 from webhookd.cel.meter import Meter
 from webhookd.cel.parser import TOO_DEEP, parse
+from webhookd.cel.syntax import Node
 
 
 class Program:
     """It holds no state between runs, so any number of threads may run it at once."""
 
-    def __init__(self, source: str, declarations: Declarations) -> None:
-        """Raises CompileError."""
+    def __init__(self, source: str, declarations: Declarations, tree: Node | None = None) -> None:
+        """Raises CompileError. `tree` is for a rewritten expression, whose errors still quote `source`."""
         compiler = Compiler(declarations)
         try:
-            self._code = compiler.compile(parse(source))
+            self.tree = tree or parse(source)
+            self._code = compiler.compile(self.tree)
         except RecursionError:
             raise CompileError(TOO_DEEP, 0) from None
         self.source = source

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from webhookd.cel.safe_calls import Calls
-from webhookd.cel.safe_terms import FALSE, Clause, Limits, Term, Unprovable, all_of, any_of, constant, join, of_one_type
+from webhookd.cel.safe_terms import FALSE, Clause, Term, Unprovable, all_of, any_of, constant, join, of_one_type
 from webhookd.cel.syntax import (
     Call,
     Conditional,
@@ -38,13 +38,10 @@ class Scope(NamedTuple):
 
 
 class Prover:
-    def __init__(
-        self, inputs: Mapping[str, Term], variables: Mapping[str, Node], limits: Limits, *, trusts_types: bool = False
-    ) -> None:
-        """With `trusts_types`, the author vouches that each field has the type that it is used as."""
+    def __init__(self, inputs: Mapping[str, Term], variables: Mapping[str, Node], calls: Calls) -> None:
         self._inputs = inputs
         self._variables = variables
-        self._calls = Calls(limits, trusts_types)
+        self._calls = calls
         self._steps = self._locals = 0
 
     def surely(self, node: Node, wanted: bool) -> Clause:
@@ -103,13 +100,15 @@ class Prover:
                 raise Unprovable("it reads namespaceObject, which a match condition cannot; use a selector for that")
             if node.name not in scope.names:
                 raise Unprovable(f"it uses {node.name}; keep to the subset, or give it a `gate`")
+            if scope.names[node.name].fields is not None:
+                raise Unprovable(f"it uses {node.name} as a whole, which a gate sees differently; name its fields")
             return scope.names[node.name]
         if isinstance(node, Select):
-            return self._calls.select(self._term(node.operand, scope), node.field, optional=node.optional)
+            holder = self._holder_of(node.field, node.operand, scope)
+            return self._calls.select(holder, node.field, optional=node.optional)
         if isinstance(node, Index):
-            return self._calls.index(
-                self._term(node.operand, scope), self._term(node.key, scope), optional=node.optional
-            )
+            key = self._term(node.key, scope)
+            return self._calls.index(self._holder_of(key.value, node.operand, scope), key, optional=node.optional)
         if isinstance(node, ListOf | MapOf):
             return self._literal(node, scope)
         if isinstance(node, Conditional):
@@ -117,11 +116,19 @@ class Prover:
         if isinstance(node, Logical) or node.function in ("!", "all", "exists"):
             return self._decided(node, scope)
         if node.function == "has" and isinstance(field := node.arguments[0], Select):
-            return self._calls.has(self._term(field.operand, scope), field.field)
+            return self._calls.has(self._holder_of(field.field, field.operand, scope), field.field)
         if node.function in _MACROS and node.target:
             return self._macro(node, scope)
         operands = [self._term(operand, scope) for operand in (*filter(None, [node.target]), *node.arguments)]
         return self._calls.call(node.function, operands, scope.depth)
+
+    def _holder_of(self, field: object, node: Node, scope: Scope) -> Term:
+        if variable := self._variable(node, scope):
+            return self._holder_of(field, variable, scope._replace(names=self._inputs))
+        named = scope.names.get(node.name) if isinstance(node, Name) else None
+        if named and named.fields and field in named.fields:
+            return named._replace(guards=named.fields[str(field)], fields=None)
+        return self._term(node, scope)
 
     def _literal(self, node: ListOf | MapOf, scope: Scope) -> Term:
         keys = [self._term(item.key, scope) for item in node.items if item.key]
@@ -133,8 +140,12 @@ class Prover:
         values = of_one_type(values)
         texts = [f"{key.text}: {value.text}" for key, value in zip(keys, values, strict=False)]
         if isinstance(node, MapOf):
-            return join(f"{{{', '.join(texts)}}}", values, 30, "map")._replace(size=len(values))
-        return join(f"[{', '.join(value.text for value in values)}]", values, 10, "list")._replace(size=len(values))
+            made = join(f"{{{', '.join(texts)}}}", values, 30, "map")
+        else:
+            made = join(f"[{', '.join(value.text for value in values)}]", values, 10, "list")
+        return made._replace(
+            size=len(values), is_small=all(value.is_small or value.type == "string" for value in values)
+        )
 
     def _choice(self, node: Conditional, scope: Scope) -> Term:
         condition = self._decided(node.condition, scope)

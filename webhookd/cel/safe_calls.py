@@ -14,6 +14,7 @@ from webhookd.cel.safe_terms import (
     join,
     literal,
     of_one_type,
+    same_spelling,
 )
 
 _PLAIN_FIELD = re.compile(r"(?!(in|null|true|false)$)[A-Za-z_]\w*", re.ASCII)
@@ -34,7 +35,8 @@ _UNSIZED = ("int", "double", "bool", "null_type", "quantity")
 @dataclass(frozen=True)
 class Calls:
     limits: Limits
-    trusts_types: bool
+    trusts_types: bool  # the author vouches that each field has the type that it is used as
+    may_hold_doubles: bool
 
     def of_type(self, term: Term, *names: str) -> Term:
         if term.is_optional:
@@ -96,7 +98,8 @@ class Calls:
         if shape == ("dyn", 1) and not first.is_optional and first.type != "quantity":
             return join(f"dyn({first.text})", [first], 1)
         if shape == ("size", 1):
-            return join(f"size({first.text})", [self.of_type(first, "string", "list", "map")], 1, "int")
+            sized = self.of_type(first, "string", "list", "map")
+            return join(f"size({first.text})", [sized], 1, "int")._replace(is_small=True)
         if shape == ("int", 1) and first.type == "dyn":
             whole = join(f"int({first.text})", [self.of_type(first, "int")], 1, "int")
             return _whichever([self._parsed("int", first, _WHOLE_NUMBER), whole])._replace(type="int")
@@ -125,6 +128,7 @@ class Calls:
         if operator in ("==", "!="):
             if "quantity" in (left.type, right.type):
                 raise Unprovable("it compares quantities with ==; use compareTo()")
+            left = self._compared_exactly(left, right)
             # The cost goes by the smaller side, and a list of one is small whatever it holds.
             sizes = [0 if side.type in _UNSIZED else side.size for side in (left, right)]
             if sizes == [None, None]:
@@ -139,6 +143,10 @@ class Calls:
             right = self.collection(right, depth)
             left = left if right.type == "list" else self.of_type(left, "string")
             cost = (right.size or 0) + 1
+            if self._may_round(left, right):
+                each = _exactly(left, Term("listed_0", 1))
+                is_exact = f"(type({left.text}) == string || {right.text}.all(listed_0, {each.text}))"
+                left = guarded(left, is_exact, right.cost + cost * (each.cost + 5))
         elif operator == "+" and left.type == right.type == "dyn" and not self.trusts_types:
             return _whichever(
                 [self._operator("+", self.of_type(left, name), right, depth) for name in ("list", "string", "int")]
@@ -153,11 +161,20 @@ class Calls:
             return join(f"({left.text} + {right.text})", [left, right], size // 10 + 1, left.type)._replace(size=size)
         elif operator in _ORDERINGS:
             left, right = (self.of_type(side, "int", "double") for side in (left, right))
+            left = self._compared_exactly(left, right)
         else:
             if operator in "/%" and not right.value:
                 raise Unprovable("it divides by something that might be zero; divide by a constant")
             left, right, result = self._small(left), self._small(right), "int"
         return join(f"({left.text} {operator} {right.text})", [left, right], cost, result)
+
+    def _may_round(self, left: Term, right: Term) -> bool:
+        """Whether one side may be a large int, and the other a double that is only nearly equal to it."""
+        is_small = any(side.is_small or side.type in ("string", "bool") for side in (left, right))
+        return self.may_hold_doubles and not is_small and not left.type == right.type == "int"
+
+    def _compared_exactly(self, left: Term, right: Term) -> Term:
+        return left._replace(guards=(*left.guards, _exactly(left, right))) if self._may_round(left, right) else left
 
     def _holder(self, term: Term, name: str) -> Term:
         """Looking for a field in null finds none, but in a list it raises."""
@@ -181,6 +198,14 @@ class Calls:
             text = _at_most(self.of_type(text, "string"), 32)
             text = guarded(text, f"{text.text}.matches({literal(pattern)})", _tenths(text) * (len(pattern) // 4 + 1))
         return join(f"{function}({text.text})", [text], 5, function)
+
+
+def _exactly(left: Term, right: Term) -> Clause:
+    """True unless the two are equal only after rounding."""
+    one, other = (f"dyn({side.text}).orValue(null)" if side.is_optional else side.text for side in (left, right))
+    differ = Clause(f"[dyn({one})] != [dyn({other})]", 30)
+    either = any_of([[differ], [same_spelling(one, other)]])
+    return either._replace(cost=either.cost + 2 * (left.cost + right.cost))
 
 
 def _whichever(readings: list[Term]) -> Term:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -33,9 +33,14 @@ class Term(NamedTuple):
     is_optional: bool = False
     size: int | None = None  # the most that it can have, if that is known
     value: Any = None  # if it is a constant
+    is_small: bool = False  # it holds no number that a double would round
+    # Set for an input that may be read only by these fields, each under its guards.
+    fields: Mapping[str, tuple[Clause, ...]] | None = None
 
 
 FALSE = Clause("false", 0)
+# From here on, a double cannot hold every whole number.
+_FIRST_ROUNDED = 2**53
 
 
 def literal(value: object) -> str:
@@ -48,7 +53,16 @@ def constant(value: Any) -> Term:
     if not name or (name == "double" and not math.isfinite(value)):
         raise Unprovable("it has bytes or an unsigned number; use text or an int")
     text = f"({value})" if name in ("int", "double") and value < 0 else literal(value)
-    return Term(text, 0, type=name, size=len(value) if name == "string" else 0, value=value)
+    is_small = name not in ("int", "double") or abs(value) < _FIRST_ROUNDED
+    return Term(text, 0, type=name, size=len(value) if name == "string" else 0, value=value, is_small=is_small)
+
+
+def same_spelling(left: str, right: str) -> Clause:
+    """Tell 9007199254740992.0 from 9007199254740993 at any depth, which `==` does not.
+
+    A review writes that double with no fraction, so a replica takes both for ints and finds them unequal.
+    """
+    return Clause(f'["%s".format([[dyn({left})]])] == ["%s".format([[dyn({right})]])]', 70)
 
 
 def join(text: str, operands: Sequence[Term], cost: int, type_name: str = "dyn") -> Term:

@@ -83,3 +83,17 @@ def dotted_name(node: Node | None) -> str | None:
         fields.append(node.field)
         node = node.operand
     return ".".join([node.name, *reversed(fields)]) if isinstance(node, Name) else None
+
+
+def children_of(node: Node) -> list[Node]:
+    if isinstance(node, Select):
+        return [node.operand]
+    if isinstance(node, Index):
+        return [node.operand, node.key]
+    if isinstance(node, Call):
+        return [*filter(None, [node.target]), *node.arguments]
+    if isinstance(node, Conditional):
+        return [node.condition, node.if_true, node.if_false]
+    if isinstance(node, ListOf | MapOf):
+        return [part for item in node.items for part in (item.key, item.value) if part]
+    return node.operands if isinstance(node, Logical) else []

@@ -103,6 +103,7 @@ def check(
             exemption.summary for exemption in policy_set.exemptions if exemption.has_expired(time.time())
         )
         report.skipped += policy_set.warnings
+        report.doubt(*policy_set.mistakes)
         if policy_set.image_rules and not offline:
             from webhookd.signatures.verifier import RegistryVerifier
 

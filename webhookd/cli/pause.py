@@ -52,6 +52,7 @@ def resume(
 
     if policies:
         some = partial(policy_pausing.resume_policies, names=policies)
-        say("\n".join(with_installation(kubeconfig, context, name, namespace, some, announce=True)))
-        return
+        lines, is_in_effect = with_installation(kubeconfig, context, name, namespace, some, announce=True)
+        say("\n".join(lines))
+        raise typer.Exit(0 if is_in_effect else 1)
     say(with_installation(kubeconfig, context, name, namespace, pausing.resume, announce=True))

@@ -34,7 +34,7 @@ def policies(
             print(table([key.upper() for key in needs[0]], [list(row.values()) for row in needs]), end="\n\n")
         if others := plan.ungated_but_harmless():
             print(table(["UNGATED, BUT FAILS NO WRITE", "WHY"], [list(item) for item in others.items()]), end="\n\n")
-        for warning in policy_set.warnings:
+        for warning in (*policy_set.mistakes, *policy_set.warnings):
             print(f"warning: {printable(warning)}", file=sys.stderr)
     rows = [
         [use, ", ".join(built_in.parameters), built_in.description.partition("\n")[0]]

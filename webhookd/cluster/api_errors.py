@@ -1,6 +1,7 @@
 """A failed request to the API server, with fields that say what kind of failure it was."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -12,11 +13,28 @@ _RBAC_DENIAL = re.compile(r'is forbidden: User ".*" cannot (\w+) resource')
 _ENCODED_DATA = re.compile(r"[A-Za-z0-9+/=]{32,}|(?:0x[0-9a-f]+, |\d+ ){8,}")
 
 
+class Cause(msgspec.Struct):
+    """One field that the API server found invalid."""
+
+    field: str = ""
+    message: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[Cause] = []
+
+
+class _Status(msgspec.Struct):
+    message: str
+    details: _Details | None = None
+
+
 class ApiError(WebhookdError):
     """`status` is the HTTP status, or 0 when there was no answer. `words` are the API server's own."""
 
-    def __init__(self, status: int, message: str, words: str = "") -> None:
+    def __init__(self, status: int, message: str, words: str = "", causes: Sequence[Cause] = ()) -> None:
         super().__init__(message)
+        self.causes = causes
         self.status = status
         self._words = words
 
@@ -62,9 +80,10 @@ class ApiError(WebhookdError):
 
 def error_from_response(status: int, body: bytes, ref: Ref) -> ApiError:
     try:
-        message = words = str(msgspec.json.decode(body, type=dict[str, object]).get("message"))
+        said = msgspec.json.decode(body, type=_Status)
     except msgspec.DecodeError:
-        message = words = f"HTTP {status}"
+        said = _Status(f"HTTP {status}")
+    message = words = said.message
     if status == 401:
         message = "the API server does not accept our credentials"
     elif status == 403 and (denied := _RBAC_DENIAL.search(words)) and denied[1] != "impersonate":
@@ -74,4 +93,4 @@ def error_from_response(status: int, body: bytes, ref: Ref) -> ApiError:
         message = f"forbidden: grant the verb {denied[1]} on {resource}{name}{where}"
     elif ref.plural == "secrets":
         message = _ENCODED_DATA.sub("...", words)
-    return ApiError(status, message, words)
+    return ApiError(status, message, words, said.details.causes if said.details and ref.plural != "secrets" else ())

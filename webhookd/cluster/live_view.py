@@ -10,7 +10,7 @@ from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, expand
 from webhookd.cluster.references import Ref, ref
 from webhookd.cluster.watch import list_and_watch
-from webhookd.kube.objects import Object
+from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
 from webhookd.logs import Problems
@@ -58,6 +58,7 @@ class _Watched:
 class LiveView(ClusterView):
     def __init__(self, client: Client, problems: Problems) -> None:
         self._client = client
+        self._problems = problems
         self._namespaces = _Watched(client, ref("Namespace"), problems)
         self._limit_ranges = _Watched(client, ref("LimitRange"), problems)
 
@@ -74,6 +75,19 @@ class LiveView(ClusterView):
             async with asyncio.timeout(_READ_SECONDS):
                 return await self._client.get(ref("Namespace", name))
         return None
+
+    async def get(self, resource: GroupVersionResource, namespace: str, name: str) -> Object | None:
+        target = Ref(resource.group, resource.version, resource.resource, name, namespace)
+        topic = f"reading {target.resource}"
+        try:
+            found = await self._client.get(target, _READ_SECONDS) if name else None
+        except ApiError as error:
+            if error.lacks_grant:
+                problem = f"an exception does not apply, since we may not get {target.resource}; add them to rbac.read"
+                self._problems.report(topic, problem)
+            return None
+        self._problems.clear(topic)
+        return found
 
     async def limit_ranges(self, namespace: str, *, fresh: bool = False) -> list[Object]:
         if fresh and self._limit_ranges.may_read:

@@ -1,6 +1,6 @@
 """What one call of a policy came to, as plain data that can pass between processes."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -8,6 +8,13 @@ from webhookd.admission.violation import Violation
 
 # `overloaded` means that the policy was not run for lack of a thread or a worker, which is not its fault.
 Failure = Literal["", "error", "timeout", "overloaded"]
+
+
+class Excepted(NamedTuple):
+    """What a built-in yields in place of a violation, where only it can tell that an exception applies."""
+
+    violation: Violation
+    reason: str
 
 
 class Answer(msgspec.Struct, array_like=True, omit_defaults=True):
@@ -20,6 +27,7 @@ class Answer(msgspec.Struct, array_like=True, omit_defaults=True):
     edited: bytes = b""  # the object as a mutator left it, if it changed
     patch: bytes = b""  # the JSON Patch from the object that the mutator was given to `edited`
     edits_object: bool = False  # a validator changed the object, which was then hidden from the others
+    excepted: list[Excepted] = []
 
 
 def not_run(count: int) -> list[Answer]:

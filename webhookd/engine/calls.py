@@ -1,6 +1,7 @@
 """Calling one policy's function and making sense of what comes back."""
 
 import inspect
+import os
 from collections.abc import Iterator
 from decimal import Decimal
 from time import monotonic
@@ -13,7 +14,7 @@ from webhookd.admission.patch import diff
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
-from webhookd.engine.answer import Answer, Failure
+from webhookd.engine.answer import Answer, Excepted, Failure
 from webhookd.errors import describe_exception, exception_text
 from webhookd.policy.definition import Policy
 
@@ -53,29 +54,43 @@ class Unanswered(Exception):
 
 def call_plain(policy: Policy, review: Review, answer: Answer) -> None:
     """Fill in `answer` as the call goes, so that what it found is there even if it never returns."""
-    started = monotonic()
+    started, pid = monotonic(), os.getpid()
     try:
         _interpret(policy.function(AdmissionRequest(review, answer.warnings)), policy, review, answer)
     except BaseException as error:  # sys.exit() too
+        end_if_forked(pid, error)
         record_error(answer, error)
+    end_if_forked(pid)
     finish(answer, started)
 
 
 async def call_async(policy: Policy, review: Review, answer: Answer) -> None:
     """Like `call_plain`. A cancellation is recorded as an error too; a caller that cancels discards the answer."""
-    started = monotonic()
+    started, pid = monotonic(), os.getpid()
     try:
         running = policy.function(AdmissionRequest(review, answer.warnings))
         if type(running) is AsyncGeneratorType:
             async for item in running:
-                _add_violation(answer, item)
+                if type(item) is Excepted:
+                    answer.excepted.append(item)
+                else:
+                    _add_violation(answer, item)
             if policy.mutates:  # only a built-in may both edit and refuse
                 _keep_edit(policy, review, answer)
         else:
             _interpret(await running, policy, review, answer)
     except BaseException as error:
+        end_if_forked(pid, error)
         record_error(answer, error)
+    end_if_forked(pid)
     finish(answer, started)
+
+
+def end_if_forked(pid: int, error: BaseException | None = None) -> None:
+    """A child that a user's code has forked must not come back into ours, or it would answer for its parent."""
+    if os.getpid() != pid:
+        code = error.code if isinstance(error, SystemExit) else error and not isinstance(error, StopIteration)
+        os._exit(code if isinstance(code, int) else int(code is not None))
 
 
 def finish(answer: Answer, started: float) -> None:

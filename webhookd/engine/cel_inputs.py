@@ -12,14 +12,14 @@ from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
 from webhookd.kube.objects import Object
 
-_REQUEST_FIELDS = (
+REQUEST_FIELDS = (
     *("kind", "resource", "subResource", "requestKind", "requestResource", "requestSubResource"),
     *("name", "namespace", "operation", "userInfo", "dryRun", "options"),
 )
 REVIEW_INPUTS: Declarations = {
     "object": None,
     "oldObject": None,
-    "request": _REQUEST_FIELDS,
+    "request": REQUEST_FIELDS,
     "namespaceObject": ("metadata", "spec", "status"),
 }
 _NAMESPACE_METADATA = (

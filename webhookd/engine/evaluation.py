@@ -8,12 +8,13 @@ from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer
 from webhookd.engine.calls import Unanswered
 from webhookd.engine.exceptions import drop_violations, is_covered
-from webhookd.engine.executor import Executor
+from webhookd.engine.executor import Covering, Executor
 from webhookd.engine.existing import new_violations, sets_an_image
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.routing import Router, selects_object
 from webhookd.engine.scope import meets_conditions, selects_namespace
 from webhookd.policy.context import Context
+from webhookd.policy.definition import Policy
 from webhookd.policy.entries import Binding
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.image_rules import ImageVerifier, owner_of
@@ -83,17 +84,19 @@ class Evaluation:
         if self._paused:
             bindings = self._unpaused(bindings)
         covering = await self._covering(bindings, review) if self.policy_set.exemptions else {}
-        outcomes = await (
-            self._run_unless_excepted(bindings, review, covering) if covering else self._run(bindings, review)
-        )
+        outcomes = await (self._run_unless_excepted if covering else self._run)(bindings, review, covering)
         failures = [outcome.answer.failure for outcome in outcomes if outcome.answer.failure]
         if "error" in failures:
             _ = review.object, review.old_object  # raises if the object is what is broken, which is the caller's fault
         if review.attributes.operation == "UPDATE":
             await self.forgive_existing(outcomes, review, review.with_object(review.attributes.old_object))
         for outcome in outcomes if covering else ():
-            drop_violations(outcome, covering.get(outcome.binding, ()), review)
-        if "overloaded" in failures:
+            drop_violations(outcome, covering.get(outcome.binding.policy, ()), review)
+        for outcome in outcomes if "overloaded" in failures else ():
+            # A 429 could fail the write, if this is an entry that other policies need.
+            if outcome.answer.failure == "overloaded" and outcome.binding.policy.options.mode != "enforce":
+                outcome.answer.failure, outcome.answer.reason = "timeout", "was not run, since its worker was not free"
+        if "overloaded" in failures and any(outcome.answer.failure == "overloaded" for outcome in outcomes):
             outcomes = [outcome for outcome in outcomes if outcome.answer.failure != "overloaded"]
             if not any(outcome.result == "denied" for outcome in outcomes):
                 raise Overloaded
@@ -139,11 +142,13 @@ class Evaluation:
                 for outcome in doubted
                 if not ((traits := outcome.binding.policy.traits) and traits.judges_new_images)
             ]
-        for outcome, before in zip(doubted, await self._run([doubt.binding for doubt in doubted], old), strict=True):
-            if before.answer.failure == "overloaded":
+        bindings = [outcome.binding for outcome in doubted]
+        covering = await self._covering(bindings, old)
+        for outcome, before in zip(doubted, await self._run(bindings, old, covering), strict=True):
+            if before.answer.failure == "overloaded" and outcome.binding.policy.options.mode == "enforce":
                 raise Overloaded
             # Old violations that an exception covered must not count as existing once it stops matching.
-            drop_violations(before, (await self._covering([outcome.binding], old)).get(outcome.binding, ()), old)
+            drop_violations(before, covering.get(outcome.binding.policy, ()), old)
             answer = outcome.answer
             fresh = new_violations(answer.violations, review.object, before.answer.violations, old.object)
             if warn:
@@ -153,26 +158,26 @@ class Evaluation:
                 )
             answer.violations = fresh
 
-    async def _covering(self, bindings: Sequence[Binding], review: Review) -> dict[Binding, list[Exemption]]:
-        covering: dict[Binding, list[Exemption]] = {}
-        for binding in bindings:
-            for exemption in self.policy_set.exemptions_by_policy.get(binding.policy.name, ()):
+    async def _covering(self, bindings: Sequence[Binding], review: Review) -> Covering:
+        covering: dict[Policy, list[Exemption]] = {}
+        for policy in (binding.policy for binding in bindings):
+            for exemption in policy.exemptions:
                 if await is_covered(exemption, review, self.context):
-                    covering.setdefault(binding, []).append(exemption)
+                    covering.setdefault(policy, []).append(exemption)
         return covering
 
     async def _run_unless_excepted(
-        self, bindings: Sequence[Binding], review: Review, covering: dict[Binding, list[Exemption]]
+        self, bindings: Sequence[Binding], review: Review, covering: Covering
     ) -> list[Outcome]:
         excepted = {
             binding: Outcome(binding, Answer(), exemption.reason)
-            for binding, exemptions in covering.items()
-            for exemption in exemptions
+            for binding in bindings
+            for exemption in covering.get(binding.policy, ())
             if not exemption.is_narrow
         }
         judged = [binding for binding in bindings if binding not in excepted]
-        return [*await self._run(judged, review), *excepted.values()]
+        return [*await self._run(judged, review, covering), *excepted.values()]
 
-    async def _run(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
-        answers = await self._executor.run([binding.policy for binding in bindings], review, self.context)
+    async def _run(self, bindings: Sequence[Binding], review: Review, covering: Covering) -> list[Outcome]:
+        answers = await self._executor.run([binding.policy for binding in bindings], review, self.context, covering)
         return list(map(Outcome, bindings, answers))

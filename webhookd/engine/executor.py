@@ -1,14 +1,19 @@
 """The seam between the engine and the place where users' Python runs: a worker, or this process."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from time import monotonic
 from typing import NamedTuple, Protocol
 
 from webhookd.admission.review import Review
-from webhookd.engine.answer import Answer, not_run
+from webhookd.engine.answer import Answer, not_run, out_of_time
 from webhookd.engine.calls import call_async, call_plain
-from webhookd.policy.context import Context, current_context
+from webhookd.policy.context import Context, Deadline, current_context
 from webhookd.policy.definition import Policy
+from webhookd.policy.exemption import Exemption
 from webhookd.policy.image_rules import ImageVerifier
+
+# For each policy, those of its exceptions that cover a review.
+Covering = Mapping[Policy, Sequence[Exemption]]
 
 
 class PythonRunner(Protocol):
@@ -29,35 +34,65 @@ class Executor:
     def __init__(self, python: PythonRunner | None = None) -> None:
         self._python = python
 
-    async def run(self, policies: Sequence[Policy], review: Review, context: Context) -> list[Answer]:
+    async def run(
+        self, policies: Sequence[Policy], review: Review, context: Context, covering: Covering
+    ) -> list[Answer]:
         """The policies are all validators or all mutators."""
+        on_trial = sum(policy.is_python_on_trial for policy in policies)
+        if on_trial in (0, len(policies)):
+            return await self._run(policies, review, context, covering)
+        # Python that only warns or audits goes last and gets half the time left, so that it cannot cost a verdict.
+        others = [policy for policy in policies if not policy.is_python_on_trial]
+        answers = dict(zip(others, await self._run(others, review, context, covering), strict=True))
+        context = context._replace(deadline=Deadline.after((context.deadline.reply_by - monotonic()) / 2))
+        by_input: dict[Review, list[Policy]] = {}
+        for policy in policies:
+            if policy.is_python_on_trial:
+                by_input.setdefault(review, []).append(policy)
+            else:
+                review = _after([answers[policy]], review)
+        for given, tried in by_input.items():
+            answers.update(zip(tried, await self._run(tried, given, context, covering), strict=True))
+        return [answers[policy] for policy in policies]
+
+    async def _run(
+        self, policies: Sequence[Policy], review: Review, context: Context, covering: Covering
+    ) -> list[Answer]:
         written_in_python = [index for index, policy in enumerate(policies) if policy.built_in is None]
         if not written_in_python:
-            return await _run_built_ins(policies, review, context)
+            return await _run_built_ins(policies, review, context, covering)
         if self._python is None:
             raise RuntimeError("there are Python policies, and nothing to run them")
         if len(written_in_python) == len(policies):
             return await self._python.run(policies, review, context)
         if not policies[0].mutates:
             theirs = iter(await self._python.run([policies[index] for index in written_in_python], review, context))
-            ours = iter(await _run_built_ins([policy for policy in policies if policy.built_in], review, context))
+            built_ins = [policy for policy in policies if policy.built_in]
+            ours = iter(await _run_built_ins(built_ins, review, context, covering))
             return [next(ours if policy.built_in else theirs) for policy in policies]
         # Mutators run in order, so the built-ins between two Python ones go along with them.
         first, end = written_in_python[0], written_in_python[-1] + 1
-        answers = await _run_built_ins(policies[:first], review, context)
+        answers = await _run_built_ins(policies[:first], review, context, covering)
         answers += await self._python.run(policies[first:end], _after(answers, review), context)
         if answers[-1].failure == "overloaded":
             return answers + not_run(len(policies) - end)
-        return answers + await _run_built_ins(policies[end:], _after(answers, review), context)
+        return answers + await _run_built_ins(policies[end:], _after(answers, review), context, covering)
 
 
-async def _run_built_ins(policies: Sequence[Policy], review: Review, context: Context) -> list[Answer]:
+async def _run_built_ins(
+    policies: Sequence[Policy], review: Review, context: Context, covering: Covering
+) -> list[Answer]:
     answers = []
     for policy in policies:
+        if context.deadline.caller_has_left():
+            answers.append(out_of_time("the size of the object"))
+            continue
         answers.append(answer := Answer())
         given = review.copy() if policy.mutates else review
         if policy.is_async:
-            token = current_context.set(context)
+            token = current_context.set(
+                context._replace(exemptions=covering[policy]) if policy in covering else context
+            )
             await call_async(policy, given, answer)
             current_context.reset(token)
         else:

@@ -81,7 +81,9 @@ class _Preview:
         router = self._evaluation.router
 
         async def call(entry: Entry, current: Review) -> list[Outcome]:
-            return await self._evaluation.judge(router.matching(entry, current), current)
+            # Python on trial changes nothing, and could only use up the time of the policies that enforce.
+            bindings = [found for found in router.matching(entry, current) if not found.policy.is_python_on_trial]
+            return await self._evaluation.judge(bindings, current)
 
         verdict, mutated = await mutate_as_api_server(router, pod, applies, call, self._limit_ranges)
         warned = {outcome.binding: outcome.answer.warnings for outcome in verdict.outcomes if outcome.answer.warnings}

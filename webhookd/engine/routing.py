@@ -3,9 +3,10 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from webhookd.admission.review import Review
+from webhookd.engine.readiness import READINESS_BINDING, READINESS_PATH
 from webhookd.engine.scope import matches_either_object
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.policy.entries import Binding, Entry
@@ -30,6 +31,7 @@ class Plan:
     on_workloads: tuple[Binding, ...]
     notices: tuple[str, ...]
     timeout_seconds: int
+    passes: int  # about how many times this process will go over the object
 
 
 class Router:
@@ -42,9 +44,11 @@ class Router:
         self._own_routes = {
             entry.path: Route(entry.shared.verb, entry.bindings, entry.shared.hash) for entry in policy_set.entries
         }
+        mutators = [binding for entry in self.mutating_entries for binding in entry.bindings]
+        self._own_routes[READINESS_PATH] = Route("validate", (READINESS_BINDING,))
         # Callers choose the paths and resources, so both lookups are bounded. No verdict is kept.
         self._other_route: Callable[[str], Route | None] = lru_cache(256)(self._find_route)
-        self._plan = lru_cache(4096 + 64 * len(policy_set.entries))(_make_plan)
+        self._plan = lru_cache(4096 + 64 * len(policy_set.entries))(partial(_make_plan, len(mutators)))
 
     def route(self, path: str) -> Route | None:
         return self._own_routes.get(path) or self._other_route(path)
@@ -100,18 +104,19 @@ def selects_object(binding: Binding, review: Review) -> bool:
 
 
 def _make_plan(
-    route: Route, resource: GroupVersionResource, subresource: str, operation: str, namespaced: bool
+    mutators: int, route: Route, resource: GroupVersionResource, subresource: str, operation: str, namespaced: bool
 ) -> Plan:
     matching = [
         binding
         for binding in route.bindings
         if binding.matches(resource, subresource, operation, namespaced=namespaced)
     ]
-    skipped = [binding for binding in matching if route.runs_all and binding.shared.needs_api_server]
+    skipped = dict.fromkeys(binding for binding in matching if route.runs_all and binding.shared.needs_api_server)
     chosen = list({(found.policy, found.on_workloads): found for found in matching if found not in skipped}.values())
     if route.verb == "validate":
         # Order means nothing to validators, so those that need a thread go together and share one.
         chosen.sort(key=lambda binding: not (binding.policy.is_async or binding.policy.built_in))
+    previews = any(binding.on_workloads for binding in chosen)
     return Plan(
         direct=tuple(binding for binding in chosen if not binding.on_workloads),
         on_workloads=tuple(binding for binding in chosen if binding.on_workloads),
@@ -120,4 +125,5 @@ def _make_plan(
             for name in dict.fromkeys(binding.policy.name for binding in skipped)
         ),
         timeout_seconds=max((binding.shared.timeout_seconds for binding in chosen), default=1),
+        passes=1 + sum(bool(binding.policy.built_in) for binding in chosen) + (mutators if previews else 0),
     )

@@ -45,14 +45,13 @@ def compile_condition(expression: str) -> "Program | str":
     from webhookd.engine.cel_inputs import REVIEW_INPUTS
 
     try:
-        program = Program(expression, {**REVIEW_INPUTS, "authorizer": None})
+        return Program(expression, {**REVIEW_INPUTS, "authorizer": None})
     except CompileError as error:
         return str(error)
-    return "only the API server can ask its authorizer" if "authorizer" in program.inputs_used else program
 
 
 async def meets_conditions(conditions: Conditions, review: Review, context: Context) -> bool | None:
-    """Return None if that depends on one that we cannot compile. Raises Unanswered if one fails."""
+    """Return None if that depends on one that we cannot evaluate. Raises Unanswered if one fails."""
     if not conditions:
         return True
     from webhookd.cel.errors import CelError
@@ -61,7 +60,9 @@ async def meets_conditions(conditions: Conditions, review: Review, context: Cont
     from webhookd.engine.cel_running import run_bounded
 
     compiled = [compile_condition(expression) for _, expression in conditions]
-    programs = [program for program in compiled if not isinstance(program, str)]
+    programs = [
+        program for program in compiled if not (isinstance(program, str) or "authorizer" in program.inputs_used)
+    ]
     all_compiled = len(programs) == len(compiled)
 
     def work(meter: "Meter") -> bool:

@@ -1,6 +1,7 @@
 """The review of the Pod that a workload's controller would create."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from webhookd.admission.review import Attributes, MalformedReview, Review, User, encode_raw
@@ -61,13 +62,18 @@ def place_of(field: str | None, pod: Object) -> str:
 def locator(workload: Workload, template: dict[str, Any], pod: Object) -> Callable[[Violation], Violation]:
     """Return a function that moves a violation from the Pod to the same place in the workload."""
 
+    @cache
+    def positions_in(list_path: str) -> dict[str, int]:
+        listed = follow(template, list_path)[1]
+        names = [str(follow(own, "name")[1]) for own in listed] if isinstance(listed, list) else []
+        return {name: position for position, name in reversed(list(enumerate(names)))}
+
     def locate(violation: Violation) -> Violation:
         field = violation.field
         if field and (item := _named_item(field, pod)):
             path, name = item
-            listed = follow(template, list_path := path.partition("[")[0])[1]
-            names = [follow(own, "name")[1] for own in listed] if isinstance(listed, list) else []
-            own_path = child_path(list_path, names.index(name) if name in names else f"name={name}")
+            list_path = path.partition("[")[0]
+            own_path = child_path(list_path, positions_in(list_path).get(name, f"name={name}"))
             field = own_path + field.removeprefix(path)
         return Violation(violation.message, workload.path_to(field), control=violation.control)
 

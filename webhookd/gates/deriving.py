@@ -1,12 +1,17 @@
 """From a policy's checks to a condition under which the policy surely has nothing to say."""
 
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
 
 from webhookd.cel.errors import CompileError
 from webhookd.cel.parser import parse
 from webhookd.cel.proving import Prover
-from webhookd.cel.safe_terms import Clause, Limits, Term, Unprovable, all_of, any_of, literal
+from webhookd.cel.safe_calls import Calls
+from webhookd.cel.safe_terms import Clause, Limits, Term, Unprovable, all_of, any_of, literal, same_spelling
 from webhookd.cel.syntax import Node
+from webhookd.engine.cel_inputs import REQUEST_FIELDS
+from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import GateChecks
 
@@ -17,9 +22,16 @@ COST_BUDGET = 600_000
 # The API server accepts 100,000 characters, but needs seconds to compile that many.
 LENGTH_BUDGET = 40_000
 IS_UPDATE = Clause('request.operation == "UPDATE"', 4)
-# `request` has a declared type, under which a guard might not compile.
-_INPUTS = {name: Term(name, 1, type="root") for name in ("object", "oldObject")}
-_INPUTS["request"] = Term("dyn(request)", 2, type="root")
+
+
+class _Claims(NamedTuple):
+    """All that a policy's derived gate depends on. Policies that agree on it share one derivation."""
+
+    gate: GateChecks
+    forgives: bool  # an update that keeps what a check reads passes that check
+    read_by_exceptions: tuple[tuple[str, ...], ...]
+    converted: tuple[Resource, ...]  # its resources that a client may write in another version or group
+    may_hold_doubles: bool
 
 
 def spared(policy: Policy, limits: Limits) -> Clause:
@@ -31,17 +43,47 @@ def spared(policy: Policy, limits: Limits) -> Clause:
     if policy.options.gate:
         # On a line of its own, since it may end with a comment. Its cost is its author's to bound.
         return Clause(f"!(\n{policy.options.gate}\n)", 0)
-    gate = checks_of(policy)
-    prover, clauses = _prover(gate, _INPUTS, limits), []
+    resources = [resource for resource, _ in policy.rules]
+    # A violation that an exception covered in the old object is not forgiven once the exception stops matching.
+    exemptions = () if policy.mutates else policy.exemptions
+    claims = _Claims(
+        checks_of(policy),
+        policy.mutates or policy.options.allow_existing,
+        tuple(sorted({path for exemption in exemptions for path in exemption.paths_read()})),
+        tuple(sorted({resource for resource in resources if resource.may_be_converted}, key=repr)),
+        any(resource.may_hold_doubles for resource in resources),
+    )
+    return _spared(claims, limits)
+
+
+@lru_cache(4096)
+def _spared(claims: _Claims, limits: Limits) -> Clause:
+    gate, clauses = claims.gate, []
+    inputs = {name: Term(name, 1, type="root") for name in ("object", "oldObject")}
+    # `request` has a declared type, under which a guard might not compile.
+    inputs["request"] = Term("dyn(request)", 2, type="root", fields=_request_fields(claims.converted))
+    prover = _prover(gate, inputs, Calls(limits, gate.trusts_types, claims.may_hold_doubles))
     for check in gate.checks:
         tree = _parse(check.passes)
         alternatives = [[prover.surely(tree, True)]]
-        if check.reads is not None and (policy.mutates or policy.options.allow_existing):
+        if check.reads is not None and claims.forgives:
             # A violation that the old object had is forgiven, but an error never is.
             no_error = [] if gate.trusts_types else [prover.surely(tree, False)]
-            alternatives.insert(0, [IS_UPDATE, unchanged(check.reads), *no_error])
+            reads = dict.fromkeys([*check.reads, *claims.read_by_exceptions])
+            is_kept = unchanged(reads, may_hold_doubles=claims.may_hold_doubles)
+            alternatives.insert(0, [IS_UPDATE, is_kept, *no_error])
         clauses.append(any_of(alternatives) if len(alternatives) > 1 else alternatives[0][0])
     return all_of(clauses)
+
+
+def _request_fields(converted: Iterable[Resource]) -> dict[str, tuple[Clause, ...]]:
+    """A gate's `request.resource` is the one that the client used, and a review's is the one that we registered."""
+    guards = []
+    for resource in converted:
+        parts = {"resource": resource.plural, "group": resource.group, "version": resource.version}
+        first, *others = (f"request.resource.{key} == {literal(value)}" for key, value in parts.items() if value != ANY)
+        guards.append(Clause(f"(!({first}) || {' && '.join(others)})" if others else first, 20))
+    return {field: tuple(guards) if field == "resource" else () for field in REQUEST_FIELDS}
 
 
 def spared_on_template(policy: Policy, limits: Limits) -> Clause:
@@ -49,6 +91,11 @@ def spared_on_template(policy: Policy, limits: Limits) -> Clause:
     gate = checks_of(policy)
     if gate.on_templates is None or policy.options.gate is not None:
         raise Unprovable("its gate does not hold for what a controller adds to a template")
+    return _spared_on_template(gate, limits)
+
+
+@lru_cache(4096)
+def _spared_on_template(gate: GateChecks, limits: Limits) -> Clause:
     # The Pod is new, whatever is done to its workload.
     creation = Term('dyn({"operation": "CREATE"})', 35, type="root")
     inputs = {
@@ -56,10 +103,9 @@ def spared_on_template(policy: Policy, limits: Limits) -> Clause:
         "oldObject": Term("dyn(null)", 1, type="root"),
         "request": creation,
     }
-    prover = _prover(gate, inputs, limits)
-    return all_of(
-        [prover.surely(_parse(text), True) for text in (*(check.passes for check in gate.checks), gate.on_templates)]
-    )
+    prover = _prover(gate, inputs, Calls(limits, gate.trusts_types, may_hold_doubles=False))
+    texts = filter(None, [*(check.passes for check in gate.checks), gate.on_templates])
+    return all_of([prover.surely(_parse(text), True) for text in texts])
 
 
 def widest(policy: Policy) -> Clause:
@@ -78,16 +124,24 @@ def checks_of(policy: Policy) -> GateChecks:
     return policy.traits.gate
 
 
-def unchanged(paths: Iterable[tuple[str, ...]]) -> Clause:
+def unchanged(paths: Iterable[tuple[str, ...]], *, may_hold_doubles: bool = False) -> Clause:
     """Comparing two short lists costs the API server next to nothing, however large their items are."""
     steps = ["".join(f"[?{literal(key)}]" for key in path) for path in paths]
-    new, old = (", ".join(f"dyn({root}{step})" for step in steps) for root in ("object", "oldObject"))
-    return Clause(f"[{new}] == [{old}]" if steps else "true", 25 + 20 * len(steps))
+    if not steps:
+        return Clause("true", 0)
+
+    def listed(root: str, ending: str = "") -> str:
+        return f"[{', '.join(f'dyn({root}{step}){ending}' for step in steps)}]"
+
+    clauses = [Clause(f"{listed('object')} == {listed('oldObject')}", 25 + 20 * len(steps))]
+    if may_hold_doubles:
+        spelling = same_spelling(*(listed(root, ".orValue(null)") for root in ("object", "oldObject")))
+        clauses.append(spelling._replace(cost=spelling.cost + 20 * len(steps)))
+    return all_of(clauses)
 
 
-def _prover(gate: GateChecks, inputs: dict[str, Term], limits: Limits) -> Prover:
-    variables = {name: _parse(text) for name, text in gate.variables}
-    return Prover(inputs, variables, limits, trusts_types=gate.trusts_types)
+def _prover(gate: GateChecks, inputs: dict[str, Term], calls: Calls) -> Prover:
+    return Prover(inputs, {name: _parse(text) for name, text in gate.variables}, calls)
 
 
 def _parse(text: str) -> Node:

@@ -1,21 +1,25 @@
 """An entry's gate: true if any of its policies might refuse, warn about or change the write."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
+from heapq import heappop, heappush
 from typing import NamedTuple
 
-from webhookd.cel.safe_terms import Clause, Limits, Unprovable, all_of, literal
+from webhookd.cel.safe_terms import Clause, Limits, Unprovable, all_of, literal, same_spelling
 from webhookd.gates.deriving import COST_BUDGET, IS_UPDATE, LENGTH_BUDGET, LIMITS, spared, spared_on_template, unchanged
 from webhookd.kube.resources import ANY, Resource
+from webhookd.kube.selectors import Selector
+from webhookd.kube.workloads import Workload
 from webhookd.policy.definition import Policy, Rule
 from webhookd.policy.entries import Binding, Entry
-from webhookd.policy.policy_set import PolicySet
 
 _TOO_MUCH = "its gate would make its entry's too long or too costly; give it another timeoutSeconds, or simplify it"
 _SCOPE_COST = 30  # for each rule
 
 
-def _is_cleanup() -> str:
+def _is_cleanup(*, may_hold_doubles: bool) -> str:
     """As admission/cleanup.py decides it, for objects of ordinary size."""
 
     def holds(root: str) -> str:
@@ -28,11 +32,13 @@ def _is_cleanup() -> str:
         )
 
     may_differ = ["finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation"]
+    new, old = (f"{root}[?key].orValue(null)" for root in ("object", "oldObject"))
+    is_exact = f' && object.all(key, key == "metadata" || {same_spelling(new, old).text})' if may_hold_doubles else ""
     return (
         f"{IS_UPDATE.text} && [{holds('object')}].all(kept, [{holds('oldObject')}].all(held, "
         "size(held) <= 30 && size(kept) < size(held) && kept.all(item, item in held))) && "
         f"{is_same('object', 'oldObject', ['metadata'])} && "
-        f"{is_same('object.?metadata.orValue({})', 'oldObject.?metadata.orValue({})', may_differ)}"
+        f"{is_same('object.?metadata.orValue({})', 'oldObject.?metadata.orValue({})', may_differ)}{is_exact}"
     )
 
 
@@ -41,11 +47,12 @@ class EntryGate(NamedTuple):
     ungated: dict[str, str]  # why, by the name of each policy that has no gate here
 
 
-def gate_of(entry: Entry, policy_set: PolicySet) -> EntryGate:
+def gate_of(entry: Entry, workloads: Sequence[Workload], mutators: "PodMutators") -> EntryGate:
     # By name, so that the text does not depend on the order in which they were loaded.
     bindings = sorted(entry.bindings, key=lambda binding: binding.policy.name)
     if bindings[0].on_workloads:
-        return _preview_gate([binding.policy for binding in bindings], policy_set)
+        policies = [binding.policy for binding in bindings]
+        return _preview_gate(policies, workloads, mutators.within(entry.shared.namespace_selector))
     clauses, ungated = _fitted({binding.policy.name: partial(spared, binding.policy) for binding in bindings})
     needed = []
     for binding in bindings:
@@ -61,7 +68,8 @@ def gate_of(entry: Entry, policy_set: PolicySet) -> EntryGate:
     if len(expression) > 2 * LENGTH_BUDGET:  # with each policy's resources added
         return EntryGate(None, {binding.policy.name: _TOO_MUCH for binding in bindings} | ungated)
     if any("UPDATE" in operations for operations in entry.rules.values()):
-        expression = f"!({_is_cleanup()}) &&\n({expression})"
+        is_cleanup = _is_cleanup(may_hold_doubles=any(resource.may_hold_doubles for resource in entry.rules))
+        expression = f"!({is_cleanup}) &&\n({expression})"
     return EntryGate(expression, ungated)
 
 
@@ -73,13 +81,22 @@ def _fitted(derivers: dict[str, Callable[[Limits], Clause]]) -> tuple[dict[str, 
             clauses[name] = derive(LIMITS[0])
         except Unprovable as reason:
             ungated[name] = str(reason)
-    while sum(len(clause.text) for clause in set(clauses.values())) > LENGTH_BUDGET:
-        del clauses[name := max(clauses, key=lambda name: len(clauses[name].text))]
-        ungated[name] = _TOO_MUCH
-    while sum(clause.cost + _SCOPE_COST for clause in clauses.values()) > COST_BUDGET:
-        steps[name := max(clauses, key=lambda name: clauses[name].cost)] += 1
+    users = Counter(clauses.values())
+    length = sum(len(clause.text) for clause in users)
+    for name in sorted(clauses, key=lambda name: -len(clauses[name].text)):
+        if length > LENGTH_BUDGET:
+            users[clause := clauses.pop(name)] -= 1
+            length -= 0 if users[clause] else len(clause.text)
+            ungated[name] = _TOO_MUCH
+    cost = sum(clause.cost + _SCOPE_COST for clause in clauses.values())
+    costliest = sorted((-clause.cost, name) for name, clause in clauses.items())
+    while cost > COST_BUDGET:
+        steps[name := heappop(costliest)[1]] += 1
+        cost -= clauses[name].cost + _SCOPE_COST
         if steps[name] < len(LIMITS):
             clauses[name] = derivers[name](LIMITS[steps[name]])
+            cost += clauses[name].cost + _SCOPE_COST
+            heappush(costliest, (-clauses[name].cost, name))
         else:
             del clauses[name]
             ungated[name] = _TOO_MUCH
@@ -109,15 +126,46 @@ def _is_request_for(resource: Resource) -> str:
     return " && ".join(conditions)
 
 
-def _preview_gate(policies: list[Policy], policy_set: PolicySet) -> EntryGate:
+class PodMutators:
+    """The mutators that may change a previewed Pod, by the namespaces in which they do."""
+
+    def __init__(self, policies: Iterable[Policy]) -> None:
+        mutators = sorted((one for one in policies if one.mutates and one.sees_new_pods), key=lambda one: one.name)
+        by_namespace: dict[str | None, list[Policy]] = {None: []}
+        for policy in mutators:
+            for name in policy.options.namespace_selector.namespace_names or [None]:
+                by_namespace.setdefault(name, []).append(policy)
+        self._by_namespace = {name: _telling(found) for name, found in by_namespace.items()}
+        self._anywhere = _telling(mutators)
+
+    def within(self, selector: Selector) -> list[Policy]:
+        if (names := selector.namespace_names) is None:
+            return self._anywhere
+        return [policy for name in (None, *names) for policy in self._by_namespace.get(name, ())]
+
+
+def _telling(mutators: list[Policy]) -> list[Policy]:
+    """Keep one mutator for each gate, or else only the first that leaves a preview with no gate at all."""
+    kept: dict[Clause, Policy] = {}
+    length = 0
+    for policy in mutators:
+        try:
+            clause = spared_on_template(policy, LIMITS[0])
+        except Unprovable:
+            return [policy]
+        if kept.setdefault(clause, policy) is policy and (length := length + len(clause.text)) > LENGTH_BUDGET:
+            return [replace(policy, options=replace(policy.options, gate=False))]
+    return list(kept.values())
+
+
+def _preview_gate(policies: list[Policy], workloads: Sequence[Workload], mutators: Iterable[Policy]) -> EntryGate:
     """An unchanged template is never judged. A new one needs no call if no mutator touches it and all checks pass."""
     if any(policy.options.gate is False for policy in policies):
         return EntryGate(None, {policy.name: "a policy in its preview has `gate: false`" for policy in policies})
-    mutators = [policy for policy in policy_set.policies if policy.mutates and policy.sees_new_pods]
     derivers = {policy.name: partial(spared_on_template, policy) for policy in (*policies, *mutators)}
     clauses, ungated = _fitted(dict(sorted(derivers.items())))
     by_path: dict[str, list[str]] = {}
-    for workload in (workload for workload in policy_set.workloads if workload.is_built_in):
+    for workload in (workload for workload in workloads if workload.is_built_in):
         by_path.setdefault(workload.template_path, []).append(workload.resource.plural)
     # A custom kind's template may hold anything, so only the built-in kinds are spared.
     is_built_in = 'request.resource.group in ["apps", "batch"]'

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from webhookd.installation.status import ReplicaNeeds
 from webhookd.kube.objects import GroupVersionResource
@@ -34,21 +35,16 @@ class GatePlan:
     def needs(self, fingerprint: str = "") -> ReplicaNeeds:
         needs = ReplicaNeeds(fingerprint)
         failing = (entry for entry in self.entries if entry.shared.failure_policy == "Fail")
-        found = [reason for entry in failing for reason in self._reasons_in(entry)]
-        for resource in dict.fromkeys(resource for resource, _, _ in found):
+        found: dict[Resource, dict[str, str]] = {}
+        for resource, policy, reason in (reason for entry in failing for reason in self._reasons_in(entry)):
+            found.setdefault(resource, {}).update({policy: reason} if reason else {})
+        wildcards = [resource for resource in found if resource.plural == ANY]
+        for resource, own in found.items():
             asked = GroupVersionResource(resource.group, resource.version, resource.plural)
-            reasons = {
-                policy: reason
-                for other, policy, reason in found
-                if reason
-                and (
-                    other == resource
-                    or (
-                        other.plural == ANY
-                        and other.matches(asked, resource.subresource, namespaced=resource.namespaced is not False)
-                    )
-                )
-            }
+            reasons = dict(own)
+            for wildcard in wildcards:
+                if wildcard.matches(asked, resource.subresource, namespaced=resource.namespaced is not False):
+                    reasons.update(islice(found[wildcard].items(), _POLICIES_SHOWN))
             policies = needs.resources[str(resource)] = [
                 *dict.fromkeys([*needs.resources.get(str(resource), ()), *reasons])
             ][:_POLICIES_SHOWN]
@@ -79,12 +75,13 @@ def plan_gates(policy_set: PolicySet, *, enabled: bool = True) -> GatePlan:
     every_hash = {entry.shared.hash for entry in entries}
     if not (enabled and entries):
         return GatePlan(entries, {}, {key: {} for key in every_hash}).without(every_hash, "gates are turned off")
-    from webhookd.gates.entry_gates import gate_of  # brings in CEL
+    from webhookd.gates.entry_gates import PodMutators, gate_of  # brings in CEL
 
-    gates = {entry.shared.hash: gate_of(entry, policy_set) for entry in entries}
+    mutators = PodMutators(policy_set.policies)
+    gates = {entry.shared.hash: gate_of(entry, policy_set.workloads, mutators) for entry in entries}
     expressions = {key: gate.expression for key, gate in gates.items() if gate.expression}
     plan = GatePlan(entries, expressions, {key: gate.ungated for key, gate in gates.items()})
-    crowded = [entry.shared.hash for entry in entries if len(entry.shared.match_conditions) >= MAX_MATCH_CONDITIONS]
+    crowded = {entry.shared.hash for entry in entries if len(entry.shared.match_conditions) >= MAX_MATCH_CONDITIONS}
     return plan.without(crowded, "its match conditions leave no room for a gate; join two of them with &&")
 
 

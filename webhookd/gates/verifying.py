@@ -21,9 +21,9 @@ class GateVerifier:
         """`outcomes` are those of one entry's call with `review`."""
         for outcome in outcomes:
             answer, policy = outcome.answer, outcome.binding.policy
-            acted = bool(
-                answer.violations or answer.warnings or answer.edited or outcome.dropped or answer.failure == "error"
-            )
+            # A derived gate may skip an update that keeps both a violation and its exception.
+            dropped = outcome.dropped and (policy.options.gate or review.attributes.operation != "UPDATE")
+            acted = bool(answer.violations or answer.warnings or answer.edited or dropped or answer.failure == "error")
             # A derived gate cannot raise, so it matters only where the policy acted.
             if (policy.options.gate or (acted and policy.traits)) and (fault := self._fault(policy, review, acted)):
                 yield policy.name, fault

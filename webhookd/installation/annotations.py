@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import msgspec
+
 from webhookd.errors import Problem
 from webhookd.kube.objects import annotations_of
 from webhookd.timestamps import parse_time
@@ -25,6 +27,15 @@ LEAF_EXPIRY = "webhookd/leaf-expiry"
 DROPPED = "webhookd/dropped"
 ROTATE = "webhookd/rotate"
 REVOKE = "webhookd/revoke"
+
+
+def recorded_expressions(configuration: Mapping[str, Any] | None) -> dict[str, list[dict[str, Any]]]:
+    """Return the namespace expressions that the leader last wrote, by the name of each entry that it wrote."""
+    try:
+        written = annotations_of(configuration).get(EXPRESSIONS, "")
+        return msgspec.json.decode(written, type=dict[str, list[dict[str, Any]]])
+    except msgspec.DecodeError:
+        return {}
 
 
 def belongs_to_argo_cd(obj: Mapping[str, Any]) -> bool:

@@ -25,6 +25,7 @@ CONNECT_SUBRESOURCES = ("exec", "attach", "portforward", "proxy")
 CREATE_SUBRESOURCES = ("binding", "eviction", "token")
 # These are sent an object of another kind, which does not carry the labels of the one that it is about.
 UNLABELLED_SUBRESOURCES = (*CREATE_SUBRESOURCES, "scale")
+SUBRESOURCES_OF_ANOTHER_KIND = (*CONNECT_SUBRESOURCES, *UNLABELLED_SUBRESOURCES)
 
 
 def guess_plural(kind: str) -> str:

@@ -80,7 +80,8 @@ def _stateful(pod: _Pod) -> None:
         pod.spec["subdomain"] = service
     claims = [metadata_of(claim).get("name") for claim in mappings_in(pod.workload["spec"], "volumeClaimTemplates")]
     if claims:
-        kept = [volume for volume in mappings_in(pod.spec, "volumes") if volume.get("name") not in claims]
+        claimed = set(map(str, claims))
+        kept = [volume for volume in mappings_in(pod.spec, "volumes") if str(volume.get("name")) not in claimed]
         added = [{"name": claim, "persistentVolumeClaim": {"claimName": f"{claim}-{name}"}} for claim in claims]
         pod.spec["volumes"] = [*added, *kept]
 

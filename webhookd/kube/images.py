@@ -42,7 +42,7 @@ def parse_image(reference: str) -> Image:
         raise ValueError(f"{reference!r} is not an image reference")
     name, at, digest = reference.partition("@")
     registry, slash, path = name.partition("/")
-    if not (slash and _looks_like_registry(registry)):
+    if not (slash and looks_like_registry(registry)):
         registry, path = DOCKER_HUB, name
     path, colon, tag = path.partition(":")
     for part, fine in (
@@ -63,7 +63,7 @@ def parse_image(reference: str) -> Image:
 
 def parse_prefix(prefix: str) -> str:
     registry, slash, path = prefix.rstrip("/").partition("/")
-    if not (_looks_like_registry(registry) and _REGISTRY.fullmatch(registry) and (not slash or _PATH.fullmatch(path))):
+    if not (looks_like_registry(registry) and _REGISTRY.fullmatch(registry) and (not slash or _PATH.fullmatch(path))):
         raise ValueError(
             f"{prefix!r} is not a registry; write it like registry.example.com or docker.io/library, "
             "with no scheme, tag or wildcard"
@@ -71,7 +71,7 @@ def parse_prefix(prefix: str) -> str:
     return _canonical(registry) + slash + path
 
 
-def _looks_like_registry(component: str) -> bool:
+def looks_like_registry(component: str) -> bool:
     return "." in component or ":" in component or component == "localhost" or component != component.lower()
 
 

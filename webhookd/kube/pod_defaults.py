@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from webhookd.kube.objects import MIRROR_ANNOTATION, annotations_of, mappings_in
-from webhookd.kube.pod_resources import amounts_of, total_request
+from webhookd.kube.pod_resources import amounts_of, total_requests
 
 _SPEC_DEFAULTS = {
     "restartPolicy": "Always",
@@ -61,6 +61,6 @@ def _request_for_whole_pod(spec: dict[str, Any]) -> None:
     if not (limits := amounts_of(spec, "limits")):
         return
     with suppress(ValueError):
-        totals = {name: total_request(spec, name) for name in ("cpu", "memory")}
-        requests = {name: f"{total:f}" for name, total in totals.items() if total is not None}
+        totals = total_requests(spec)
+        requests = {name: f"{totals[name]:f}" for name in ("cpu", "memory") if name in totals}
         spec["resources"]["requests"] = limits | requests | amounts_of(spec, "requests")

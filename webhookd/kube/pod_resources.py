@@ -1,5 +1,6 @@
 """A Pod's CPU and memory, as the API server adds them up and fills them in."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
@@ -16,22 +17,19 @@ def amounts_of(holder: Any, section: str) -> dict[str, Any]:
     return amounts if isinstance(amounts, dict) else {}
 
 
-def total_request(spec: dict[str, Any], name: str) -> Decimal | None:
-    """Return the most that the containers request at any one time, or None if none does. Raises ValueError."""
-
-    def request(container: dict[str, Any]) -> Decimal | None:
-        written = amounts_of(container, "requests").get(name, amounts_of(container, "limits").get(name))
-        return None if written is None else parse_quantity(written)
-
-    sidecars = peak = Decimal()
-    init_containers, containers = list(mappings_in(spec, "initContainers")), list(mappings_in(spec, "containers"))
-    if all(request(container) is None for container in (*init_containers, *containers)):
-        return None
-    for container in init_containers:
-        peak = max(peak, sidecars + (request(container) or 0))
-        if container.get("restartPolicy") == "Always":
-            sidecars += request(container) or 0
-    return max(peak, sidecars + sum(request(container) or 0 for container in containers))
+def total_requests(spec: dict[str, Any]) -> dict[str, Decimal]:
+    """Return the most of each resource that the containers request at any one time. Raises ValueError."""
+    running: dict[str, Decimal] = defaultdict(Decimal)
+    peak: dict[str, Decimal] = defaultdict(Decimal)
+    for field in ("initContainers", "containers"):
+        for container in mappings_in(spec, field):
+            for name, written in (amounts_of(container, "limits") | amounts_of(container, "requests")).items():
+                if written is None:
+                    continue
+                peak[name] = max(peak[name], total := running[name] + parse_quantity(written))
+                if field == "containers" or container.get("restartPolicy") == "Always":
+                    running[name] = total
+    return dict(peak)
 
 
 def apply_limit_ranges(pod: Object, limit_ranges: Iterable[Object]) -> bool:

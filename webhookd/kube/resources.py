@@ -50,6 +50,17 @@ class Resource:
         return (self.group, self.rule_name) == ("", "pods")
 
     @property
+    def may_be_converted(self) -> bool:
+        """Whether a rule for it also gets writes that were sent in another version or group."""
+        is_event = self.plural == "events" and bool(self.namespaced)
+        return is_event or (self.version != ANY and self.group != "")
+
+    @property
+    def may_hold_doubles(self) -> bool:
+        """Of Kubernetes' own kinds, only a CRD has a field of that type."""
+        return self.plural == ANY or self.namespaced is None or self.group == "apiextensions.k8s.io"
+
+    @property
     def possible_operations(self) -> tuple[str, ...]:
         if self.subresource in CONNECT_SUBRESOURCES:
             return ("CONNECT",)

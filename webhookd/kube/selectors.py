@@ -74,12 +74,21 @@ class Selector:
         return [requirement.as_expression() for requirement in self.requirements]
 
     def could_match(self) -> bool:
-        for key in {requirement.key for requirement in self.requirements}:
-            on_key = Selector(tuple(requirement for requirement in self.requirements if requirement.key == key))
-            candidates = {"?", *(value for requirement in on_key.requirements for value in requirement.values)}
-            if not on_key.matches({}) and not any(on_key.matches({key: value}) for value in candidates):
+        values: dict[str, dict[str, list[set[str]]]] = {}
+        for key, operator, listed in self.requirements:
+            values.setdefault(key, {}).setdefault(operator, []).append(set(listed))
+        for on_key in values.values():
+            if "DoesNotExist" in on_key and on_key.keys() & {"In", "Exists"}:
+                return False
+            if "In" in on_key and not set.intersection(*on_key["In"]).difference(*on_key.get("NotIn", ())):
                 return False
         return True
+
+    @property
+    def namespace_names(self) -> tuple[str, ...] | None:
+        """The only namespaces that it can select, or None if it may select any."""
+        named = (found.values for found in self.requirements if found[:2] == (NAMESPACE_NAME_LABEL, "In"))
+        return next(named, None)
 
 
 def parse_selector(given: object) -> Selector:

@@ -15,6 +15,9 @@ API_SERVER_USER = "system:apiserver"
 _SYSTEM_NAMESPACES = ["kube-node-lease", "kube-system"]
 # Nodes and controllers hold Leases there, and each controller first gets a ServiceAccount and a token.
 _SYSTEM_RESOURCES = (("coordination.k8s.io", "leases"), ("", "serviceaccounts"))
+_RBAC = "rbac.authorization.k8s.io"
+# So that the condition stays far below the API server's cost limit. A longer list is judged.
+_MAX_ITEMS = 100
 _IS_NAMESPACED = "has(request.namespace) && request.namespace != '' && request.resource.resource != 'namespaces'"
 
 
@@ -39,13 +42,49 @@ def _exemptions(resources: Collection[Resource], installation: Installation) -> 
         in_system = f"has(request.namespace) && request.namespace in {json.dumps(_SYSTEM_NAMESPACES)}"
         yield f"{in_system} && {_is_one_of(_SYSTEM_RESOURCES)}"
     if not all(resource.namespaced for resource in resources):
-        # An upgrade or a rollback must be able to write the chart's cluster-scoped objects.
-        groups = json.dumps(["rbac.authorization.k8s.io", "scheduling.k8s.io"])
-        names = json.dumps([installation.name + suffix for suffix in ("", "-webhook", "-reports", "-policyreports")])
-        yield (
-            f"!({_IS_NAMESPACED}) && (request.userInfo.username == '{installation.username}'"
-            f" || (request.resource.group in {groups} && has(request.name) && request.name in {names}))"
-        )
+        yield f"!({_IS_NAMESPACED}) && request.userInfo.username == '{installation.username}'"
+    # An upgrade or a rollback must be able to write the chart's cluster-scoped objects.
+    for (group, plural), is_ours in _chart_objects(installation).items():
+        if any(resource.is_named(group, plural) for resource in resources):
+            yield f"{_is_one_of([(group, plural)])} && [object == null ? oldObject : object].all(o, {is_ours})"
+
+
+def _chart_objects(installation: Installation) -> dict[tuple[str, str], str]:
+    """For each resource, a condition on `o` that holds only for what the chart could have rendered."""
+    name, namespace = installation.name, installation.namespace
+
+    def is_named(*suffixes: str) -> str:
+        return f"o.?metadata.?name.orValue('') in {json.dumps([name + suffix for suffix in suffixes])}"
+
+    def each(items: str, condition: str) -> str:
+        # The API server sends an empty list as null.
+        return f"[{items}.orValue(null)].all(l, l == null || size(l) <= {_MAX_ITEMS} && l.all(i, {condition}))"
+
+    def only(field: str, *allowed: str) -> str:
+        return each(f"i.?{field}", f"i in {json.dumps(allowed)}")
+
+    def aggregates_only_to(*labels: str) -> str:
+        return each("o.?metadata.?labels", f"!i.contains('aggregate') || i in {json.dumps(labels)}")
+
+    reads = only("verbs", "get", "list", "watch")
+    reads_reports = f"{reads} && {only('apiGroups', *REPORT_GROUPS)} && {only('nonResourceURLs')}"
+    roles = (
+        # The values can give the leader's role any rule, and the replicas' role any right to read.
+        f"{is_named('')} && {aggregates_only_to()}",
+        f"{is_named('-webhook')} && {aggregates_only_to()} && {each('o.?rules', reads)}",
+        f"{is_named('-reports', '-policyreports')} && {aggregates_only_to(f'{_RBAC}/aggregate-to-view')}"
+        f" && {each('o.?rules', reads_reports)}",
+    )
+    is_our_account = (
+        f"i.kind == 'ServiceAccount' && i.name == o.metadata.name && i.?namespace.orValue('') == '{namespace}'"
+    )
+    return {
+        (_RBAC, "clusterroles"): f"!has(o.aggregationRule) && ({' || '.join(roles)})",
+        (_RBAC, "clusterrolebindings"): (
+            f"{is_named('', '-webhook')} && o.roleRef.name == o.metadata.name && {each('o.?subjects', is_our_account)}"
+        ),
+        ("scheduling.k8s.io", "priorityclasses"): f"{is_named('')} && !o.?globalDefault.orValue(false)",
+    }
 
 
 def _is_pod_or_workload(resource: Resource) -> bool:

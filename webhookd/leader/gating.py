@@ -1,14 +1,13 @@
-"""Putting gates on the entries, and doing without those that do not fit or that the API server refuses."""
+"""Putting gates on the entries, and doing without those that do not fit."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from webhookd.gates.planning import GATE_CONDITION, GatePlan, stored_size
+from webhookd.installation.stored_entries import hash_of
 from webhookd.kube.objects import Object
 from webhookd.leader.size import ETCD_LIMIT_BYTES, size_in_rotation
 
 Webhooks = Mapping[str, Sequence[Object]]
-_CONDITION_PATH = re.compile(r"webhooks\[(\d+)\]\.matchConditions\[(\d+)\]")
 # For the annotation that says what needs a replica, and for others' entries.
 _SPARE_BYTES = 128 * 1024
 # The API server compiles every gate while it takes our write, and needs a second or two for this much.
@@ -17,7 +16,7 @@ _MAX_GATE_BYTES = 256 * 1024
 
 def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
     def gated(entry: Object) -> Object:
-        if not (expression := plan.expressions.get(_hash_of(entry))):
+        if not (expression := plan.expressions.get(hash_of(entry))):
             return entry
         gate = {"name": GATE_CONDITION, "expression": expression}
         return entry | {"matchConditions": [*entry.get("matchConditions", ()), gate]}
@@ -27,32 +26,12 @@ def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
 
 def fitting(plan: GatePlan, webhooks: Webhooks) -> GatePlan:
     """Drop gates until each configuration fits in etcd during a rotation: those of `Ignore` entries first."""
-    dropped = []
+    dropped = set()
     for entries in webhooks.values():
         room = min(ETCD_LIMIT_BYTES - _SPARE_BYTES - size_in_rotation(entries), _MAX_GATE_BYTES)
-        gated = [entry for entry in entries if _hash_of(entry) in plan.expressions]
-        sizes = {_hash_of(entry): stored_size(plan.expressions[_hash_of(entry)]) for entry in gated}
-        for entry in sorted(gated, key=lambda entry: (entry["failurePolicy"], sizes[_hash_of(entry)], entry["name"])):
-            if (room := room - sizes[_hash_of(entry)]) < 0:
-                dropped.append(_hash_of(entry))
+        gated = [entry for entry in entries if hash_of(entry) in plan.expressions]
+        sizes = {hash_of(entry): stored_size(plan.expressions[hash_of(entry)]) for entry in gated}
+        for entry in sorted(gated, key=lambda entry: (entry["failurePolicy"], sizes[hash_of(entry)], entry["name"])):
+            if (room := room - sizes[hash_of(entry)]) < 0:
+                dropped.add(hash_of(entry))
     return plan.without(dropped, "its gate would make the configuration too large to compile, or for a CA rotation")
-
-
-def refused_gates(words: str, written: Sequence[Object]) -> set[str]:
-    """Return the hashes of the entries whose gates the API server names. `written` is the list that it refused."""
-    named = ((written[int(entry) :][:1], int(position)) for entry, position in _CONDITION_PATH.findall(words))
-    return {
-        _hash_of(entry)
-        for entries, position in named
-        for entry in entries
-        if [condition["name"] for condition in entry.get("matchConditions", ())][position:][:1] == [GATE_CONDITION]
-    }
-
-
-def without_values(words: str) -> str:
-    """The API server quotes the whole gate before it says what is wrong with it."""
-    return re.sub(r'Invalid value: "(?:[^"\\]|\\.)*": ', "", words)
-
-
-def _hash_of(entry: Object) -> str:
-    return str(entry["name"]).partition(".")[0].removeprefix("policies-")

@@ -2,9 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import suppress
-
-import msgspec
 
 from webhookd.installation.annotations import (
     EXPRESSIONS,
@@ -14,6 +11,7 @@ from webhookd.installation.annotations import (
     PAUSED,
     STATE,
     paused_until,
+    recorded_expressions,
 )
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
@@ -51,19 +49,21 @@ def enforce_patch(
     bundle: str,
     fingerprint: str,
     needs: str | None = None,
+    refusal: str = "",
 ) -> Object:
+    """`refusal` says which entries the API server refuses, if it does."""
     entries = _keeping_foreign_expressions([with_bundle(entry, bundle) for entry in wanted], configuration)
     # Record our expressions. Otherwise an expression that we stop using would look like another writer's, and stay.
     ours = {entry["name"]: _expressions(entry) for entry in wanted}
     annotations = {
-        STATE: "enforcing",
+        STATE: "invalid" if refusal else "enforcing",
         FINGERPRINT: fingerprint,
         EXPRESSIONS: json.dumps(ours, separators=(",", ":")) if ours else None,
         NEEDS_REPLICA: needs,
         PAUSED: None,
     }
     patch = annotate(configuration, annotations) | _replace_policy_entries(configuration, installation, entries)
-    return patch and patch | annotate(configuration, {**annotations, MESSAGE: ENFORCING_MESSAGE})
+    return patch and patch | annotate(configuration, {**annotations, MESSAGE: refusal or ENFORCING_MESSAGE})
 
 
 def pause_patch(configuration: Object, installation: Installation) -> Object:
@@ -85,9 +85,7 @@ def _expressions(entry: Object) -> list[Object]:
 def _keeping_foreign_expressions(entries: Sequence[Object], configuration: Object) -> list[Object]:
     """AKS adds expressions to every entry, again and again if they are removed. So keep them, in the live order."""
     live = {entry["name"]: _expressions(entry) for entry in configuration.get("webhooks") or ()}
-    recorded: dict[str, list[Object]] = {}
-    with suppress(msgspec.DecodeError):
-        recorded = msgspec.json.decode(annotations_of(configuration).get(EXPRESSIONS, ""), type=dict[str, list[Object]])
+    recorded = recorded_expressions(configuration)
 
     def merged(entry: Object) -> Object:
         ours, retired = _expressions(entry), recorded.get(entry["name"], ())

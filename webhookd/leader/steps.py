@@ -16,11 +16,15 @@ from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.leader import patches, rotation
 from webhookd.leader.gating import with_gates
+from webhookd.leader.refused_entries import refusal_message, with_old_entries
 from webhookd.leader.registration import canary_webhook
 from webhookd.pki.bundles import bundle_patch, bundles_for
 from webhookd.pki.certificates import Certificate, join_bundle
 from webhookd.pki.keyring import Keyring, encode_base64, fingerprints, read_keyring, split_list
 from webhookd.pki.supplied import Supplied
+
+# How much of an error from the API server is kept. It may quote every entry.
+MAX_ERROR_LENGTH = 2000
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Goal:
     own_authority: bool = True
     namespace_owns: bool = True
     gates: GatePlan = field(default_factory=GatePlan)
+    refused: Mapping[str, str] = field(default_factory=dict)  # the API server's words, by the entry's hash
     # Returns `webhooks` and `gates` as they are with these policies paused.
     without_policies: Callable[[Collection[str]], tuple[Mapping[str, Sequence[Object]], GatePlan]] | None = None
 
@@ -55,9 +60,15 @@ class Goal:
         )
 
     def enforce_patch(self, verb: str, configuration: Object, bundle: str) -> Object:
+        wanted, live = self._gated[verb], patches.policy_entries(configuration, self.installation)
+        if refusal := self.refusal(verb):
+            wanted = with_old_entries(wanted, self.refused, live, self.installation)
         return patches.enforce_patch(
-            configuration, self.installation, self._gated[verb], bundle, self.fingerprint, self._needs
+            configuration, self.installation, wanted, bundle, self.fingerprint, self._needs, refusal
         )
+
+    def refusal(self, verb: str) -> str:
+        return refusal_message(self.webhooks[verb], self.refused)[:MAX_ERROR_LENGTH] if self.refused else ""
 
     @cached_property
     def canaries(self) -> dict[str, Object]:
@@ -220,19 +231,20 @@ def _registration_steps(
     if patches.is_paused(target, now):
         yield from step(patches.pause_patch(target, goal.installation), "paused", "no policy is enforced")
         return
-    enforce = goal.enforce_patch(verb, target, bundle)
+    enforce, refusal = goal.enforce_patch(verb, target, bundle), goal.refusal(verb)
+    reached = "invalid" if refusal else "enforcing"
     if ref in term.refusals:
         state, message = "invalid", term.refusals[ref]
         enforce = enforce if "webhooks" in enforce else {}  # or it would only set the state back
     elif not enforce:
-        state, message = "enforcing", patches.ENFORCING_MESSAGE
+        state, message = reached, refusal or patches.ENFORCING_MESSAGE
     elif term.rejection:
         state, message = "invalid", term.rejection
     else:
         intact = was == "enforcing" and (patches.policy_entries(target, goal.installation) or not goal.webhooks[verb])
         state, message = "enforcing" if intact else "waiting", term.obstacle or ""
     if not term.obstacle:
-        yield from step(enforce, "enforcing", f"policies {goal.fingerprint}", enforces=True)
+        yield from step(enforce, reached, refusal or f"policies {goal.fingerprint}", enforces=True)
     if message:
         yield from step(patches.annotate(target, {STATE: state, MESSAGE: message}), state, message)
 

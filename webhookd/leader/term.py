@@ -17,12 +17,13 @@ from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.installation.annotations import configuration_problem, paused_until, state_of
 from webhookd.installation.policy_pauses import policy_pauses
+from webhookd.installation.stored_entries import hash_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
-from webhookd.leader.gating import refused_gates, without_values
+from webhookd.leader.refused_entries import refused_in
 from webhookd.leader.served_versions import with_served_versions
-from webhookd.leader.steps import Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
-from webhookd.leader.write_failures import MAX_ERROR_LENGTH, WriteFailures
+from webhookd.leader.steps import MAX_ERROR_LENGTH, Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
+from webhookd.leader.write_failures import WriteFailures
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import Supplied
 
@@ -139,7 +140,7 @@ class Term:
         has_leaf = observed.keyring.usable_leaf(observed.now, self._goal.installation.host)
         self._leafless = not (has_leaf or self._goal.own_authority or observed.supplied)
         failing = self._replica.failing_checks()
-        unproven = needs_proof(self._goal, observed)
+        unproven = await asyncio.to_thread(needs_proof, self._goal, observed)
         if not unproven:
             self._failures.rejection = None
         self.canary.set_needed(unproven or bool(failing))
@@ -152,8 +153,10 @@ class Term:
             refusals=dict(self._failures.refusals),
             owner_refused=self._ownership.refusals.keys(),
         )
+        # With many entries, comparing them all takes long enough to hold up reviews.
+        due = await asyncio.to_thread(list, next_steps(self._goal, observed, term))
         # A write that has been failing may hang again, so the others go first.
-        steps = sorted(next_steps(self._goal, observed, term), key=lambda step: step.ref in self._failures.unwritable)
+        steps = sorted(due, key=lambda step: step.ref in self._failures.unwritable)
         if self._failures.keep_only(steps):
             return 0
         for step in steps:
@@ -176,10 +179,9 @@ class Term:
         if paused == self._paused:
             return
         goal = self._goal
-        is_changed = paused or self._paused
-        webhooks, gates = (
-            goal.without_policies(paused) if goal.without_policies and is_changed else (goal.webhooks, goal.gates)
-        )
+        webhooks, gates = goal.webhooks, goal.gates
+        if goal.without_policies and (paused or self._paused):
+            webhooks, gates = await asyncio.to_thread(goal.without_policies, paused)
         self._goal = replace(goal, webhooks=await with_served_versions(self._client, webhooks), gates=gates)
         self._paused = paused
 
@@ -225,7 +227,7 @@ class Term:
                         )
             await self._write(tried := step)
         except ApiError as error:
-            if self._drop_gates(tried, error):
+            if self._do_without_refused(tried, error):
                 return True
             return self._note_failure(step, error)
         self._failures.note_success(step)
@@ -244,21 +246,24 @@ class Term:
     def _gate_bytes(self) -> int:
         return sum(map(len, self._goal.gates.expressions.values()))
 
-    def _drop_gates(self, step: Step, error: ApiError) -> bool:
-        """A gate must never keep policies from being enforced, nor a CA from being published."""
-        gates, reason = self._goal.gates, "the API server refuses its entry's gate; the leader's log has the error"
-        refused = refused_gates(str(error), step.patch.get("webhooks", ())) if step.enforces else set()
+    def _do_without_refused(self, step: Step, error: ApiError) -> bool:
+        """Return True if the goal has changed. Neither a gate nor one entry may hold up the others, or a new CA."""
+        goal, reason = self._goal, "the API server refuses its entry's gate; the leader's log has the error"
+        gates, entries = refused_in(error.causes if step.enforces else (), step.patch.get("webhooks", ()))
         is_too_slow = step.enforces and error.status in (0, 504) and self._gate_bytes > _MANY_GATE_BYTES
-        if is_too_slow or (error.is_too_large and step.ref in self._goal.configurations.values()):
-            refused, reason = set(gates.expressions), "with the gates, the API server did not take the configuration"
-        if not refused & gates.expressions.keys():
-            return False
-        self._goal = replace(self._goal, gates=gates.without(refused, reason))
-        log.warning(
-            "%d of the entries go without their gates: %s", len(refused), without_values(str(error))[:MAX_ERROR_LENGTH]
-        )
-        self._events.add("GateDropped", f"{len(refused)} of the entries go without their gates: {reason}", warning=True)
-        return True
+        if is_too_slow or (error.is_too_large and step.ref in goal.configurations.values()):
+            gates = dict.fromkeys(goal.gates.expressions, str(error)[:MAX_ERROR_LENGTH])
+            reason = "with the gates, the API server did not take the configuration"
+        if dropped := gates.keys() & goal.gates.expressions.keys():
+            self._goal = replace(self._goal, gates=goal.gates.without(dropped, reason))
+            log.warning("%d of the entries go without their gates: %s", len(dropped), gates[min(dropped)])
+            self._events.add(
+                "GateDropped", f"{len(dropped)} of the entries go without their gates: {reason}", warning=True
+            )
+        ours = {hash_of(entry) for listed in goal.webhooks.values() for entry in listed}
+        if new := (entries.keys() & ours) - goal.refused.keys():
+            self._goal = replace(self._goal, refused={**goal.refused, **{key: entries[key] for key in new}})
+        return self._goal is not goal
 
     def _note_failure(self, step: Step, error: ApiError) -> bool:
         """Return True if the failure changes what is due, so that the loop should read again at once."""

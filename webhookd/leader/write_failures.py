@@ -4,11 +4,8 @@ from collections.abc import Collection, Sequence
 
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.references import Ref
-from webhookd.leader.steps import Step
+from webhookd.leader.steps import MAX_ERROR_LENGTH, Step
 from webhookd.logs import Problems
-
-# How much of an error from the API server is kept. It may quote every entry.
-MAX_ERROR_LENGTH = 2000
 
 
 class WriteFailures:

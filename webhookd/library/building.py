@@ -27,8 +27,9 @@ def built_in(make: Callable[Parameters, Policy]) -> Callable[Parameters, Policy]
     @functools.wraps(make)
     def recording(*positional: Parameters.args, **arguments: Parameters.kwargs) -> Policy:
         policy = make(*positional, **arguments)
+        # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
+        object.__setattr__(policy, "remake", lambda changes: cast(Any, recording)(**arguments | changes))
         if _is_plain_data(arguments) and not hasattr(policy.function, _NEEDS_WORKER):
-            # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
             object.__setattr__(policy, "built_in", BuiltInCall(make.__name__, copy.deepcopy(arguments)))
         elif policy.traits and (policy.traits.reads_namespace or policy.traits.image_rule):
             raise LoadError("this policy can run only in the server; give it plain lists, dicts and strings")

@@ -1,10 +1,12 @@
 """Rules in CEL."""
 
+import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.engine.answer import Excepted
 from webhookd.engine.calls import Unanswered
 from webhookd.errors import OptionError
 from webhookd.library.building import as_list, built_in, validator
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from webhookd.engine.cel_rules import Failed, Validation
 
 _SHOWN_LENGTH = 200
+_IN_AN_ITEM = re.compile(r"([cC]ontainers|volumes)\[")
 Items = Sequence[Mapping[str, str]]
 
 
@@ -56,28 +59,36 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
     from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs, namespace_input
     from webhookd.engine.cel_rules import Rules
     from webhookd.engine.cel_running import run_bounded
+    from webhookd.library.cel_containers import EXCEPTED, excepted_items, passes, skipping_programs
     from webhookd.library.cel_reads import paths_read
 
     rules = Rules(variables, validations, REVIEW_INPUTS)
     if not rules.validations:
         raise OptionError("validations", "give at least one, with an expression")
-    reads_namespace = rules.reads("namespaceObject")
+    reads_namespace, skipping = rules.reads("namespaceObject"), skipping_programs(rules)
 
-    async def judge(request: AdmissionRequest) -> AsyncIterator[Violation]:
+    async def judge(request: AdmissionRequest) -> AsyncIterator[Violation | Excepted]:
         review, context, given = request._review, running_context(), {}
         if reads_namespace:
             namespace = await context.cluster.namespace(request.namespace) if review.is_namespaced else None
             given = namespace_input(review, namespace)
 
-        def work(meter: "Meter") -> "list[Failed]":
-            return rules.failures(Inputs(review, meter, rules.variables, given))
+        def work(meter: "Meter") -> "list[tuple[Failed, str]]":
+            """Return each failure with the reason of the exception that covers it, if one does."""
+            failures = rules.failures(inputs := Inputs(review, meter, rules.variables, given))
+            if not (failures and skipping and context.exemptions):
+                return [(failed, "") for failed in failures]
+            inputs[EXCEPTED], reason = excepted_items(review, context.exemptions)
+            return [(failed, reason if passes(skipping.get(failed.validation), inputs) else "") for failed in failures]
 
         failures = await run_bounded(work, context.deadline)
-        for failed in failures:
-            if not failed.error:
+        for failed, reason in failures:
+            if reason:
+                yield Excepted(Violation(failed.validation.message, failed.validation.field), reason)
+            elif not failed.error:
                 yield Violation(failed.message, failed.validation.field)
-        for failed in failures:
-            if failed.error:
+        for failed, reason in failures:
+            if failed.error and not reason:
                 shown = " ".join(failed.validation.program.source.split())
                 shown = shown if len(shown) <= _SHOWN_LENGTH else f"{shown[:_SHOWN_LENGTH]}..."
                 raise Unanswered("error", f"could not evaluate `{shown}`", str(failed.error))
@@ -90,4 +101,5 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
         return Check(validation.program.source, paths_read([*sources, *shared.values()], validation.field))
 
     gate = GateChecks(tuple(map(check_of, rules.validations)), variables=tuple(shared.items()), trusts_types=False)
-    return judge, Traits(gate, reads_namespace=reads_namespace)
+    has_item_field = any(_IN_AN_ITEM.search(validation.field or "") for validation in rules.validations)
+    return judge, Traits(gate, reads_namespace=reads_namespace, names_containers=bool(skipping) or has_item_field)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from webhookd.cel.parser import parse
-from webhookd.cel.syntax import Call, Conditional, Index, ListOf, Logical, MapOf, Name, Node, Select
+from webhookd.cel.syntax import Name, Node, Select, children_of
 from webhookd.field_paths import steps_of
 
 
@@ -23,17 +23,5 @@ def _paths(node: Node) -> Iterator[tuple[str, ...]]:
         node = node.operand
     if isinstance(node, Name) and node.name == "object":
         yield tuple(fields)
-    for child in _children(node):
+    for child in children_of(node):
         yield from _paths(child)
-
-
-def _children(node: Node) -> list[Node]:
-    if isinstance(node, Index):
-        return [node.operand, node.key]
-    if isinstance(node, Call):
-        return [*filter(None, [node.target]), *node.arguments]
-    if isinstance(node, Conditional):
-        return [node.condition, node.if_true, node.if_false]
-    if isinstance(node, ListOf | MapOf):
-        return [part for item in node.items for part in (item.key, item.value) if part]
-    return node.operands if isinstance(node, Logical) else []

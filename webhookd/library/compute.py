@@ -55,7 +55,7 @@ def required_resources(
     if not (ceilings or any(required.values())):
         raise OptionError("requests", "give requests, limits or max")
 
-    @validator(["pods"], options, Traits(_required_gate(required, ceilings)))
+    @validator(["pods"], options, Traits(_required_gate(required, ceilings), names_containers=True))
     def required_resources(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers set their requests and limits."""
         spec = request.object.get("spec") or {}

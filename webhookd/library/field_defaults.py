@@ -86,9 +86,11 @@ def default_fields(
         """Absent fields are set."""
         pod, left_out = request.object, list[str]()
         _fill(pod, _without(own_fields, _unfit_for_pod(pod), pod, left_out))
+        unfit_anywhere = _unfit_anywhere(pod)
         for path, container in containers_of(pod, SIZED_CONTAINERS):
             defaults = _without(container_fields, _not_for(container, path, pod), container, [])
-            _fill(container, _without(defaults, _unfit_for_container(container, pod), container, left_out))
+            unfit = unfit_anywhere | _unfit_for_container(container, pod)
+            _fill(container, _without(defaults, unfit, container, left_out))
         if left_out:
             request.warn(f"left out, since the Pod would not run with it: {', '.join(dict.fromkeys(left_out))}")
 
@@ -174,7 +176,7 @@ def _not_for(container: Object, path: str, pod: Object) -> set[tuple[str, Any]]:
 
 def _unfit_for_pod(pod: Object) -> set[tuple[str, Any]]:
     spec = pod.get("spec") or {}
-    unfit = _unfit_in_any_context(pod, [spec, *(container for _, container in containers_of(pod))])
+    unfit = _unfit_anywhere(pod) | _unfit_for_root([spec, *(container for _, container in containers_of(pod))])
     has_devices = any(container.get("volumeDevices") for _, container in containers_of(pod))
     unfit |= {("hostUsers", False)} if any(map(spec.get, _HOST_NAMESPACES)) or has_devices else set()
     unfit |= {("kubernetes.io/os", None)} if goes_to_windows(pod) else set()
@@ -187,13 +189,17 @@ def _unfit_for_container(container: Object, pod: Object) -> set[tuple[str, Any]]
     context = container.get("securityContext") or {}
     added = {*(follow(context, "capabilities.add")[1] or ())}
     can_escalate = context.get("privileged") or added & {"SYS_ADMIN", "CAP_SYS_ADMIN"}
-    unfit = _unfit_in_any_context(pod, [container if "runAsUser" in context else pod["spec"]])
+    unfit = _unfit_for_root([container if "runAsUser" in context else pod["spec"]])
     return unfit | ({("allowPrivilegeEscalation", False)} if can_escalate else set())
 
 
-def _unfit_in_any_context(pod: Object, holders: list[Object]) -> set[tuple[str, Any]]:
+def _unfit_anywhere(pod: Object) -> set[tuple[str, Any]]:
     unfit: set[tuple[str, Any]] = {(key, None) for key in (LINUX_ONLY if goes_to_windows(pod) else ("windowsOptions",))}
     if any(key.startswith(_SECCOMP_ANNOTATIONS) for key in annotations_of(pod)):
         unfit.add(("seccompProfile", None))
+    return unfit
+
+
+def _unfit_for_root(holders: list[Object]) -> set[tuple[str, Any]]:
     is_root = any(follow(holder, "securityContext.runAsUser")[1] == 0 for holder in holders)
-    return unfit | ({("runAsNonRoot", True)} if is_root else set())
+    return {("runAsNonRoot", True)} if is_root else set()

@@ -43,7 +43,7 @@ def required_probes(
     has_probes = each_container(all_hold(f"size(c.{probe}Probe) > 0" for probe in wanted), ["containers"])
     passes = f"object.spec.?restartPolicy.orValue('') in ['Never', 'OnFailure'] || {has_probes}"
 
-    @validator(["pods"], options, Traits(pod_gate(passes, ["containers", "restartPolicy"])))
+    @validator(["pods"], options, Traits(pod_gate(passes, ["containers", "restartPolicy"]), names_containers=True))
     def required_probes(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers have probes."""
         finishes = follow(request.object, "spec.restartPolicy")[1] in ("Never", "OnFailure")
@@ -64,7 +64,7 @@ def read_only_root(**options: Unpack[ValidateOptions]) -> Policy:
     """
     is_read_only = each_container("c.?securityContext.?readOnlyRootFilesystem.orValue(false)", SIZED_CONTAINERS)
 
-    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {is_read_only}", _READS)))
+    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {is_read_only}", _READS), names_containers=True))
     def read_only_root(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers have a read-only root filesystem."""
         field = "securityContext.readOnlyRootFilesystem"
@@ -88,7 +88,7 @@ def drop_capabilities(*, allow: Sequence[str] = (), **options: Unpack[ValidateOp
     dropped, added = (f"c.?securityContext.?capabilities.?{field}.orValue([])" for field in ("drop", "add"))
     drops_all = each_container(f"('ALL' in {dropped} || 'all' in {dropped}) && {added}.all(a, a in {literal(allowed)})")
 
-    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {drops_all}", _READS)))
+    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {drops_all}", _READS), names_containers=True))
     def drop_capabilities(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers drop all capabilities."""
         for path, container in () if is_windows(request.object) else containers_of(request.object):

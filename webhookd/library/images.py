@@ -37,7 +37,7 @@ def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateO
             return None
         return f"is from {image.registry}, which is not allowed here; use an image from {' or '.join(prefixes)}"
 
-    @validator(["pods"], options, Traits(allowed_registries_gate(prefixes)))
+    @validator(["pods"], options, Traits(allowed_registries_gate(prefixes), names_containers=True))
     def allowed_registries(request: AdmissionRequest) -> list[Violation]:
         """Images come only from the allowed registries."""
         return list(_judge_images(request.object, problem))
@@ -76,7 +76,7 @@ def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpac
             return "has no digest; append @sha256:..."
         return f"{'uses' if image.tag else 'implies'} the tag latest; name a version or a digest"
 
-    @validator(["pods"], options, Traits(pinned_images_gate(require)))
+    @validator(["pods"], options, Traits(pinned_images_gate(require), names_containers=True))
     def pinned_images(request: AdmissionRequest) -> list[Violation]:
         """Images name a version."""
         return list(_judge_images(request.object, problem))

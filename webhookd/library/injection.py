@@ -10,7 +10,7 @@ from webhookd.errors import OptionError
 from webhookd.field_paths import follow
 from webhookd.kube.fields import CONTAINER, VOLUME
 from webhookd.kube.objects import CONTAINER_LISTS, Object, mappings_in
-from webhookd.kube.pod_resources import amounts_of, total_request
+from webhookd.kube.pod_resources import amounts_of, total_requests
 from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import built_in, checked_fields, checking, containers_of, mutator, section
 from webhookd.library.gate_parts import all_hold, each_container, pod_gate
@@ -168,8 +168,10 @@ def _container_obstacles(pod: Object, sidecars: list[Object]) -> Iterator[str]:
 
 
 def _budget_obstacles(spec: Object, sidecars: list[Object]) -> Iterator[str]:
-    for name, budget in (amounts_of(spec, "limits") | amounts_of(spec, "requests")).items() if sidecars else ():
-        if (total_request(spec, name) or 0) > parse_quantity(budget):
+    budgets = amounts_of(spec, "limits") | amounts_of(spec, "requests") if sidecars else {}
+    totals = total_requests(spec) if budgets else {}
+    for name, budget in budgets.items():
+        if totals.get(name, 0) > parse_quantity(budget):
             yield f"its containers would request more {name} than its spec.resources gives; raise that"
     for name, budget in amounts_of(spec, "limits").items():
         for sidecar in sidecars:

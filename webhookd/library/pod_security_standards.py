@@ -255,7 +255,9 @@ def pod_security(
     )
     gate = pod_security_gate(dict(controls), allowed)
 
-    @validator(["pods"], options, Traits(gate, judges_new_images=True, controls=tuple(RESTRICTED)))
+    @validator(
+        ["pods"], options, Traits(gate, names_containers=True, judges_new_images=True, controls=tuple(RESTRICTED))
+    )
     def pod_security(request: AdmissionRequest) -> list[Violation]:
         """Pods meet the Pod Security Standards."""
         pod = _Pod(request.object, minor, restricted)

@@ -4,12 +4,13 @@ The two share nothing but a cache, since a write's two calls may reach different
 """
 
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.engine.answer import Excepted
 from webhookd.engine.calls import Unanswered
 from webhookd.errors import OptionError, suggest
 from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
@@ -18,13 +19,16 @@ from webhookd.library.image_gates import pinning_gate, verify_images_gate
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
 from webhookd.policy.context import running_context
 from webhookd.policy.definition import Policy, Traits
-from webhookd.policy.image_rules import PIN_SUFFIX, ImageAnswer, ImageRule, Keyless, without_usual_port
+from webhookd.policy.exemption import Subjects
+from webhookd.policy.image_patterns import Coverage
+from webhookd.policy.image_rules import PIN_SUFFIX, UNKNOWN_DIGEST, ImageAnswer, ImageRule, Keyless, without_usual_port
 from webhookd.policy.options import ValidateOptions
 
 _KEYLESS_KEYS = ("issuer", "identity", "trustedRoot")
 _HOST = re.compile(r"((\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)+|[a-z0-9-]+|\[[0-9a-f:]+\])(:\d{1,5})?")
 # A first verification takes five to seven requests, one after another.
 _TIMEOUT_SECONDS = 10
+MAX_IMAGES = 256
 
 
 class VerifyOptions(ValidateOptions, total=False):
@@ -85,10 +89,10 @@ def verify_images(
         plain_http=plain_http,
         dockerconfigjson=dockerconfigjson,
     )
-    traits = Traits(verify_images_gate(prefixes), image_rule=rule, pin_reinvokes=reinvoke)
+    traits = Traits(verify_images_gate(prefixes), names_containers=True, image_rule=rule, pin_reinvokes=reinvoke)
 
     @validator(["pods"], options, traits, timeout_seconds=_TIMEOUT_SECONDS)
-    async def verify_images(request: AdmissionRequest) -> AsyncIterator[Violation]:
+    async def verify_images(request: AdmissionRequest) -> AsyncIterator[Violation | Excepted]:
         """Images are signed."""
         covered = []
         for field in _new_images(request.object, _images_by_owner(request.old_object)):
@@ -97,14 +101,30 @@ def verify_images(
                     covered.append((field, image))
             except ValueError as error:
                 yield Violation(f"{field.owner}: the image {error}", field.path)
-        context = running_context()
-        answers = await context.images.verify(rule, [image for _, image in covered], context.deadline.at)
-        for (field, image), answer in zip(covered, answers, strict=True):
-            if answer.violation:
-                yield Violation(f"{field} {answer.violation}", field.path)
+        if too_many := _too_many(covered):
+            yield too_many
+            return
+        context, subjects = running_context(), Subjects(request.object)
+        exceptions = {field.path: _widest_exception(field, subjects) for field, _ in covered}
+        doubted = [image for field, image in covered if exceptions[field.path][0] == Coverage.ONLY_THE_TAG]
+        # Leave half the time for the signature, which is needed if the digest turns out to be another.
+        tags = await _ask(context.images.resolve, rule, doubted, context.deadline.start_by())
+        unexcepted = []
+        for field, image in covered:
+            coverage, reason = exceptions[field.path]
+            is_the_tags = coverage == Coverage.ONLY_THE_TAG and tags[image].digest == image.digest != UNKNOWN_DIGEST
+            if coverage == Coverage.WHOLE or is_the_tags:
+                yield Excepted(Violation(f"{field} was not verified", field.path), reason)
+            else:
+                unexcepted.append((field, image))
+        answers = await _ask(context.images.verify, rule, [image for _, image in unexcepted], context.deadline.at)
+        for field, image in unexcepted:
+            if (answer := answers[image]).violation:
+                hint = "; its exception is for the tag, and this is not known to be that tag's digest"
+                yield Violation(f"{field} {answer.violation}{hint if exceptions[field.path][0] else ''}", field.path)
             elif answer.digest and not image.digest:
                 request.warn(f"{field} is signed, but is not pinned to {answer.digest}, so its tag could still move")
-        _report_outages(request, covered, answers)
+        _report_outages(request, unexcepted, answers)
 
     return verify_images
 
@@ -119,7 +139,7 @@ def with_pinning(policies: Sequence[Policy]) -> tuple[Policy, ...]:
 def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
     async def pin(request: AdmissionRequest) -> AsyncIterator[Violation]:
         """Refuse a missing tag here: if it were pushed before the validator ran, the Pod would get in unpinned."""
-        tags, running = [], _images_by_owner(request.old_object)
+        tags, running, subjects = [], _images_by_owner(request.old_object), Subjects(request.object)
         for field in _new_images(request.object, running):
             try:
                 image = _covered(field.written, rule)
@@ -132,12 +152,15 @@ def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
             if running.get(field.owner, "").startswith(f"{field.written}@"):
                 # The unpinned manifest was applied again. Keep the digest, since another would restart the container.
                 field.holder[field.key] = running[field.owner]
-            else:
+            elif not _widest_exception(field, subjects)[0]:
                 tags.append((field, image))
+        if too_many := _too_many(tags):
+            yield too_many
+            return
         context = running_context()
-        answers = await context.images.resolve(rule, [image for _, image in tags], context.deadline.at)
-        for (field, _), answer in zip(tags, answers, strict=True):
-            if answer.violation:
+        answers = await _ask(context.images.resolve, rule, [image for _, image in tags], context.deadline.at)
+        for field, image in tags:
+            if (answer := answers[image]).violation:
                 yield Violation(f"{field} {answer.violation}", field.path)
             elif answer.digest:
                 field.holder[field.key] = f"{field.written}@{answer.digest}"
@@ -198,11 +221,35 @@ def _prefixes(written: str, plain_http: bool) -> Iterator[str]:
         yield f"{DOCKER_HUB}/library/{path}"
 
 
+def _widest_exception(field: _ImageField, subjects: Subjects) -> tuple[Coverage, str]:
+    """Return how far an exception covers the image, and its reason."""
+    place = Violation("", field.path)
+    found = ((exemption.coverage_of(place, subjects), exemption.reason) for exemption in running_context().exemptions)
+    return max(found, default=(Coverage.NONE, ""))
+
+
+def _too_many(fields: Sequence[tuple[_ImageField, Image]]) -> Violation | None:
+    """A violation and not an error, so that padding a Pod cannot get it past `failurePolicy: Ignore`."""
+    if (count := len({image for _, image in fields})) <= MAX_IMAGES:
+        return None
+    return Violation(f"it has {count} different images to verify; use at most {MAX_IMAGES} in one Pod", "spec")
+
+
+async def _ask(
+    question: Callable[[ImageRule, Sequence[Image], float], Awaitable[list[ImageAnswer]]],
+    rule: ImageRule,
+    images: Sequence[Image],
+    by: float,
+) -> dict[Image, ImageAnswer]:
+    distinct = list(dict.fromkeys(images))
+    return dict(zip(distinct, await question(rule, distinct, by), strict=True)) if distinct else {}
+
+
 def _report_outages(
-    request: AdmissionRequest, asked: Sequence[tuple[_ImageField, Image]], answers: Sequence[ImageAnswer]
+    request: AdmissionRequest, asked: Sequence[tuple[_ImageField, Image]], answers: Mapping[Image, ImageAnswer]
 ) -> None:
-    for (field, _), answer in zip(asked, answers, strict=True):
-        if answer.error:
+    for field, image in asked:
+        if (answer := answers[image]).error:
             raise Unanswered("timeout" if answer.is_late else "error", f"has no answer for {field}: {answer.error}")
         if answer.warning:
             request.warn(f"{field}: {answer.warning}")

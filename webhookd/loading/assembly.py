@@ -1,13 +1,15 @@
 """Putting what the sources define together, and checking that the parts fit one another."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from webhookd.engine.grouping import entries_of
 from webhookd.engine.scope import compile_condition
 from webhookd.errors import LoadError, suggest
-from webhookd.kube.builtin_resources import UNLABELLED_SUBRESOURCES
 from webhookd.kube.workloads import PREVIEWED, Workload
+from webhookd.loading.remarks import remarks_on
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
@@ -18,6 +20,7 @@ from webhookd.policy.policy_set import PolicySet
 if TYPE_CHECKING:
     from webhookd.native.definitions import NativeSet
 
+_IN_YAML = re.compile(r"\.ya?ml:\d+$", re.IGNORECASE)
 Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
 
 
@@ -36,19 +39,20 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
             f"{native.origin}: the cluster runs a ValidatingAdmissionPolicy itself; apply it with kubectl and "
             "test it with `webhookd check`, or copy its rules into `use: cel`"
         )
+    exemptions = tuple(item for item in items if isinstance(item, Exemption))
+    policies = _with_exemptions(policies, exemptions)
     for policy in policies:
         _check_gate(policy)
-    exemptions = tuple(item for item in items if isinstance(item, Exemption))
-    for exemption in exemptions:
-        _check_exemption(exemption, policies)
     # A later item replaces an earlier one for the same resource.
     kinds = {str(kind.resource): kind for kind in (*PREVIEWED, *items) if isinstance(kind, Workload)}
-    own_warnings = [warning for policy in policies for warning in _warnings_about(policy)]
+    remarks = dict.fromkeys(remark for policy in policies for remark in remarks_on(policy))
+    own_warnings = (remark.text for remark in remarks if not remark.is_mistake)
     policies = with_companions(policies)
     return PolicySet(
         policies=policies,
         entries=entries_of(policies, tuple(kinds.values())),
         warnings=tuple(dict.fromkeys([*warnings, *own_warnings, *(native.notes if native else ())])),
+        mistakes=tuple(remark.text for remark in remarks if remark.is_mistake),
         exemptions=exemptions,
         caches=(
             *(item for item in items if isinstance(item, Cache)),
@@ -76,8 +80,10 @@ def _with_uses_applied(items: Sequence[Any]) -> list[Any]:
     """A Python policy that a file names under `use:` runs only as that file says."""
     uses = [item for item in items if isinstance(item, PendingUse)]
     loaded = {policy.name: policy for policy in _uniquely_named(items, Policy, "policies")}
-    configured = {id(use): use.configure(loaded) for use in uses}
-    used = [loaded[use.name] for use in uses]
+    # A policy that another item defines is changed there, and not by a second one that replaces it.
+    in_python = {name: policy for name, policy in loaded.items() if not _IN_YAML.search(policy.origin)}
+    configured = {id(use): use.configure(in_python) for use in uses}
+    used = {loaded[use.name] for use in uses}
     for policy in (policy for policy in loaded.values() if policy not in used and not policy.traits):
         for name, parameter in keyword_parameters(policy.function).items():
             if parameter.default is parameter.empty:
@@ -102,15 +108,25 @@ def _check_gate(policy: Policy) -> None:
     program = compile_condition(gate)
     if isinstance(program, str):
         raise LoadError(f"{policy.origin}: the gate of {policy.name} cannot be used: {program}")
+    if "authorizer" in program.inputs_used:
+        raise LoadError(f"{policy.origin}: a gate cannot ask the authorizer; give {policy.name} a match condition")
     if "namespaceObject" in program.inputs_used:
         raise LoadError(f"{policy.origin}: a gate gets no namespaceObject; give {policy.name} a namespace selector")
 
 
-def _check_exemption(exemption: Exemption, policies: Sequence[Policy]) -> None:
+def _with_exemptions(policies: Sequence[Policy], exemptions: Sequence[Exemption]) -> tuple[Policy, ...]:
     by_name = {policy.name: policy for policy in policies}
-    if not (policy := by_name.get(exemption.policy)):
-        hint = suggest(exemption.policy, by_name)
-        raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
+    found: dict[Policy, list[Exemption]] = {}
+    for exemption in exemptions:
+        if not (policy := by_name.get(exemption.policy)):
+            hint = suggest(exemption.policy, by_name)
+            raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
+        _check_exemption(exemption, policy)
+        found.setdefault(policy, []).append(replace(exemption, checks_tags=bool(policy.image_rule)))
+    return tuple(replace(policy, exemptions=tuple(found[policy])) if policy in found else policy for policy in policies)
+
+
+def _check_exemption(exemption: Exemption, policy: Policy) -> None:
     if policy.mutates and exemption.is_narrow:
         raise LoadError(
             f"{exemption.origin}: {policy.name} is a mutator, and containers, images and controls only drop "
@@ -120,18 +136,6 @@ def _check_exemption(exemption: Exemption, policies: Sequence[Policy]) -> None:
         if policy.traits and control not in policy.traits.controls:
             hint = suggest(control, policy.traits.controls) or "; it has none, so remove `controls`"
             raise LoadError(f"{exemption.origin}: {policy.name} has no control {control!r}{hint}")
-
-
-def _warnings_about(policy: Policy) -> Iterator[str]:
-    for name, expression in policy.options.match_conditions:
-        if isinstance(problem := compile_condition(expression), str):
-            yield f"{policy.origin}: the match condition {name} is left to the API server, unchanged: {problem}"
-    for resource in policy.resources if policy.options.object_selector else ():
-        if resource.subresource in UNLABELLED_SUBRESOURCES:
-            yield (
-                f"{policy.origin}: a request to {resource} carries no labels, so the object selector of {policy.name} "
-                "sees none there; select by namespace or by name"
-            )
 
 
 def _uniquely_named(items: Sequence[Any], kind: type[Named], plural: str) -> tuple[Named, ...]:

@@ -1,11 +1,13 @@
 """Reading an item of `exceptions:`."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from webhookd.documents.parser import Document
 from webhookd.errors import LoadError
 from webhookd.kube.selectors import Selector, parse_selector
+from webhookd.kube.workload_owners import WorkloadName, parse_workload_name
 from webhookd.loading.file_format import EXCEPTION_KEYS
 from webhookd.loading.shapes import quote_labels, read_required, read_value, refuse_unknown
 from webhookd.policy.exemption import Exemption
@@ -31,6 +33,9 @@ def read_exemptions(document: Document, item: dict[str, Any]) -> list[Exemption]
     for account in values.get("serviceAccounts", ()):
         if not re.fullmatch(r"[^/:]+/[^/:]+", account):
             raise document.error(item, "serviceAccounts", f"serviceAccounts: write {account!r} as NAMESPACE/NAME")
+    workloads = _workloads(document, item, values.get("workloads", ()))
+    if workloads and "namespaces" not in values:
+        raise document.error(item, "workloads", "workloads: add `namespaces`, since any namespace can hold that name")
     return [
         Exemption(
             policy=policy.strip(),
@@ -38,6 +43,7 @@ def read_exemptions(document: Document, item: dict[str, Any]) -> list[Exemption]
             namespaces=tuple(values.get("namespaces", ())),
             namespace_selector=values.get("namespaceSelector", Selector()),
             names=tuple(values.get("names", ())),
+            workloads=workloads,
             labels=values.get("labels", Selector()),
             users=tuple(values.get("users", ())),
             groups=tuple(values.get("groups", ())),
@@ -50,6 +56,13 @@ def read_exemptions(document: Document, item: dict[str, Any]) -> list[Exemption]
         )
         for policy in dict.fromkeys(values["policy"])
     ]
+
+
+def _workloads(document: Document, item: dict[str, Any], written: Sequence[str]) -> tuple[WorkloadName, ...]:
+    try:
+        return tuple(map(parse_workload_name, written))
+    except LoadError as error:
+        raise document.error(item, "workloads", f"workloads: {error}") from None
 
 
 def _selector(document: Document, item: dict[str, Any], key: str) -> Selector:

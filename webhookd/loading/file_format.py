@@ -17,6 +17,7 @@ EXCEPTION_KEYS: dict[str, Any] = {
     "namespaces": Sequence[str],
     "namespaceSelector": Mapping[str, Any],
     "names": Sequence[str],
+    "workloads": Sequence[str],
     "labels": Mapping[str, Any],
     "users": Sequence[str],
     "groups": Sequence[str],

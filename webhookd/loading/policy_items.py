@@ -1,7 +1,6 @@
 """Reading an item of `policies:`, which uses a built-in or configures a Python policy."""
 
 import inspect
-import re
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +18,6 @@ from webhookd.policy.definition import Policy, reconfigure
 from webhookd.policy.introspection import keyword_parameters
 from webhookd.policy.options import MutateOptions, ValidateOptions
 
-_IN_YAML = re.compile(r"\.ya?ml:\d+$", re.IGNORECASE)
-
 
 @dataclass(frozen=True, eq=False)
 class _Use:
@@ -30,8 +27,6 @@ class _Use:
     text: str  # of the whole file
 
     def configure(self, loaded: Mapping[str, Policy]) -> Policy:
-        # A policy that another item defines is changed there, and not by a second one that replaces it.
-        loaded = {name: policy for name, policy in loaded.items() if not _IN_YAML.search(policy.origin)}
         if not (policy := loaded.get(self.name)):
             hint = suggest(self.name, [*BUILT_IN_POLICIES, *loaded]) or "; `webhookd policies` lists the built-ins"
             raise self.document.error(self.item, "use", f"unknown use {self.name!r}{hint}")

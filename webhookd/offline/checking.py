@@ -64,6 +64,7 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
             if missing := _still_missing(problems, result):
                 report.errors += (manifest.describe(found.field, found.message) for found in missing)
                 continue
+            report.doubt(*_exceptions_that_miss_its_pods(result, policy_set))
             if manifest.obj["kind"] == "AdmissionReview":
                 manifest = Manifest(manifest.obj["request"].get("object") or manifest.obj, manifest.document)
             elif result.matched and _DEFAULTS_NOTE not in report.skipped:
@@ -88,6 +89,16 @@ def _misshapen_template(manifest: Manifest, cluster: OfflineCluster, policy_set:
         return []
     problems = field_problems(workload.template(manifest.obj), POD_TEMPLATE, workload.template_path)
     return [manifest.describe(found.field, found.message) for found in problems if found.fault == "shape"]
+
+
+def _exceptions_that_miss_its_pods(result: Judgement, policy_set: PolicySet) -> Iterator[str]:
+    faulted = {found.policy for found in result.findings if found.is_about_template and found.result != "excepted"}
+    for exemption in policy_set.exemptions if faulted else ():
+        if exemption.policy in faulted and result.name in exemption.names:
+            yield (
+                f"{exemption.origin}: the exception to {exemption.policy} names {result.name}, but that policy sees "
+                f"the names of its Pods; write `workloads: [{result.kind}/{result.name}]`"
+            )
 
 
 def _still_missing(problems: list[FieldProblem], result: Judgement) -> list[FieldProblem]:

@@ -15,6 +15,7 @@ from webhookd.engine.engine import Engine
 from webhookd.engine.exceptions import is_covered
 from webhookd.engine.executor import Live
 from webhookd.engine.workload_pods import locator, pod_review, workload_of
+from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND
 from webhookd.kube.resources import ANY
 from webhookd.kube.workloads import PODS, template_paths
 from webhookd.offline.api_server_pass import ApiServerPass, Run
@@ -25,6 +26,7 @@ from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
 from webhookd.policy.cache import offering_to_threads
 from webhookd.policy.entries import Entry
+from webhookd.policy.exemption import Subjects
 from webhookd.policy.image_rules import ImageVerifier, owner_of
 from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.runner import Runner
@@ -43,16 +45,21 @@ class Judge:
         assume_conditions: bool = False,
         enforce: bool = False,
         as_stored: bool = False,
+        is_in_cluster: bool = False,
         live: Live | None = None,
         images: ImageVerifier | None = None,
     ) -> None:
-        """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and worker."""
+        """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and worker.
+
+        `is_in_cluster` says that the objects were read from a cluster, so their owners can be believed.
+        """
         self._as_stored = as_stored
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
         self._engine = Engine(policy_set, live.python if live else self._runner)
         self._engine.cluster, self._engine.images = cluster, live.images if live else images or ImageVerifier()
+        self._engine.judges_stored = is_in_cluster
         self._versions = Versions(() if live else policy_set.conversions, cluster, self._runner)
         self._native = None
         if policy_set.native:
@@ -168,28 +175,33 @@ class Judge:
         allowed = answers.pop() if len(answers) == 1 else None
         if allowed is False and await self._may_be_excepted(shown):
             allowed = None
-            shown.notes.append(f"an exception may apply: the Namespace {review.attributes.namespace} was not given")
+            missing = f"the Namespace {review.attributes.namespace}"
+            if review.attributes.sub_resource in SUBRESOURCES_OF_ANOTHER_KIND:
+                missing = f"{review.attributes.resource.resource}/{review.name} or {missing}"
+            shown.notes.append(f"an exception may apply: {missing} was not given")
         if allowed is False or result.allowed is True:  # a refusal outweighs a doubt, and a doubt outweighs an allow
             result.allowed = allowed
         result.matched = result.matched or any(run.whole.outcomes for run in runs)
         result.undecided.update(binding.policy.name for entry in unknown for binding in entry.bindings)
+        relocate = locator_for and locator_for(shown.validated.object)
         for outcome in shown.whole.outcomes:
-            if locator_for:
-                relocate = locator_for(shown.validated.object)
+            if relocate:
                 outcome.answer.violations = list(map(relocate, outcome.answer.violations))
                 outcome.dropped = list(map(relocate, outcome.dropped))
             result.findings += findings_of(
                 outcome, self._modes[owner_of(outcome.name)], is_about_template=bool(locator_for)
             )
             found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
-            kept = result.violations if outcome.refuses else result.tolerated
-            kept += [violation for violation in found if violation not in kept]
+            (result.violations if outcome.refuses else result.tolerated).extend(found)
             # An image that could not be verified has not passed, even under `failurePolicy: Ignore`.
             is_unverified = outcome.binding.policy.image_rule and outcome.binding.mode == "enforce"
             if outcome.answer.failure and (outcome.refuses or is_unverified):
                 result.broken.add(outcome.name)
             if outcome.excepted_for:
                 result.notes.append(f"{outcome.name}: excepted: {outcome.excepted_for}")
+        result.violations, result.tolerated = (
+            [*dict.fromkeys(found)] for found in (result.violations, result.tolerated)
+        )
         result.warnings = list(dict.fromkeys([*result.warnings, *shown.whole.warnings]))
         result.notes = list(dict.fromkeys([*result.notes, *unknown.values(), *shown.notes]))
         if any(outcome.answer.edited for outcome in shown.mutation.outcomes):
@@ -197,16 +209,16 @@ class Judge:
         return shown
 
     async def _may_be_excepted(self, run: Run) -> bool:
-        """Whether every policy that refuses has an exception that depends on a Namespace that is not known."""
-        context, exemptions = self._engine.evaluation(1).context, self._policy_set.exemptions_by_policy
+        """Whether every policy that refuses has an exception that depends on an object that is not known."""
+        context, subjects = self._engine.evaluation(1).context, Subjects(run.validated.object)
         for outcome in (outcome for outcome in run.whole.outcomes if outcome.refuses):
             possible = [
                 exemption
-                for exemption in exemptions.get(outcome.name, ())
+                for exemption in outcome.binding.policy.exemptions
                 if await is_covered(exemption, run.validated, context) is None
             ]
             if not possible or not all(
-                any(exemption.drops(violation, run.validated.object) for exemption in possible)
+                any(exemption.drops(violation, subjects) for exemption in possible)
                 for violation in outcome.answer.violations
             ):
                 return False

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from webhookd.errors import suggest
@@ -84,6 +85,17 @@ class OfflineCluster(ClusterView):
 
     async def namespace(self, name: str) -> Object | None:
         return self.namespaces.get(name)
+
+    async def get(self, resource: GroupVersionResource, namespace: str, name: str) -> Object | None:
+        return self._by_place.get((resource.group, resource.resource, namespace, name))
+
+    @cached_property
+    def _by_place(self) -> dict[tuple[str, str, str, str], Object]:
+        placed = ((self.type_of(obj).resource, obj) for obj in self._objects)
+        return {
+            (resource.group, resource.resource, self.namespace_of(obj), str(metadata_of(obj).get("name"))): obj
+            for resource, obj in placed
+        }
 
     def add_limit_range(self, obj: Object) -> None:
         self._limit_ranges.setdefault(self.namespace_of(obj), []).append(obj)

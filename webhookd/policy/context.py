@@ -10,6 +10,7 @@ import msgspec
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
+from webhookd.policy.exemption import Exemption
 from webhookd.policy.image_rules import ImageVerifier
 
 if TYPE_CHECKING:
@@ -35,6 +36,10 @@ class Deadline(msgspec.Struct, array_like=True, gc=False):
         """Call it once a policy has been late, so that those after it are still heard. It extends only once."""
         self.at = self.second_chance
 
+    def caller_has_left(self) -> bool:
+        # The whole timeout ends as long after `reply_by` as that is after `second_chance`.
+        return monotonic() > 2 * self.reply_by - self.second_chance
+
     def start_by(self) -> float:
         """Return until when work may wait in a queue. After that, a 429 still leaves the caller time to try again."""
         return (monotonic() + self.at) / 2
@@ -52,6 +57,10 @@ class ClusterView:
         """Return None if it is not known."""
         return None
 
+    async def get(self, resource: GroupVersionResource, namespace: str, name: str) -> Object | None:
+        """Return None if it is not known."""
+        return None
+
     async def limit_ranges(self, namespace: str, *, fresh: bool = False) -> list[Object]:
         return []
 
@@ -66,6 +75,8 @@ class Context(NamedTuple):
     caches: "Callable[[Cache], Store] | None" = None
     cluster: ClusterView = ClusterView()
     images: ImageVerifier = ImageVerifier()
+    judges_stored: bool = False  # the object is in the cluster already, and its writer is not known
+    exemptions: Sequence[Exemption] = ()  # those that cover this review, of the built-in that is running
 
 
 current_context: ContextVar[Context | None] = ContextVar("webhookd", default=None)

@@ -11,6 +11,7 @@ from webhookd.errors import LoadError, OptionError
 from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
+from webhookd.policy.exemption import Exemption
 from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.image_rules import ImageRule
 from webhookd.policy.introspection import check_signature, is_async, note_definition, origin_of, yields
@@ -42,6 +43,7 @@ class Traits:
     adds_containers: bool = False
     edits_containers: bool = False  # so it runs again on containers that are added later
     judges_new_images: bool = False  # an update that sets an image has no old violations forgiven
+    names_containers: bool = False  # its violations can be in a container or an image volume
     controls: tuple[str, ...] = ()  # those that its violations name
     extra_rules: tuple[Rule, ...] = ()
     unselected_rules: tuple[Rule, ...] = ()  # extra rules to which its object selector does not apply
@@ -66,10 +68,17 @@ class Policy:
     traits: Traits | None = None  # set for every built-in
     caches: "tuple[Cache, ...]" = ()  # a built-in's own
     declared: Mapping[str, Any] = field(default_factory=dict)  # the options as they were given
+    exemptions: tuple[Exemption, ...] = ()
+    remake: "Callable[[Mapping[str, Any]], Policy] | None" = None  # calls a built-in again, with other options
 
     @property
     def verb(self) -> str:
         return "mutate" if self.mutates else "validate"
+
+    @property
+    def is_python_on_trial(self) -> bool:
+        """Such a policy only warns or audits, so its faults must not reach those that enforce."""
+        return self.built_in is None and self.options.mode != "enforce"
 
     @property
     def sees_new_pods(self) -> bool:
@@ -82,6 +91,7 @@ class Policy:
     @property
     def needs_namespaces(self) -> bool:
         keys = {requirement.key for requirement in self.options.namespace_selector.requirements}
+        keys.update(found.key for exemption in self.exemptions for found in exemption.namespace_selector.requirements)
         return bool(keys - {NAMESPACE_NAME_LABEL}) or bool(self.traits and self.traits.reads_namespace)
 
     def __repr__(self) -> str:
@@ -125,6 +135,8 @@ def define(
 
 def reconfigure(policy: Policy, changes: Mapping[str, Any], parameters: Mapping[str, Any]) -> Policy:
     """Return it with other options or `resources`, and with its keyword-only parameters filled."""
+    if policy.remake:
+        return policy.remake(changes)  # a built-in checks its options, and its rules and gate may depend on them
     given = {**policy.declared, **changes}
     resources = parse_resources(given.pop("resources")) if "resources" in given else policy.resources
     options = parse_options(given, mutates=policy.mutates)

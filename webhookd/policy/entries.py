@@ -79,7 +79,7 @@ class Entry:
         names = dict.fromkeys(binding.policy.name for binding in self.bindings)
         return "/".join(["", self.shared.verb, self.shared.hash, *names])
 
-    @property
+    @cached_property
     def rules(self) -> dict[Resource, set[str]]:
         merged: dict[Resource, set[str]] = {}
         for binding in self.bindings:

@@ -1,18 +1,20 @@
 """An entry under `exceptions:`. The class has another name so that it is not taken for a Python exception."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import follow
-from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, parse_image
 from webhookd.kube.objects import APPARMOR_ANNOTATION, CONTAINER_LISTS, generated_name, labels_of, mappings_in
 from webhookd.kube.selectors import Selector
+from webhookd.kube.workload_owners import HASH_LABELS, WorkloadName, controller_of, is_by_its_controller
+from webhookd.policy.image_patterns import Coverage, coverage_of
 from webhookd.timestamps import format_time
 
 
@@ -25,6 +27,7 @@ class Exemption:
     namespaces: tuple[str, ...] = ()
     namespace_selector: Selector = Selector()  # the engine applies it, since that takes a lookup
     names: tuple[str, ...] = ()
+    workloads: tuple[WorkloadName, ...] = ()
     labels: Selector = Selector()
     users: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
@@ -34,6 +37,7 @@ class Exemption:
     controls: tuple[str, ...] = ()
     expires: float | None = None
     origin: str = ""
+    checks_tags: bool = False  # its policy asks a registry whether a digest is that of the tag before it
 
     @property
     def is_narrow(self) -> bool:
@@ -49,6 +53,7 @@ class Exemption:
             "namespaces": self.namespaces,
             "namespaceSelector": self.namespace_selector.requirements,
             "names": self.names,
+            "workloads": self.workloads,
             "labels": self.labels.requirements,
             "users": self.users,
             "groups": self.groups,
@@ -65,25 +70,63 @@ class Exemption:
         when = f" ({ends} {format_time(self.expires)})" if self.expires else ""
         return f"exception to {self.policy}{when}: {self.reason} [{self.scope}]"
 
-    def covers(self, review: Review, now: float) -> bool:
+    def covers_request(self, review: Review, now: float) -> bool:
+        """Apply the criteria that need no object."""
         return (
             not self.has_expired(now)
             and (not self.namespaces or _any_match(review.attributes.namespace, self.namespaces))
             and (not self.names or any(map(self.covers_name, _names_of(review))))
-            and self.labels.matches(labels_of(review.object or review.old_object))
             and self._covers_user(review)
         )
 
     def covers_name(self, name: str) -> bool:
         return _any_match(name, self.names)
 
-    def drops(self, violation: Violation, obj: Any) -> bool:
+    def reads_object(self, review: Review) -> bool:
+        return bool(self.labels) or not self._names_workload(review)
+
+    def covers_object(self, review: Review, obj: Any, stored: Any) -> bool:
+        """`obj` is what the request is about. `stored` is that object as the cluster has it, unless it is new."""
+        if not self.labels.matches(labels_of(obj)):
+            return False
+        if self._names_workload(review):
+            return True
+
+        def is_owned(found: Any) -> bool:
+            return any(workload.owns(review.attributes.resource, found) for workload in self.workloads)
+
+        # Anyone can write an owner, so it counts only if the controller wrote it or the stored object had it.
+        if stored is None:
+            return is_owned(obj) and is_by_its_controller(obj, review.attributes.user_info.username)
+        return is_owned(obj) and is_owned(stored) and controller_of(obj) == controller_of(stored)
+
+    def paths_read(self) -> Iterator[tuple[str, ...]]:
+        """Yield the parts of an object on which it depends whether the exception applies."""
+        labels = [requirement.key for requirement in self.labels.requirements]
+        yield from (("metadata", "labels", key) for key in (*labels, *(HASH_LABELS if self.workloads else ())))
+        if self.workloads:
+            yield "metadata", "ownerReferences"
+        if self.names:
+            yield "metadata", "generateName"
+        if self.containers or self.images:
+            yield from (("spec", name) for name in (*CONTAINER_LISTS, "volumes"))
+
+    def coverage_of(self, violation: Violation, subjects: "Subjects") -> Coverage:
         if self.controls and violation.control not in self.controls:
-            return False
-        container, image = _subject_of(violation.field or "", obj)
+            return Coverage.NONE
+        container, image = subjects.of(violation.field or "")
         if self.containers and not (isinstance(container, str) and _any_match(container, self.containers)):
-            return False
-        return not self.images or (isinstance(image, str) and _image_matches(image, self.images))
+            return Coverage.NONE
+        return coverage_of(image, self.images) if self.images else Coverage.WHOLE
+
+    def drops(self, violation: Violation, subjects: "Subjects") -> bool:
+        needed = Coverage.WHOLE if self.checks_tags else Coverage.ONLY_THE_TAG
+        return self.coverage_of(violation, subjects) >= needed
+
+    def _names_workload(self, review: Review) -> bool:
+        """True also if no workload is asked for."""
+        resource = review.attributes.resource
+        return not self.workloads or any(workload.is_named_by(resource, review.name) for workload in self.workloads)
 
     def _covers_user(self, review: Review) -> bool:
         user = review.attributes.user_info
@@ -101,42 +144,30 @@ def _names_of(review: Review) -> list[str]:
     return [name, prefix + name[-5:]] if name == generated_name(prefix, name[-5:]) else [name or prefix]
 
 
-def _subject_of(field: str, obj: Any) -> tuple[Any, Any]:
-    """Return the name of the container that a field belongs to, and the image of that container or volume."""
-    passed, _ = follow(obj, field)
-    for (_, key), (items, index) in pairwise(passed):
-        if isinstance(index, int) and isinstance(item := items[index], dict):
-            if key in CONTAINER_LISTS:
-                return item.get("name"), item.get("image")
-            if key == "volumes":
-                return None, follow(item, "image.reference")[1]
-        elif key == "annotations" and str(index).startswith(APPARMOR_ANNOTATION):
-            containers = (found for name in CONTAINER_LISTS for found in mappings_in(obj.get("spec"), name))
-            name = str(index).removeprefix(APPARMOR_ANNOTATION)
-            return name, next((found.get("image") for found in containers if found.get("name") == name), None)
-    return None, None
+class Subjects:
+    """The containers and image volumes of one object, found by the fields that are in them."""
 
+    def __init__(self, obj: Any) -> None:
+        self._obj = obj
 
-def _image_matches(written: str, patterns: Iterable[str]) -> bool:
-    """A wildcard in the first component stays in it, so that `*.example.com/*` takes no other registry."""
-    try:
-        image = parse_image(written)
-    except ValueError:
-        return _any_match(written, tuple(patterns))
-    names = [image.name]
-    if image.registry == DOCKER_HUB:
-        short = [image.repository, image.repository.removeprefix("library/")]
-        names += [*short, *(f"{host}/{name}" for host in DOCKER_HUB_HOSTS for name in short)]
-    tags, digests = {"", f":{image.tag}" if image.tag else ""}, {"", f"@{image.digest}" if image.digest else ""}
-    forms = [name + tag + digest for name in names for tag in tags for digest in digests]
+    def of(self, field: str) -> tuple[Any, Any]:
+        """Return the name of the container that a field belongs to, and the image of that container or volume."""
+        passed, _ = follow(self._obj, field)
+        for (_, key), (items, index) in pairwise(passed):
+            if isinstance(index, int) and isinstance(item := items[index], dict):
+                if key in CONTAINER_LISTS:
+                    return item.get("name"), item.get("image")
+                if key == "volumes":
+                    return None, follow(item, "image.reference")[1]
+            elif key == "annotations" and str(index).startswith(APPARMOR_ANNOTATION):
+                name = str(index).removeprefix(APPARMOR_ANNOTATION)
+                return name, self._images_by_name.get(name)
+        return None, None
 
-    def matches(form: str, pattern: str) -> bool:
-        host, own_host = pattern.partition("/")[0], form.partition("/")[0]
-        # With no dot, a pattern starts with a user of Docker Hub and not with a host.
-        is_other_host = "/" in form and "." in own_host and "." not in host and host != "*"
-        return not is_other_host and all(map(fnmatchcase, form.partition("/"), pattern.partition("/")))
-
-    return any(pattern == "*" or matches(form, pattern) for form in forms for pattern in patterns)
+    @cached_property
+    def _images_by_name(self) -> dict[str, Any]:
+        containers = [found for name in CONTAINER_LISTS for found in mappings_in(self._obj.get("spec"), name)]
+        return {str(found.get("name")): found.get("image") for found in reversed(containers)}
 
 
 def _any_match(text: str, patterns: tuple[str, ...]) -> bool:

@@ -10,6 +10,7 @@ from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, Image
 
 # The mutator that goes with a `verify-images` policy has its name and this. No other name can hold a dot.
 PIN_SUFFIX = ".pin"
+UNKNOWN_DIGEST = f"sha256:{'0' * 64}"
 
 
 def owner_of(policy_name: str) -> str:
@@ -70,7 +71,7 @@ class ImageVerifier:
 
     async def resolve(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
         """Find the digest of each tag, by a time on the monotonic clock."""
-        return [ImageAnswer(f"sha256:{'0' * 64}") for _ in images]
+        return [ImageAnswer(UNKNOWN_DIGEST) for _ in images]
 
     async def verify(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
         """Verify each image's digest, or else that of its tag."""

@@ -28,6 +28,7 @@ class CommonOptions(TypedDict, total=False):
     mode: str
     message: str
     namespaces: Sequence[str]
+    exclude_namespaces: Sequence[str]
     namespace_selector: Mapping[str, Any]
     object_selector: Mapping[str, Any]
     match_conditions: Sequence[Mapping[str, str]]
@@ -78,10 +79,13 @@ def parse_options(given: Mapping[str, Any], *, mutates: bool) -> Options:
             parsed[option] = _PARSERS[option](value) if option in _PARSERS else _choice(value, CHOICES[option])
         except LoadError as error:
             raise OptionError(option, str(error)) from None
-    if names := parsed.pop("namespaces", None):
-        named = Requirement(NAMESPACE_NAME_LABEL, "In", names)
-        requirements = {named, *parsed.get("namespace_selector", Selector()).requirements}
-        parsed["namespace_selector"] = Selector(tuple(sorted(requirements)))
+    for option, operator in (("namespaces", "In"), ("exclude_namespaces", "NotIn")):
+        if names := parsed.pop(option, None):
+            named = Requirement(NAMESPACE_NAME_LABEL, operator, names)
+            requirements = {named, *parsed.get("namespace_selector", Selector()).requirements}
+            parsed["namespace_selector"] = Selector(tuple(sorted(requirements)))
+            if operator == "NotIn" and not parsed["namespace_selector"].could_match():
+                raise OptionError(option, "leaves out every namespace that the policy selects; remove one of them")
     return Options(**parsed)
 
 
@@ -117,7 +121,7 @@ def _operations(value: object) -> tuple[str, ...]:
 def _namespaces(value: object) -> tuple[str, ...]:
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list | tuple | set | frozenset) or not names:
-        raise LoadError("give a list of names, or leave it out for every namespace")
+        raise LoadError("give a list of names, or leave it out")
     if any("*" in str(name) for name in names):
         raise LoadError("the API server matches whole names only; label the namespaces, and use a namespace selector")
     return tuple(sorted(set(map(check_dns_label, names))))
@@ -174,6 +178,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "message": _message,
     "gate": _gate,
     "namespaces": _namespaces,
+    "exclude_namespaces": _namespaces,
     "namespace_selector": parse_selector,
     "object_selector": parse_selector,
     "match_conditions": _match_conditions,

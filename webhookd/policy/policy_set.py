@@ -14,7 +14,7 @@ from webhookd.policy.definition import Policy
 from webhookd.policy.entries import Entry
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
-from webhookd.policy.image_rules import PIN_SUFFIX, ImageRule
+from webhookd.policy.image_rules import ImageRule
 
 if TYPE_CHECKING:
     from webhookd.native.definitions import NativeSet
@@ -35,12 +35,13 @@ class PolicySet:
     workloads: tuple[Workload, ...] = PREVIEWED
     source_digest: str = ""
     warnings: tuple[str, ...] = ()  # what the loader left out, and a person may have meant it to load
+    mistakes: tuple[str, ...] = ()  # what loads but cannot do what it says; these fail `check --strict`
     native: "NativeSet | None" = None  # Kubernetes' own policies, which only `check` and `admit` load
 
     @property
     def server_caches(self) -> tuple[Cache, ...]:
         """Those of the built-ins, which no worker needs a copy of."""
-        return tuple(cache for policy in self.policies for cache in policy.caches if cache not in self.caches)
+        return tuple(cache for policy in self.policies if policy.built_in for cache in policy.caches)
 
     @property
     def image_rules(self) -> set[ImageRule]:
@@ -48,17 +49,7 @@ class PolicySet:
 
     @property
     def needs_namespaces(self) -> bool:
-        return any(policy.needs_namespaces for policy in self.policies) or any(
-            exemption.namespace_selector for exemption in self.exemptions
-        )
-
-    @cached_property
-    def exemptions_by_policy(self) -> dict[str, list[Exemption]]:
-        by_policy: dict[str, list[Exemption]] = {}
-        for exemption in self.exemptions:
-            for name in (exemption.policy, exemption.policy + PIN_SUFFIX):
-                by_policy.setdefault(name, []).append(exemption)
-        return by_policy
+        return any(policy.needs_namespaces for policy in self.policies)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -38,7 +38,7 @@ from webhookd.replica.paused_policies import PausedPolicies
 from webhookd.replica.registering import registration_of
 from webhookd.replica.settings import Settings
 from webhookd.worker.leading import TaskLeader
-from webhookd.worker.supervisor import Supervisor
+from webhookd.worker.workers import Workers
 
 if TYPE_CHECKING:
     from webhookd.audit.auditor import Auditor
@@ -95,13 +95,13 @@ class Membership:
         replica: OwnReplica,
         certificate: CertificateSource,
         problems: Problems,
-        supervisor: Supervisor | None,
+        workers: Workers | None,
     ) -> None:
         self.term: Term | None = None
         reads_caches = settings.answers_reviews or (settings.may_lead and (policy_set.leader_tasks or settings.audit))
         self.feeds = (
-            [CacheFeed(client, cache, problems, supervisor.cache_changed) for cache in policy_set.caches]
-            if supervisor and reads_caches
+            [CacheFeed(client, cache, problems, workers.cache_changed) for cache in policy_set.caches]
+            if workers and reads_caches
             else []
         )
         if settings.answers_reviews or settings.audit:
@@ -114,7 +114,7 @@ class Membership:
         self._timing = Timing(round(settings.lease_duration))
         lease = ApiLeaseStore(client, lease_of(goal.installation), self.ownership, self._lease_annotations, problems)
         self.election = Election(lease, replica.identity, self._timing, problems)
-        self._supervisor = supervisor
+        self._workers = workers
         self._client = client
         self._settings = settings
         self._policy_set = policy_set
@@ -124,9 +124,8 @@ class Membership:
         self._problems = problems
         self._events = EventQueue(client, goal.installation)
         certificate.on_change.append(self.wake_leader)
-        if supervisor:
-            supervisor.caches_are_filled = lambda: self.caches_check() is None
-            supervisor.on_replacement = self._report_replacement
+        if workers:
+            workers.follow(lambda: self.caches_check() is None, self._report_replacement)
 
     def _report_replacement(self, cause: str) -> None:
         self._events.add("WorkerReplaced", f"{self._replica.identity}: {cause}", warning=True)
@@ -196,11 +195,11 @@ class Membership:
         return {FINGERPRINT: self._goal.fingerprint, REPORT: msgspec.json.encode(report).decode()}
 
     def _running_leader_tasks(self) -> AbstractAsyncContextManager[None]:
-        if not (self._supervisor and self._policy_set.leader_tasks):
+        if not (self._workers and self._policy_set.leader_tasks):
             return nullcontext()
         # The rest of the time is for killing a worker whose tasks have not ended.
         grace_seconds = max(self._timing.stop_seconds - 0.25, 0.25)
-        return TaskLeader(self._supervisor, lambda: self.election.held_until, grace_seconds).leading()
+        return TaskLeader(self._workers.main, lambda: self.election.held_until, grace_seconds).leading()
 
     @asynccontextmanager
     async def _auditing(self) -> AsyncIterator[None]:

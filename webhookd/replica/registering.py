@@ -20,8 +20,9 @@ def registration_of(
     is_registered = settings.registration and settings.clustered
     policies = tuple(policy for policy in policy_set.policies if is_registered and owner_of(policy.name) not in paused)
     # Mutating entries are called in order, which a pause must not change.
+    is_kept = set(policies).__contains__
     kept = (
-        replace(entry, bindings=tuple(one for one in entry.bindings if one.policy in policies))
+        replace(entry, bindings=tuple(one for one in entry.bindings if is_kept(one.policy)))
         for entry in policy_set.entries
     )
     active = replace(policy_set, policies=policies, entries=tuple(entry for entry in kept if entry.bindings))

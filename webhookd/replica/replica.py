@@ -34,8 +34,7 @@ from webhookd.server.reviews import review_app
 from webhookd.server.self_review import SelfReview
 from webhookd.server.tls import ServingTls
 from webhookd.version import __version__
-from webhookd.worker.dispatch import Dispatcher
-from webhookd.worker.supervisor import Supervisor
+from webhookd.worker.workers import Workers
 
 if TYPE_CHECKING:
     from webhookd.cluster.client import Client
@@ -52,17 +51,16 @@ _LOGGING_IN = "logging in"
 
 
 class Replica:
-    def __init__(self, settings: Settings, policy_set: PolicySet, supervisor: Supervisor | None) -> None:
+    def __init__(self, settings: Settings, policy_set: PolicySet, workers: Workers | None) -> None:
         """Everything that can be wrong with the flags or the policies is raised here, before any election."""
         self._settings = settings
-        self._supervisor = supervisor
-        self._dispatcher = dispatcher = Dispatcher(supervisor) if supervisor else None
-        self._engine = Engine(policy_set, dispatcher)
+        self._workers = workers
+        self._engine = Engine(policy_set, workers)
         if policy_set.image_rules:
             from webhookd.signatures.verifier import RegistryVerifier
 
             self._engine.images = RegistryVerifier(policy_set.image_rules)
-        self._converter = Converter(self._engine, dispatcher.convert if dispatcher else None)
+        self._converter = Converter(self._engine, workers.convert if workers else None)
         self._webhooks, self._gates = registration_of(settings, policy_set)
         self._fingerprint = policy_set.fingerprint_with(with_gates(self._webhooks, self._gates).values())
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
@@ -111,7 +109,7 @@ class Replica:
             if review_socket:
                 await stack.enter_async_context(self._review_listener().serving(review_socket))
             await stack.enter_async_context(running(self._certificate.run, *background))
-            for warning in self._engine.policy_set.warnings:
+            for warning in (*self._engine.policy_set.mistakes, *self._engine.policy_set.warnings):
                 log.warning(warning)
             if settings.clustered:
                 fields = {
@@ -146,10 +144,10 @@ class Replica:
             settings.answers_reviews,
         )
         self._membership = Membership(
-            client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._supervisor
+            client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._workers
         )
         self._engine.cluster = self._membership.view
-        self._membership.live = Live(self._dispatcher, self._engine.images)
+        self._membership.live = Live(self._workers, self._engine.images)
         self._membership.paused.on_change.append(partial(setattr, self._engine, "paused"))
 
     async def _log_in(self, stack: AsyncExitStack) -> "Client":
@@ -185,13 +183,13 @@ class Replica:
             self._readiness["caches"] = self._membership.caches_check
         if self._membership and review_socket:
             self._readiness[PAUSES_CHECK] = self._membership.paused.waiting_for
-        if supervisor := self._supervisor:
+        if workers := self._workers:
             for check in self._engine.policy_set.checks:
                 checks = self._readiness if check.probe == "readyz" else self._liveness
-                checks[check.name] = partial(supervisor.check_result, check)
+                checks[check.name] = partial(workers.main.check_result, check)
             self._readiness[WORKER_CHECK], self._liveness[WORKER_CHECK] = (
-                supervisor.unready_reason,
-                supervisor.dead_reason,
+                workers.unready_reason,
+                workers.main.dead_reason,
             )
         self._readiness["drain"] = lambda: "stopping" if self._stopping.is_set() else None
         return background
@@ -273,5 +271,5 @@ class Replica:
                 for exemption in self._engine.policy_set.exemptions
             ],
             caches=[feed.status() for feed in membership.feeds] if membership else [],
-            worker=self._supervisor.status() if self._supervisor else WorkerStatus(),
+            worker=self._workers.status() if self._workers else WorkerStatus(),
         )

@@ -4,6 +4,7 @@ from fastapi import Request
 from starlette.requests import ClientDisconnect
 
 from webhookd.admission.review import MAX_BODY_BYTES, count_values
+from webhookd.engine.long_work import aside_if_large
 from webhookd.server.refusals import Refused
 
 # Ordinary reviews are below this and outside the budget, so large ones cannot starve them.
@@ -36,7 +37,8 @@ class BodyReader:
         body = b"".join(parts)
         if has_room and size > SMALL_BODY_BYTES:
             # Reserve what it will take once decoded. A body that would fill the budget by itself is judged alone.
-            has_room = self._reserve(request, min(max(size, _BYTES_A_VALUE * count_values(body)), BUDGET_BYTES))
+            values = await aside_if_large(size, count_values, body)
+            has_room = self._reserve(request, min(max(size, _BYTES_A_VALUE * values), BUDGET_BYTES))
         if not has_room:
             raise Refused(429, "this replica holds too many large reviews; try again")
         return body

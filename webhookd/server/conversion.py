@@ -9,6 +9,7 @@ from webhookd.engine.answer import Answer
 from webhookd.engine.conversions import find_conversion
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
+from webhookd.engine.long_work import aside_if_large
 from webhookd.kube.builtin_resources import guess_plural, split_api_version
 from webhookd.logs import RateLimit, log
 from webhookd.policy.context import Deadline
@@ -28,7 +29,7 @@ class Converter:
 
     async def answer(self, body: bytes, timeout: float) -> tuple[bool, bytes]:
         """Return whether it worked, and the reply."""
-        deadline, review = Deadline.after(timeout), decode_conversion(body)
+        deadline, review = Deadline.after(timeout), await aside_if_large(len(body), decode_conversion, body)
         wanted, objects = review.request.desired_api_version, review.request.objects
         group, version = split_api_version(wanted)
         by_kind: dict[str, list[int]] = {}
@@ -39,7 +40,7 @@ class Converter:
             conversion = self._find(group, kind)
             name = conversion.name if conversion else f"{guess_plural(kind)}.{group}"
             if conversion and self._convert:
-                encoded = msgspec.json.encode([objects[index] for index in indexes])
+                encoded = await aside_if_large(len(body), msgspec.json.encode, [objects[index] for index in indexes])
                 answer = await self._convert(conversion, encoded, version, deadline)
             else:
                 answer = Answer(failure="error", reason=f'is missing; add a function with @convert("{name}")')
@@ -50,9 +51,10 @@ class Converter:
                 if self._log_limit.take():
                     log.error(message)
                 return False, review.failed(": ".join(filter(None, [message, answer.private_detail])))
-            for index, converted in zip(indexes, msgspec.json.decode(answer.edited), strict=True):
+            results = await aside_if_large(len(body), msgspec.json.decode, answer.edited)
+            for index, converted in zip(indexes, results, strict=True):
                 objects[index] = converted | {"apiVersion": wanted}
-        return True, review.succeeded()
+        return True, await aside_if_large(len(body), review.succeeded)
 
     def _find(self, group: str, kind: str) -> Conversion | None:
         conversion, guessed = find_conversion(self._engine.policy_set.conversions, group, kind, self.served_kinds)

@@ -11,6 +11,8 @@ from webhookd.admission.response import encode_response
 from webhookd.admission.review import decode_review
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
+from webhookd.engine.long_work import aside_if_large
+from webhookd.engine.readiness import READINESS_PATH
 from webhookd.installation.canary import CANARY, CanaryReply
 from webhookd.installation.names import CANARY_PATH, CONVERT_PATH
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS
@@ -46,7 +48,7 @@ def review_app(
             raise Refused(415, "set the header Content-Type: application/json")
         try:
             body = await bodies.read(request)
-            if tally.in_flight >= MAX_IN_FLIGHT and answer is not prove:
+            if tally.in_flight >= MAX_IN_FLIGHT and answer not in (prove, judge_for_readiness):
                 raise Overloaded
             tally.in_flight += 1
             try:
@@ -61,12 +63,18 @@ def review_app(
         started = monotonic()
         if (route := engine.router.route(path)) is None:
             raise Refused(404, NO_SUCH_ROUTE)
-        verdict = await engine.answer(route, decode_review(body), timeout)
-        reply = verdict.encode()
+        verdict = await engine.answer(route, await aside_if_large(len(body), decode_review, body), timeout)
+        reply = await aside_if_large(len(body), verdict.encode)
         tally.count_verdict(route, verdict, monotonic() - started)
         if not verdict.is_plain_allow:
             verdict_log.write(verdict)
         return reply
+
+    async def judge_for_readiness(path: str, body: bytes, timeout: float) -> bytes:
+        """It is neither counted nor logged."""
+        route = engine.router.route(path)
+        assert route
+        return (await engine.answer(route, await aside_if_large(len(body), decode_review, body), timeout)).encode()
 
     async def convert(_: str, body: bytes, timeout: float) -> bytes:
         started = monotonic()
@@ -75,13 +83,13 @@ def review_app(
         return reply
 
     async def prove(_: str, body: bytes, timeout: float) -> bytes:
-        review = decode_review(body)
-        annotations = review.metadata.get("annotations")
+        review = await aside_if_large(len(body), decode_review, body)
+        annotations = (await aside_if_large(len(body), lambda: review.metadata)).get("annotations")
         nonce = annotations.get(CANARY, "-") if isinstance(annotations, dict) else "-"
         return encode_response(review, warnings=[f"canary: {canary_reply(str(nonce)[:100])}"])
 
     async def admission(request: Request) -> Response:
-        return await respond(request, judge)
+        return await respond(request, judge_for_readiness if request.scope["path"] == READINESS_PATH else judge)
 
     async def conversion(request: Request) -> Response:
         return await respond(request, convert)

@@ -5,8 +5,7 @@ import json
 import secrets
 
 from webhookd.background import wait_for_event
-from webhookd.installation.canary import CANARY
-from webhookd.installation.names import CANARY_PATH
+from webhookd.engine.readiness import READINESS_PATH
 from webhookd.server.tls import ServingTls
 
 _EVERY_SECONDS = 5
@@ -43,12 +42,12 @@ class SelfReview:
         nonce = secrets.token_hex(8)
         request = {
             "uid": "readiness",
-            "operation": "UPDATE",
+            "operation": "CREATE",
             "resource": {"group": "coordination.k8s.io", "version": "v1", "resource": "leases"},
-            "object": {"metadata": {"annotations": {CANARY: nonce}}},
+            "object": {"metadata": {"name": nonce}},
         }
         body = json.dumps({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
-        head = f"POST {CANARY_PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        head = f"POST {READINESS_PATH} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
         try:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 reader, writer = await asyncio.open_connection(*self._address, ssl=self._tls.own_client)

@@ -27,6 +27,13 @@ MAX_SUCCESSES, MAX_FAILURES = 10_000, 1000
 MAX_LOOKUPS = 256
 # Each may hold a body of 4 MiB.
 _AT_ONCE_PER_REGISTRY = 8
+# Half of the above, so that a Pod with hundreds of images leaves room for everyone else's.
+_AT_ONCE_PER_REVIEW = 4
+
+
+def review_share() -> asyncio.Semaphore:
+    """One review holds a place in it for each lookup that it has started and that has not ended."""
+    return asyncio.Semaphore(_AT_ONCE_PER_REVIEW)
 
 
 class _Remembered(NamedTuple):
@@ -61,16 +68,29 @@ class Lookups:
         self._running: dict[Image, _Lookup] = {}
         self._turns: dict[str, asyncio.Semaphore] = {}
 
-    async def answers(self, images: Sequence[Image], by: float) -> list[ImageAnswer]:
+    async def answers(
+        self, images: Sequence[Image], by: float, share: asyncio.Semaphore | None = None
+    ) -> list[ImageAnswer]:
         """Return one answer for each image, no later than the monotonic time `by`."""
-        begun = [self._remembered(image) or self._begin(image) for image in images]
-        refresh_by = min(monotonic() + self._patience, by)
-        answers = []
-        for image, found in zip(images, begun, strict=True):
-            if isinstance(found, _Lookup):
-                found = await _wait_for(found, image, refresh_by if self._last_success(image) else by)
-            answers.append(self._through_outage(image, found) if found.error else found)
-        return answers
+        found = {image: answer for image in images if (answer := self._remembered(image))}
+        if unknown := [image for image in images if image not in found]:
+            share, refresh_by = share or review_share(), min(monotonic() + self._patience, by)
+            asked = (self._ask(image, refresh_by if self._last_success(image) else by, share) for image in unknown)
+            found.update(zip(unknown, await asyncio.gather(*asked), strict=True))
+        return [self._through_outage(image, found[image]) if found[image].error else found[image] for image in images]
+
+    async def _ask(self, image: Image, by: float, share: asyncio.Semaphore) -> ImageAnswer:
+        if image not in self._running:
+            try:
+                async with asyncio.timeout(by - monotonic()):
+                    await share.acquire()
+            except TimeoutError:
+                return _late(image)
+            if answer := self._remembered(image) or self._begin(image):
+                share.release()
+                return answer
+            self._running[image].task.add_done_callback(lambda _: share.release())
+        return await _wait_for(self._running[image], image, by)
 
     async def aclose(self) -> None:
         tasks = [lookup.task for lookup in self._running.values()]
@@ -96,12 +116,13 @@ class Lookups:
         minutes = max(1, round((self._clock() - last.at) / 60))
         return last.answer._replace(warning=f"an answer from {minutes} min ago was used, since {failure.error}")
 
-    def _begin(self, image: Image) -> _Lookup | ImageAnswer:
+    def _begin(self, image: Image) -> ImageAnswer | None:
+        """Return an error if there is no room for another lookup."""
         if image not in self._running:
             if sum(other.registry == image.registry for other in self._running) >= MAX_LOOKUPS:
                 return ImageAnswer(error=f"{MAX_LOOKUPS} other images are waiting for {image.registry}")
             self._running[image] = _Lookup(asyncio.create_task(self._run(image)))
-        return self._running[image]
+        return None
 
     async def _run(self, image: Image) -> ImageAnswer:
         turn = self._turns.setdefault(image.registry, asyncio.Semaphore(_AT_ONCE_PER_REGISTRY))

@@ -9,7 +9,7 @@ from webhookd.errors import LoadError
 from webhookd.kube.images import Image
 from webhookd.policy.image_rules import ImageAnswer, ImageRule, ImageVerifier, tagged
 from webhookd.signatures.claims import Signers
-from webhookd.signatures.lookups import Lookups
+from webhookd.signatures.lookups import Lookups, review_share
 from webhookd.signatures.registry import RegistryClient
 from webhookd.signatures.search import SignatureSearch, resolve_tag
 
@@ -35,13 +35,18 @@ class _RuleState:
         if all(image.digest for image in images):
             return await self.digests.answers([image._replace(tag=None) for image in images], by)
         # Each by itself, so that a tag that is slow to resolve leaves the others their time.
-        return list(await asyncio.gather(*(self._verify_one(image, by) for image in images)))
+        shares = review_share(), review_share()
+        return list(await asyncio.gather(*(self._verify_one(image, by, *shares) for image in images)))
 
-    async def _verify_one(self, image: Image, by: float) -> ImageAnswer:
-        (found,) = [ImageAnswer(image.digest)] if image.digest else await self.tags.answers([tagged(image)], by)
+    async def _verify_one(
+        self, image: Image, by: float, of_tags: asyncio.Semaphore, of_digests: asyncio.Semaphore
+    ) -> ImageAnswer:
+        found = (
+            ImageAnswer(image.digest) if image.digest else (await self.tags.answers([tagged(image)], by, of_tags))[0]
+        )
         if not found.digest:
             return found
-        (verified,) = await self.verify([image._replace(digest=found.digest)], by)
+        (verified,) = await self.digests.answers([image._replace(tag=None, digest=found.digest)], by, of_digests)
         return verified._replace(warning=verified.warning or found.warning) if verified.digest else verified
 
 

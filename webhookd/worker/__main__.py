@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 import uvloop
@@ -39,7 +40,9 @@ def main() -> None:
         server.sendall(frame(LoadFailed(str(error).encode(errors="backslashreplace").decode())))
         server.recv(1)  # if we exited now, the server might see that before it has read why
         return
-    service = Service(policy_set, settings, Progress(shared))
+    progress = Progress(shared)
+    os.register_at_fork(after_in_child=partial(_detach, connection, progress))
+    service = Service(policy_set, settings, progress)
     # A spinning `def` keeps the GIL for this long each time that another thread wants it.
     sys.setswitchinterval(0.001)
     tune_collector()
@@ -50,6 +53,13 @@ def main() -> None:
         # A sys.exit() in any task stops the loop. The policy that awaited that task fails once the loop goes on.
         with suppress(SystemExit, KeyboardInterrupt):
             loop.run_until_complete(serving)
+
+
+def _detach(connection: int, progress: Progress) -> None:
+    """A child that a policy forks must neither read the server's messages nor write to the server."""
+    with open(os.devnull, "r+b") as nothing:
+        os.dup2(nothing.fileno(), connection, inheritable=False)
+    progress.detach()
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ class _Policy(msgspec.Struct):
     summary: str
     built_in: BuiltInCall | None
     traits: Traits | None
+    exemptions: tuple[Exemption, ...]
 
 
 class Description(msgspec.Struct):
@@ -40,6 +41,7 @@ class Description(msgspec.Struct):
     workloads: tuple[Workload, ...]
     source_digest: str
     warnings: tuple[str, ...]
+    mistakes: tuple[str, ...]
 
 
 def describe(loaded: PolicySet) -> Description:
@@ -54,6 +56,7 @@ def describe(loaded: PolicySet) -> Description:
         loaded.workloads,
         loaded.source_digest,
         loaded.warnings,
+        loaded.mistakes,
     )
 
 
@@ -73,6 +76,7 @@ def rebuild(description: Description) -> PolicySet:
         conversions=tuple(Conversion(name, _in_worker, kind) for name, kind in description.conversions),
         source_digest=description.source_digest,
         warnings=description.warnings,
+        mistakes=description.mistakes,
     )
 
 

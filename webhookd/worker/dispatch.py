@@ -55,7 +55,7 @@ class Dispatcher:
     async def convert(self, conversion: Conversion, objects: bytes, version: str, deadline: Deadline) -> Answer:
         try:
             (answer,) = await self._submit(
-                Convert(0, deadline.start_by(), deadline, [conversion.name], objects, version)
+                Convert(0, 0, deadline.start_by(), deadline, [conversion.name], objects, version)
             )
         except _NoAnswer as broken:
             return broken.answer
@@ -117,6 +117,8 @@ class Dispatcher:
                 return call.answers
             if call.was_running:
                 broken.append(call)
+        if self._supervisor.is_on_trial:
+            return None  # another try would hold up the write, for an answer that cannot refuse it
         await self._next_worker(job)  # everyone else is waiting for that one, so it gets the CPU first
         async with self._one_alone, self._supervisor.borrow_worker() as alone:
             call = alone.send(job) if alone else None

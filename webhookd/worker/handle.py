@@ -1,6 +1,7 @@
 """One worker, as the server sees it: what it has loaded, the calls that it owes, and what is wrong with it."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from time import monotonic
 from typing import Literal, NamedTuple
@@ -18,6 +19,8 @@ from webhookd.worker.progress import A_CHECK, SLOTS
 FROZEN_SECONDS = 1
 # A thread that uses this much CPU while the worker is silent is the one that holds the GIL.
 _BUSY_SECONDS = 0.05
+# A worker that beats this often with a message unread, or with a job unanswered after its deadline, does no work.
+_IDLE_BEATS = 10
 Cause = Literal["frozen", "died", "memory", "stuck", "load"]
 
 
@@ -37,6 +40,7 @@ class Call:
         "_woken",
         "answers",
         "broken_by",
+        "due",
         "earlier_breaks",
         "is_prime_suspect",
         "is_wanted",
@@ -44,8 +48,9 @@ class Call:
         "was_running",
     )
 
-    def __init__(self, slot: int, earlier_breaks: int) -> None:
+    def __init__(self, slot: int, due: float, earlier_breaks: int) -> None:
         self.slot = slot
+        self.due = due
         self.earlier_breaks = earlier_breaks
         self.answers: list[Answer] | None = None
         self.is_wanted = True
@@ -82,10 +87,14 @@ class Worker:
         self.has_ended = False
         self.runs_tasks = False
         self.memory_limit = 0
+        self.has_settled = False  # its readiness checks have passed, so its memory limit is final
         self._changed = changed
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, Call] = {}  # by the job's number
+        self._numbers = itertools.count()
         self._free_slots = list(range(SLOTS))
-        self._beats = 0.0
+        self._beats = self._turns = self._bytes_read = 0.0
+        self._idle_beats = 0
+        self._oldest: Call | None = None
         self._silent_for = 0.0
         self._cpu_before: dict[int, float] | None = None
         self._check_seconds = 0.0
@@ -105,9 +114,9 @@ class Worker:
         """Return None if it has too much to do already."""
         if not self._free_slots:
             return None
-        job.slot = self._free_slots.pop()
+        job.slot, job.number = self._free_slots.pop(), next(self._numbers)
         self.channel.send(job)
-        call = self._calls[job.slot] = Call(job.slot, earlier_breaks)
+        call = self._calls[job.number] = Call(job.slot, job.deadline.reply_by, earlier_breaks)
         return call
 
     @property
@@ -140,6 +149,7 @@ class Worker:
         progress = self.process.progress
         if progress.beats != self._beats:
             self._beats, self._silent_for, self._cpu_before = progress.beats, 0, None
+            self._look_for_idling()
             return
         self._silent_for += elapsed
         if self._cpu_before is None and self._silent_for > FROZEN_SECONDS / 4:
@@ -151,20 +161,34 @@ class Worker:
             self.break_down("frozen", "froze its worker", max(busy, key=used.__getitem__, default=None))
             self.process.lower_priority()
 
+    def _look_for_idling(self) -> None:
+        """A policy may have closed the worker's socket, or ended the task of a job."""
+        if self._turns == self.process.progress.turns:
+            return
+        self._turns, read = self.process.progress.turns, self.process.progress.bytes_read
+        is_deaf = read == self._bytes_read < self.channel.bytes_sent
+        # Only the oldest counts, so that a worker which is late with one job after another is not taken for idle.
+        oldest = next(iter(self._calls.values()), None)
+        has_lost_a_job = oldest is not None and oldest is self._oldest and monotonic() > oldest.due
+        self._oldest = oldest
+        self._bytes_read, self._idle_beats = read, self._idle_beats + 1 if is_deaf or has_lost_a_job else 0
+        if self._idle_beats > _IDLE_BEATS:
+            self.break_down("stuck", "left its worker running but not answering")
+
     def break_down(self, cause: Cause, words: str, busy_thread: int | None = None) -> None:
         if not self.is_broken:
             progress = self.process.progress
             suspects = [
-                Suspect(slot, name, progress.started(slot), progress.thread(slot), call.earlier_breaks)
-                for slot, call in self._calls.items()
-                if (name := progress.running(slot))
+                Suspect(call.slot, name, progress.started(call.slot), progress.thread(call.slot), call.earlier_breaks)
+                for call in self._calls.values()
+                if (name := progress.running(call.slot))
             ]
             prime = prime_suspect(suspects, busy_thread, progress.on_loop)
             fault = Fault(cause, words, prime.policy if prime else "")
             self.fault, self.is_broken = self.fault or fault, True
-            for slot, call in self._calls.items():
-                call.broken_by, call.was_running = fault, progress.running(slot)
-                call.is_prime_suspect = prime is not None and prime.slot == slot
+            for call in self._calls.values():
+                call.broken_by, call.was_running = fault, progress.running(call.slot)
+                call.is_prime_suspect = prime is not None and prime.slot == call.slot
             self._changed()
         for call in self._calls.values():
             call.wake()
@@ -179,10 +203,12 @@ class Worker:
 
     def _receive(self, message: ToServer) -> None:
         if isinstance(message, Replied):
-            call = self._calls.pop(message.slot)
-            self._free_slots.append(message.slot)
-            call.answers = message.answers
-            call.wake()
+            if call := self._calls.pop(message.number, None):
+                self._free_slots.append(call.slot)
+                call.answers = message.answers
+                call.wake()
+            else:
+                self.break_down("stuck", "made its worker answer a call twice")
             return
         if isinstance(message, Loaded):
             self.description = message.description

@@ -1,12 +1,15 @@
 """Noting whose code the worker's event loop is running, so that the one who blocks it is the one who is blamed."""
 
 import asyncio
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator
 from contextvars import ContextVar
 from time import monotonic
 from typing import Any
 
+from webhookd.engine.calls import end_if_forked
 from webhookd.logs import log
 from webhookd.worker.progress import A_CHECK, A_LEADER_TASK, Progress
 
@@ -20,6 +23,7 @@ _WITHOUT_SLOT = {A_CHECK: "a check", A_LEADER_TASK: "a leader task"}
 class LoopWatch:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
+        self._pid = os.getpid()
         self._blocked = 0.0
         self._blocked_by: defaultdict[int, float] = defaultdict(float)
         self._warn_at = 0.0
@@ -39,6 +43,7 @@ class LoopWatch:
         try:
             return resume(*arguments)
         finally:
+            end_if_forked(self._pid, sys.exception())
             self._progress.on_loop = None
             if (seconds := monotonic() - started) > _BLOCKING_SECONDS:
                 self._note_block(owner, seconds)

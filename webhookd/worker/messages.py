@@ -25,7 +25,8 @@ class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
 class Job(Message):
     """Work that gets exactly one Replied."""
 
-    slot: int
+    slot: int  # in the shared memory; a later job uses it again
+    number: int  # which no other job of this worker has
     start_by: float
     deadline: Deadline
     names: list[str]  # of the policies, or of the one conversion
@@ -40,7 +41,7 @@ class Run(Job):
     def of(cls, names: list[str], review: Review, deadline: Deadline) -> "Run":
         rest = _encode_json(msgspec.structs.replace(review.attributes, object=_NULL, old_object=_NULL))
         objects = memoryview(review.encoded), memoryview(review.attributes.old_object)
-        return cls(0, deadline.start_by(), deadline, names, rest, *objects)
+        return cls(0, 0, deadline.start_by(), deadline, names, rest, *objects)
 
     def review(self) -> Review:
         new, old = msgspec.Raw(self.object), msgspec.Raw(self.old_object)
@@ -79,7 +80,7 @@ class LoadFailed(Message):
 
 
 class Replied(Message):
-    slot: int
+    number: int
     answers: list[Answer]
 
 
@@ -130,6 +131,7 @@ class Channel(asyncio.Protocol):
     def __init__(self, incoming: Any, receive: Callable[[Any], None], closed: Callable[[], None]) -> None:
         """`incoming` is ToWorker or ToServer."""
         self.has_room = asyncio.Event()
+        self.bytes_sent = self.bytes_received = 0
         self._decode = msgspec.msgpack.Decoder(incoming).decode
         self._receive = receive
         self._closed = closed
@@ -154,7 +156,8 @@ class Channel(asyncio.Protocol):
         """Messages leave together at the end of the loop's turn, since each write wakes the other process."""
         if not self._outgoing:
             self._loop.call_soon(self._flush)
-        self._outgoing.append(frame(message))
+        self._outgoing.append(framed := frame(message))
+        self.bytes_sent += len(framed)
 
     def _flush(self) -> None:
         outgoing, self._outgoing = self._outgoing, []
@@ -166,6 +169,7 @@ class Channel(asyncio.Protocol):
             self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
+        self.bytes_received += len(data)
         if self._partial:
             self._partial += data
             if len(self._partial) < _LENGTH_BYTES + int.from_bytes(self._partial[:_LENGTH_BYTES]):

@@ -13,10 +13,10 @@ from webhookd.policy.policy_set import PolicySet
 SLOTS = 2048
 # Checks and leader tasks have no slot, and go by these numbers.
 A_CHECK, A_LEADER_TASK = SLOTS, SLOTS + 1
-# The memory is an array of numbers. After these two, each slot has a name's number, a start time and a thread's id.
-_BEATS, _ON_LOOP = 0, 1
-_NAME, _STARTED, _THREAD = 2, 3, 4
-PROGRESS_BYTES = 8 * (2 + 3 * SLOTS)
+# The memory is an array of numbers. After these four, each slot has a name's number, a start time and a thread's id.
+_BEATS, _TURNS, _ON_LOOP, _BYTES_READ = 0, 1, 2, 3
+_NAME, _STARTED, _THREAD = 4, 5, 6
+PROGRESS_BYTES = 8 * (4 + 3 * SLOTS)
 
 
 class Progress:
@@ -30,6 +30,10 @@ class Progress:
         self._numbers.release()
         self._memory.close()
 
+    def detach(self) -> None:
+        """From here on, write to memory that the server does not see."""
+        self._numbers = memoryview(bytearray(PROGRESS_BYTES)).cast("d")
+
     def learn_names(self, policy_set: PolicySet) -> None:
         names = [*(policy.name for policy in policy_set.policies), *(found.name for found in policy_set.conversions)]
         self._names = [None, *sorted(names)]
@@ -39,7 +43,19 @@ class Progress:
     def beats(self) -> float:
         return self._numbers[_BEATS]
 
-    def beat(self) -> None:
+    @property
+    def turns(self) -> float:
+        """Those of the beats that came from the event loop's timer."""
+        return self._numbers[_TURNS]
+
+    @property
+    def bytes_read(self) -> float:
+        """How much of what the server sent the worker had read at its last beat."""
+        return self._numbers[_BYTES_READ]
+
+    def beat(self, bytes_read: int) -> None:
+        self._numbers[_BYTES_READ] = bytes_read
+        self._numbers[_TURNS] += 1
         self._numbers[_BEATS] += 1
 
     @property

@@ -1,6 +1,7 @@
 """The worker's side of the conversation with the server."""
 
 import asyncio
+import os
 import socket
 from collections import Counter
 from functools import partial
@@ -8,7 +9,7 @@ from time import monotonic
 
 from webhookd.background import running
 from webhookd.engine.answer import Answer, not_run
-from webhookd.engine.calls import record_error
+from webhookd.engine.calls import end_if_forked, record_error
 from webhookd.logs import log
 from webhookd.policy.context import Context
 from webhookd.policy.extensions import HealthCheck
@@ -51,6 +52,7 @@ class Service:
         self._policies = {policy.name: policy for policy in policy_set.policies}
         self._conversions = {conversion.name: conversion for conversion in policy_set.conversions}
         self._progress = progress
+        self._pid = os.getpid()
         self._loop_watch = LoopWatch(progress)
         self._runner = Runner(settings.threads)
         self._hung_up = asyncio.Event()
@@ -100,12 +102,13 @@ class Service:
             for answer in answers:
                 if answer.failure == "timeout" and not answer.violations:
                     answer.failure = "overloaded"  # it may only have been short of time
-        self._channel.send(Replied(job.slot, answers))
+        self._channel.send(Replied(job.number, answers))
 
     async def _beat(self) -> None:
         reported = False
         while True:
-            self._progress.beat()
+            end_if_forked(self._pid)
+            self._progress.beat(self._channel.bytes_received)
             self._runner.threads.look_for_spinning()
             due = monotonic() + _BEAT_SECONDS
             await asyncio.sleep(_BEAT_SECONDS)

@@ -1,5 +1,6 @@
 """Loading a replica's policies: in the server if they are all built-ins in YAML, and otherwise in a worker."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -9,6 +10,7 @@ from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.process import WorkerProcess
 from webhookd.worker.settings import WorkerSettings
 from webhookd.worker.supervisor import Supervisor
+from webhookd.worker.workers import Workers
 
 
 class PolicyLoading:
@@ -22,15 +24,16 @@ class PolicyLoading:
         self._process = None if self._built_ins else WorkerProcess(settings)
 
     @asynccontextmanager
-    async def loaded(self) -> AsyncIterator[tuple[PolicySet, Supervisor | None]]:
+    async def loaded(self) -> AsyncIterator[tuple[PolicySet, Workers | None]]:
         """Raises LoadError. The workers are kept running for the length of the block."""
         if self._built_ins:
             yield self._built_ins, None
             return
-        supervisor = Supervisor(self._settings, self._process)
+        supervisors = [Supervisor(self._settings, self._process)]
         try:
-            policy_set = await supervisor.load()
-            async with running(supervisor.run):
-                yield policy_set, supervisor
+            policy_set = await supervisors[0].load()
+            supervisors = (workers := Workers(supervisors[0])).supervisors
+            async with running(*(supervisor.run for supervisor in supervisors)):
+                yield policy_set, workers
         finally:
-            await supervisor.close()
+            await asyncio.gather(*(supervisor.close() for supervisor in supervisors))

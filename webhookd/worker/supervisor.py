@@ -1,6 +1,7 @@
 """Keeping one working worker, and a bounded number alive.
 
-Guaranteed: a worker gets reviews only once its fingerprint matches, its caches are sent and its readiness checks pass.
+Guaranteed: a worker gets reviews only once its fingerprint matches, its caches are sent, and it passes the readiness
+checks that the worker before it passed. Only the probe keeps reviews from the first, as it may exclude a check.
 Not guaranteed: that there always is one. While there is none, reviews wait briefly and then get a 429.
 """
 
@@ -10,6 +11,8 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from time import monotonic
+
+import msgspec
 
 from webhookd.background import Backoff, wait_for_event
 from webhookd.errors import LoadError
@@ -25,6 +28,7 @@ from webhookd.worker.settings import WorkerSettings
 
 # One that serves, one that it replaced, and one in which a suspect review runs alone.
 MAX_WORKERS = 3
+_MAX_WORKERS_ON_TRIAL = 2  # no review is tried again there
 # In this time a runaway policy allocates about 100 MiB.
 TICK_SECONDS = 0.05
 # Probes keep their last result for this long while a worker is replaced.
@@ -42,6 +46,7 @@ class Supervisor:
     _fingerprint: str
 
     def __init__(self, settings: WorkerSettings, first: WorkerProcess | None = None) -> None:
+        self.is_on_trial = False  # nothing that it runs can refuse a write, so its faults fail no probe
         self.serving: Worker | None = None
         self.newest: Worker | None = None  # the one that serves, or will
         self.caches_are_filled: Callable[[], bool] = lambda: True
@@ -71,10 +76,26 @@ class Supervisor:
                 raise LoadError(first.fault.words)
             await wait_for_event(self._changed, TICK_SECONDS)
             self._changed.clear()
-        self.policy_set, self._fingerprint = rebuild(first.description), first.description.fingerprint
+        self.policy_set = await asyncio.to_thread(rebuild, first.description)
+        self._fingerprint = first.description.fingerprint
         self._load_seconds = 2 * (monotonic() - first.process.started_at) + _EXTRA_LOAD_SECONDS
         self._tick(0)
         return self.policy_set
+
+    def for_trials(self) -> "Supervisor":
+        """Return a second one that loads the same files, for the policies that only warn or audit."""
+        second = Supervisor(msgspec.structs.replace(self._settings, may_lead=False))
+        second.policy_set, second._fingerprint = self.policy_set, self._fingerprint
+        second.is_on_trial, second._load_seconds = True, self._load_seconds
+        return second
+
+    @property
+    def has_served(self) -> bool:
+        return self._served_at > -float("inf")
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._counts)
 
     async def run(self) -> None:
         ticked_at = monotonic()
@@ -122,7 +143,7 @@ class Supervisor:
         return results.get(check.name, "has not run yet" if check.probe == "readyz" else None)
 
     def unready_reason(self) -> str | None:
-        if self._has_served_lately():
+        if self._has_served_lately() or (self.is_on_trial and self.has_served):
             return None
         return self._load_problem or "waiting for a worker to load the policies and caches and pass its checks"
 
@@ -140,7 +161,7 @@ class Supervisor:
 
     async def _start(self, process: WorkerProcess | None = None) -> Worker:
         async with self._starting:
-            while len(self._alive) >= MAX_WORKERS:
+            while len(self._alive) >= (_MAX_WORKERS_ON_TRIAL if self.is_on_trial else MAX_WORKERS):
                 for worker in self._retired()[:1]:
                     worker.process.kill()
                 await asyncio.sleep(0.005)
@@ -162,6 +183,7 @@ class Supervisor:
                 self._accept(worker, worker.description.fingerprint)
             elif not worker.description and monotonic() - worker.process.started_at > self._load_seconds:
                 worker.break_down("load", f"a new worker did not load the policy files in {self._load_seconds:.0f} s")
+            self._limit_memory(worker)
         self._alive = [worker for worker in self._alive if not worker.has_ended]
         if self.newest and self.newest.fault:
             self._note_fault(self.newest.fault)
@@ -188,16 +210,27 @@ class Supervisor:
         self._load_problem = ""
 
     def _is_ready(self, worker: Worker) -> bool:
-        checks = (check.name for check in self.policy_set.checks if check.probe == "readyz")
-        if not (worker.caches and worker.caches.is_complete and self.caches_are_filled()):
-            return False
+        results = worker.check_results
+        return self._has_its_data(worker) and all(
+            name in results and (results[name] is None or self._last_results.get(name, "") is not None)
+            for name in self._readiness_checks
+        )
+
+    def _has_its_data(self, worker: Worker) -> bool:
+        return bool(worker.caches and worker.caches.is_complete and self.caches_are_filled())
+
+    @property
+    def _readiness_checks(self) -> list[str]:
+        return [check.name for check in self.policy_set.checks if check.probe == "readyz"]
+
+    def _limit_memory(self, worker: Worker) -> None:
+        if worker.has_settled or not self._has_its_data(worker):
+            return
         # A worker that needs most of the limit just to start would otherwise be replaced for ever.
         limit = self._settings.memory_bytes and max(self._settings.memory_bytes, 2 * worker.process.memory_bytes)
-        if any(worker.check_results.get(name, "has not run yet") for name in checks):
-            worker.memory_limit = worker.memory_limit or 2 * limit  # a readiness check may be loading something
-            return False
-        worker.memory_limit = limit
-        return True
+        worker.has_settled = all(worker.check_results.get(name, "") is None for name in self._readiness_checks)
+        # Until then, a readiness check may be loading something.
+        worker.memory_limit = limit if worker.has_settled else worker.memory_limit or 2 * limit
 
     def _note_fault(self, fault: Fault) -> None:
         if self.newest is self.serving:

@@ -74,6 +74,12 @@ rules:
     resources: [ingresses]
     verbs: [get, list, watch]
   {{- end }}
+  {{- if regexMatch "use\"?: *[\"']?replica-limits|replica_limits\\(" $inline }}
+  # A request to scale carries no labels, so an exception by labels reads the workload.
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets]
+    verbs: [get]
+  {{- end }}
   {{- if $leads }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]

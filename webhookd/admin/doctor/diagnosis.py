@@ -70,7 +70,7 @@ def _logs(survey: Survey) -> str:
 def _configurations(survey: Survey) -> Iterator[Finding]:
     yield from (Finding(*problem) for problem in survey.configuration_problems)
     if survey.state == "invalid":
-        cause = f"a write was refused, often for a bad match condition, so the old entries stay: {survey.message}"
+        cause = f"a write was refused, so not every policy is in force as it is written: {survey.message}"
         yield Finding(cause, "correct what it names and upgrade, or `helm rollback`")
     trusted = survey.keyring.authorities if survey.keyring else ()
     authority_bytes = max((len(authority.pem) for authority in trusted), default=OWN_AUTHORITY_BYTES)

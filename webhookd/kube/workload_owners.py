@@ -1,0 +1,92 @@
+"""Telling from an object's owner which workload it belongs to, with no lookup."""
+
+import re
+from typing import Any, NamedTuple
+
+from webhookd.errors import LoadError, suggest
+from webhookd.kube.objects import GroupVersionResource, labels_of, mappings_in, metadata_of
+
+# Kubernetes makes a template's hash from these characters, and names a CronJob's Jobs after the minute.
+_HASH, _MINUTE = "[bcdfghjklmnpqrstvwxz2456789]{1,10}", "[0-9]{8,}"
+
+
+class _Kind(NamedTuple):
+    group: str
+    controller: str  # the ServiceAccount in kube-system that creates what it owns
+    through: str = ""  # the kind between it and its Pods
+    suffix: str = ""  # what follows its own name in the names of that kind
+    hash_label: str = ""  # the label that repeats the suffix
+
+
+_KINDS = {
+    "Deployment": _Kind("apps", "deployment-controller", "ReplicaSet", _HASH, "pod-template-hash"),
+    "StatefulSet": _Kind("apps", "statefulset-controller"),
+    "DaemonSet": _Kind("apps", "daemon-set-controller"),
+    "ReplicaSet": _Kind("apps", "replicaset-controller"),
+    "Job": _Kind("batch", "job-controller"),
+    "CronJob": _Kind("batch", "cronjob-controller", "Job", _MINUTE),
+    "ReplicationController": _Kind("", "replication-controller"),
+    "Rollout": _Kind("argoproj.io", "", "ReplicaSet", _HASH, "rollouts-pod-template-hash"),
+}
+HASH_LABELS = tuple(kind.hash_label for kind in _KINDS.values() if kind.hash_label)
+# The user of every controller, in a cluster that does not give each its own ServiceAccount.
+_CONTROLLER_MANAGER = "system:kube-controller-manager"
+
+
+class WorkloadName(NamedTuple):
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def resources(self) -> list[tuple[str, str]]:
+        """The group and the plural of the workload, and of what its controllers make."""
+        kinds = filter(None, [self.kind, _KINDS[self.kind].through])
+        return [*((_KINDS[kind].group, f"{kind.lower()}s") for kind in kinds), ("", "pods")]
+
+    def is_named_by(self, resource: GroupVersionResource, name: str) -> bool:
+        return name == self.name and (resource.group, resource.resource) == self.resources[0]
+
+    def owns(self, resource: GroupVersionResource, obj: Any) -> bool:
+        """Whether it is one of the workload's Pods, ReplicaSets or Jobs, if its owner can be believed."""
+        owner, own = controller_of(obj), _KINDS[self.kind]
+        if not owner or (resource.group, resource.resource) not in self.resources[1:]:
+            return False
+        if not (own.through and resource.resource == "pods"):
+            return _is_a(owner, self.kind) and owner.get("name") == self.name
+        prefix, _, suffix = str(owner.get("name")).rpartition("-")
+        return bool(
+            _is_a(owner, own.through)
+            and prefix == self.name[: 252 - len(suffix)]
+            and re.fullmatch(own.suffix, suffix)
+            and (not own.hash_label or labels_of(obj).get(own.hash_label) == suffix)
+        )
+
+
+def parse_workload_name(text: str) -> WorkloadName:
+    written, _, name = text.partition("/")
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", name):
+        raise LoadError(f"write {text!r} as KIND/NAME, like Deployment/web, with no wildcard")
+    for kind in _KINDS:
+        if written.lower() in (kind.lower(), f"{kind.lower()}s"):
+            return WorkloadName(kind, name)
+    raise LoadError(
+        f"unknown kind {written!r}{suggest(written, _KINDS)} "
+        "(for another controller's Pods, give its ServiceAccount under serviceAccounts, and names)"
+    )
+
+
+def controller_of(obj: Any) -> dict[str, Any] | None:
+    return next((owner for owner in mappings_in(metadata_of(obj), "ownerReferences") if owner.get("controller")), None)
+
+
+def is_by_its_controller(obj: Any, username: str) -> bool:
+    """For an object that a WorkloadName `owns`."""
+    account = _KINDS[(controller_of(obj) or {})["kind"]].controller
+    return bool(account) and username in (f"system:serviceaccount:kube-system:{account}", _CONTROLLER_MANAGER)
+
+
+def _is_a(owner: dict[str, Any], kind: str) -> bool:
+    return owner.get("kind") == kind and str(owner.get("apiVersion")).rpartition("/")[0] == _KINDS[kind].group

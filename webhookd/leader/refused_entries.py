@@ -1,0 +1,69 @@
+"""Doing without what the API server refuses, so that one bad entry keeps no other policy from being registered."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from webhookd.cluster.api_errors import Cause
+from webhookd.gates.planning import GATE_CONDITION
+from webhookd.installation.names import Installation
+from webhookd.installation.stored_entries import hash_of, names_in, path_of
+from webhookd.kube.objects import Object
+
+_FIELD = re.compile(r"webhooks\[(\d+)\](?:\.matchConditions\[(\d+)\])?")
+_MAX_REASON_LENGTH = 500
+
+
+class Refused(NamedTuple):
+    """Each maps the hash of an entry to the API server's words."""
+
+    gates: dict[str, str]
+    entries: dict[str, str]
+
+
+def refused_in(causes: Iterable[Cause], written: Sequence[Object]) -> Refused:
+    """`written` is the list of entries that the API server refused."""
+    refused = Refused({}, {})
+    for cause in causes:
+        if (found := _FIELD.match(cause.field)) and int(found[1]) < len(written):
+            entry = written[int(found[1])]
+            condition = entry["matchConditions"][int(found[2])]["name"] if found[2] else ""
+            # The API server quotes the whole expression before it says what is wrong with it.
+            words = re.sub(r'^Invalid value: "(?:[^"\\]|\\.)*": ', "", cause.message)[:_MAX_REASON_LENGTH]
+            place = f"the match condition {condition}" if condition else cause.field
+            (refused.gates if condition == GATE_CONDITION else refused.entries)[hash_of(entry)] = f"{place}: {words}"
+    return refused
+
+
+def with_old_entries(
+    wanted: Sequence[Object], refused: Mapping[str, str], live: Sequence[Object], installation: Installation
+) -> list[Object]:
+    """Put in the place of each refused entry the live ones that have its policies, with only those in their paths."""
+    accepted = {entry["name"]: names_in(entry) for entry in wanted if hash_of(entry) not in refused}
+    waiting = {name for entry in wanted if hash_of(entry) in refused for name in names_in(entry)}
+    old = {}
+    for entry in live:
+        if names := [
+            name for name in names_in(entry) if name in waiting and name not in accepted.get(entry["name"], ())
+        ]:
+            # The other policies of the old entry may have a new one of the same name.
+            name = f"kept-{entry['name']}" if entry["name"] in accepted else entry["name"]
+            path = "/".join([*path_of(entry).split("/")[:3], *names])
+            old[name] = entry | {"name": name, "clientConfig": installation.client_config(path)}
+    entries = []
+    for entry in wanted:
+        if hash_of(entry) not in refused:
+            entries.append(entry)
+        else:
+            own = set(names_in(entry))
+            entries += [old.pop(name) for name in list(old) if not own.isdisjoint(names_in(old[name]))]
+    return entries
+
+
+def refusal_message(wanted: Sequence[Object], refused: Mapping[str, str]) -> str:
+    return "; ".join(
+        f"the API server refuses the entry of {', '.join(names_in(entry))}, which keeps its old entry if it had one: "
+        f"{refused[hash_of(entry)]}"
+        for entry in wanted
+        if hash_of(entry) in refused
+    )

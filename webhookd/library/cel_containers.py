@@ -1,0 +1,119 @@
+"""Applying an exception's `containers` and `images` to a CEL rule, whose field cannot name the failing container.
+
+A validation that fails is tried again, with its loop over the containers passing over the excepted ones.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from webhookd.admission.review import Review
+from webhookd.admission.violation import Violation
+from webhookd.cel.errors import CelError, CompileError, TooMuchWork
+from webhookd.cel.parser import parse
+from webhookd.cel.program import Program
+from webhookd.cel.syntax import Call, Conditional, Logical, Name, Node, Select, children_of, dotted_name
+from webhookd.engine.cel_inputs import Inputs
+from webhookd.engine.cel_rules import Rules, Validation, is_true
+from webhookd.field_paths import follow
+from webhookd.kube.objects import CONTAINER_LISTS
+from webhookd.kube.workloads import find_workload
+from webhookd.policy.exemption import Exemption, Subjects
+
+# The input that maps a name to the excepted containers and volumes that have it.
+EXCEPTED = "_webhookd_excepted"
+_LISTS = (*CONTAINER_LISTS, "volumes")
+
+
+def excepted_items(review: Review, exemptions: Sequence[Exemption]) -> tuple[dict[str, list[Any]], str]:
+    """Return the value of EXCEPTED, and the reasons of the exceptions that put something in it."""
+    workload = find_workload(review.attributes.resource)
+    spec, subjects = workload.path_to("spec") if workload else "spec", Subjects(review.object)
+    by_name: dict[str, list[Any]] = {}
+    reasons: dict[str, None] = {}
+    for path in (f"{spec}.{name}" for name in _LISTS):
+        items = follow(review.object, path)[1]
+        for index, item in enumerate(items if isinstance(items, list) else ()):
+            place = Violation("", f"{path}[{index}]")
+            if exemption := next((found for found in exemptions if found.drops(place, subjects)), None):
+                by_name.setdefault(str(follow(item, "name")[1]), []).append(item)
+                reasons[exemption.reason] = None
+    return by_name, "; ".join(reasons)
+
+
+def skipping_programs(rules: Rules) -> dict[Validation, Program]:
+    """Return the rewritten program of each validation that has a loop over containers."""
+    skipper = _LoopSkipper({name: program.tree for name, program in rules.variables.items()})
+    declarations, programs = rules.declarations | {EXCEPTED: None}, {}
+    for validation in rules.validations:
+        with suppress(CompileError, RecursionError):  # it is too deep with the addition, so it gets no exceptions
+            if tree := skipper.rewritten(validation.program.tree):
+                programs[validation] = Program(validation.program.source, declarations, tree)
+    return programs
+
+
+def passes(program: Program | None, inputs: Inputs) -> bool:
+    with suppress(CelError, TooMuchWork):
+        return program is not None and is_true(program, inputs)
+    return False
+
+
+class _LoopSkipper:
+    """Rewrites only a loop that says "each container must...". In any other, skipping one could excuse the others."""
+
+    def __init__(self, variables: Mapping[str, Node]) -> None:
+        self._variables = variables
+
+    def rewritten(self, validation: Node) -> Node | None:
+        """Return None if it has no such loop."""
+        changed = self._skipping(validation, True, in_loop=False, writes_out=True)
+        return None if changed == validation else changed
+
+    def _skipping(self, node: Node, wanted: bool, *, in_loop: bool, writes_out: bool) -> Node:
+        """`wanted` is the value that the node must have for the validation to pass."""
+
+        def inner(child: Node, value: bool = wanted) -> Node:
+            return self._skipping(child, value, in_loop=in_loop, writes_out=writes_out)
+
+        # Only one level is written out. Inside a loop, the loop's own variable could hide a name in it.
+        if writes_out and (variable := self._variables.get(dotted_name(node) or "")):
+            changed = self._skipping(variable, wanted, in_loop=False, writes_out=False)
+            return node if changed == variable else changed
+        if isinstance(node, Logical):
+            needs_all = (node.operator == "&&") == wanted
+            is_about_one = sum(map(self._reads_containers, node.operands)) <= 1
+            return node._replace(operands=list(map(inner, node.operands))) if needs_all or is_about_one else node
+        if isinstance(node, Conditional):
+            return node._replace(if_true=inner(node.if_true), if_false=inner(node.if_false))
+        if isinstance(node, Call) and node.function == "!":
+            return node._replace(arguments=[inner(node.arguments[0], not wanted)])
+        if isinstance(node, Call) and node.function == ("all" if wanted else "exists") and len(node.arguments) == 2:
+            is_over_containers = in_loop or (node.target and self._reads_containers(node.target))
+            return self._skipping_loop(node, wanted) if is_over_containers else node
+        return node
+
+    def _skipping_loop(self, loop: Call, wanted: bool) -> Node:
+        item, body = loop.arguments
+        assert isinstance(item, Name) and loop.target
+        if isinstance(loop.target, Call) and loop.target.function == "map":
+            return loop  # its items are no longer containers
+        is_excepted = (
+            f"(type({item.name}) == map && {item.name} in {EXCEPTED}[?{item.name}.?name.orValue('')].orValue([]))"
+        )
+        body = self._skipping(body, wanted, in_loop=True, writes_out=False)
+        operands = [parse(is_excepted if wanted else f"!{is_excepted}"), body]
+        return loop._replace(arguments=[item, Logical(loop.offset, "||" if wanted else "&&", operands)])
+
+    def _reads_containers(self, node: Node) -> bool:
+        """Asking only whether a list is there does not count."""
+        waiting, seen = [node], set()
+        while waiting:
+            current = waiting.pop()
+            if isinstance(current, Select) and current.field in _LISTS:
+                return True
+            if not (isinstance(current, Call) and current.function == "has"):
+                waiting += children_of(current)
+            if (name := dotted_name(current) or "") in self._variables and name not in seen:
+                seen.add(name)
+                waiting.append(self._variables[name])
+        return False
