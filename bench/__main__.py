@@ -7,6 +7,7 @@ from statistics import median
 
 from bench.bodies import BODIES, LARGER, encode
 from bench.in_cluster import gate_of, start_and_memory, write_milliseconds
+from bench.liveness import during_a_pause, during_large_reviews
 from bench.offline import check_figures
 from bench.servers import LOAD_CORE, SERVER_CORE, Servers
 from tests.support.control_plane import ControlPlane
@@ -89,7 +90,7 @@ def per_review(endpoints, folder, arguments):
 
 def main():
     parser = argparse.ArgumentParser()
-    parts = ["reviews", "writes", "memory", "check"]
+    parts = ["reviews", "writes", "memory", "liveness", "check"]
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2)
@@ -124,6 +125,11 @@ def main():
                 print(f"In a cluster with {source}: ready in {spread(starts, 2)} s;", end=" ")
                 print(f"{early:.1f} and {late:.1f} MiB after 30,000 and 300,000 reviews.", end=" ")
                 print(f"At most {most}: {verdict(late <= most)}")
+        if "liveness" in parts:
+            with contextlib.redirect_stdout(io.StringIO()):
+                times = [*during_large_reviews(folder), ("a pause among 1,000 policies", during_a_pause(plane, folder))]
+            rows = [[name, f"{longest:.0f}", verdict(longest <= 250)] for name, longest in times]
+            print(table(["/LIVEZ DURING", "LONGEST ms", "AT MOST 250"], rows), end="\n\n", flush=True)
         if "check" in parts:
             print(*check_figures(plane, folder), sep="\n")
 

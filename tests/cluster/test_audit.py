@@ -248,7 +248,30 @@ def test_check_finds_the_policies_in_the_pod_template(site):
     assert location["artifactLocation"]["uri"] == f"cluster/{site.workloads}/Pod/p0"
 
 
-def test_a_scan_grows_in_time_but_not_in_memory_and_leaves_reviews_alone(install, figure):
+def test_reviews_are_answered_in_the_middle_of_a_scan(install, tmp_path):
+    site = install("--set=audit.enabled=true")
+    install_report_crds(site.api, "openreports")
+    site.api.create(pod("held"), site.workloads)
+    source = site.source("""
+        import os, time
+        from webhookd import validate
+
+        @validate("pods", timeout_seconds=30)
+        def holds(request):
+            while request.name == "held" and not os.path.exists("go"):
+                open("reached", "w").close()
+                time.sleep(0.05)
+            return "no"
+    """)
+    (replica,) = site.start(source, "--audit", count=1)
+    eventually((tmp_path / "reached").exists)
+    assert (site.write(pod()).status, replica.status["audit"]["finished"]) == (403, 0)
+    (tmp_path / "go").touch()
+    eventually(lambda: replica.status["audit"]["finished"])
+
+
+@pytest.mark.skipif(scaled(True, False), reason="it is here for its figures; run `make soak`")
+def test_a_scan_of_thousands_of_pods_misses_none(install, figure):
     site, made = install("--set=audit.enabled=true"), 0
     install_report_crds(site.api, "openreports")
     source, sent = (
@@ -271,7 +294,7 @@ def test_a_scan_grows_in_time_but_not_in_memory_and_leaves_reviews_alone(install
             done.wait(0.01)
         return quantiles(times, n=100)[98] * 1000
 
-    for namespaces in scaled([2], [20, 200]):
+    for namespaces in (20, 200):
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(fill, range(made, made := namespaces)))
             (replica,) = site.start(source, "--audit", count=1)
@@ -287,7 +310,7 @@ def test_a_scan_grows_in_time_but_not_in_memory_and_leaves_reviews_alone(install
             )
             scanned.set()
             busy = during.result()
-            threading.Timer(scaled(0, 20), (idle := threading.Event()).set).start()
+            threading.Timer(20, (idle := threading.Event()).set).start()
             at_rest = p99_until(replica, idle)
         assert sum(count for *_, count in audit["findings"]) >= namespaces * 50 * 4
         peak = replica.usage("VmHWM") // 1024

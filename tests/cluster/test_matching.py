@@ -1,10 +1,15 @@
 """What the entries make a real API server send us, and what they keep out of our way."""
 
 import asyncio
+import json
+
+import yaml
 
 from tests.support.api import path_of, pod, simple
 from tests.support.control_plane import ControlPlane
-from tests.support.installation import MUTATING, TEAM, VALIDATING
+from tests.support.installation import CHART, MUTATING, TEAM, VALIDATING, render
+from tests.support.release import RELEASES, unpack_release
+from tests.support.reviews import deployment
 from tests.support.tools import KUBERNETES_VERSION
 from tests.support.waiting import eventually, throughout
 from webhookd.cluster.client import connect
@@ -181,3 +186,74 @@ def test_a_built_in_kind_that_the_cluster_lacks_in_its_usual_version_is_matched_
     with ControlPlane(tmp_path, *["--emulated-version=1.32"] * (KUBERNETES_VERSION > "1.32")) as old:
         (entry,) = asyncio.run(adapted(old))["validate"]
     assert [rule["apiVersions"] for rule in entry["rules"]] == [["*"], ["v1"]]
+
+
+def test_only_what_the_chart_could_have_rendered_is_exempt_by_its_name(site, tmp_path):
+    def cluster_scoped(chart, *flags):
+        text = render("--no-hooks", *flags, release=site.name, namespace=site.namespace, chart=chart)
+        kinds = ("ClusterRole", "ClusterRoleBinding", "PriorityClass")
+        return [obj for obj in yaml.safe_load_all(text) if obj and obj["kind"] in kinds]
+
+    def needs_a_replica(obj):
+        path = path_of(obj["kind"], obj["metadata"]["name"]) + "?dryRun=All&fieldManager=a&force=true"
+        reply = api.call("PATCH", path, obj, {"Content-Type": "application/apply-patch+yaml"})
+        assert reply.ok or "failed calling webhook" in reply.message, reply.message
+        return not reply.ok
+
+    api, resources = site.api, "'clusterroles', 'clusterrolebindings', 'priorityclasses'"
+    source = f"from webhookd import validate\nno = validate({resources}, name='no', operations='*')(lambda _: 'no')"
+    (replica,) = site.start(site.source(source), count=1)
+    replica.kill()
+    rule = {"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}
+    everything = ["--set=leader.separate=true", f"--set-json=rbac.extraRules={json.dumps([rule])}"]
+    everything += ['--set-json=rbac.read=[{"apiGroups": [""], "resources": ["secrets"]}]']
+    rendered = [
+        obj
+        for commit in RELEASES
+        for obj in cluster_scoped(unpack_release(tmp_path / commit, commit) / "helm/webhookd", *everything)
+    ]
+    for audit_format in ("wgpolicy", "openreports"):
+        rendered += cluster_scoped(CHART, *everything, "--set=audit.enabled=true", f"--set=audit.format={audit_format}")
+    assert [obj for obj in rendered if needs_a_replica(obj)] == []
+    assert api.call("DELETE", path_of("ClusterRoleBinding", site.name) + "?dryRun=All").ok
+    ours = {(obj["kind"], obj["metadata"]["name"].removeprefix(site.name)): obj for obj in rendered}
+    account = ours["ClusterRoleBinding", "-webhook"]["subjects"][0]
+    to_admin = {"metadata": {"name": site.name, "labels": {"rbac.authorization.k8s.io/aggregate-to-admin": "true"}}}
+    forged = [
+        ours["ClusterRoleBinding", "-webhook"] | {"roleRef": {"kind": "ClusterRole", "name": "cluster-admin"}},
+        ours["ClusterRoleBinding", "-webhook"] | {"subjects": [account, {"kind": "User", "name": account["name"]}]},
+        ours["ClusterRoleBinding", "-webhook"] | {"subjects": [account | {"namespace": "other"}]},
+        ours["ClusterRole", ""] | to_admin,
+        ours["ClusterRole", "-webhook"] | {"rules": [rule]},
+        ours["ClusterRole", "-webhook"] | {"aggregationRule": {"clusterRoleSelectors": [{}]}, "rules": []},
+        ours["ClusterRole", "-reports"] | {"rules": [rule | {"verbs": ["get"]}]},
+        ours["PriorityClass", ""] | {"globalDefault": True},
+        ours["PriorityClass", ""] | {"metadata": {"name": f"{site.name}-webhook"}},
+    ]
+    assert [obj for obj in forged if not needs_a_replica(obj)] == []
+
+
+def test_an_exception_by_labels_covers_scaling_and_says_if_it_lacks_the_right(site):
+    source = site.source(
+        """
+        policies: [{use: replica-limits, with: {max: 2}, resources: [statefulsets]}]
+        exceptions: [{policy: replica-limits, labels: {tier: batch}, reason: r}]
+        """,
+        ".yaml",
+    )
+    for name in ("batch", "web"):
+        made = deployment(pod(), name, "StatefulSet")
+        site.api.create(made | {"metadata": {"name": name, "labels": {"tier": name}}}, site.workloads)
+    (replica,) = site.start(source, count=1)
+
+    def scales(name):
+        path = path_of("StatefulSet", name, site.workloads) + "/scale?dryRun=All"
+        return site.api.call("PATCH", path, {"metadata": {"labels": {"tier": "batch"}}, "spec": {"replicas": 3}}).ok
+
+    assert not scales("batch")
+    assert "we may not get statefulsets.apps" in site.command("doctor", ask=[replica]).stdout
+    rules = site.api.get("ClusterRole", site.name)["rules"]
+    may_get = {"apiGroups": ["apps"], "resources": ["statefulsets"], "verbs": ["get"]}
+    site.api.patch("ClusterRole", site.name, "", {"rules": [*rules, may_get]})
+    eventually(lambda: scales("batch"))
+    assert (scales("web"), replica.status["problems"]) == (False, [])

@@ -1,12 +1,19 @@
 """An installation that is ready but enforces nothing says why: in the log, in `wait` and in `doctor`."""
 
+import json
+
 import pytest
 
-from tests.support.api import path_of, simple
+from tests.support.api import path_of, pod, simple
+from tests.support.built_in_cases import service
 from tests.support.control_plane import ControlPlane
 from tests.support.installation import FORBIDDEN, KINDS, MUTATING, TEAM, VALIDATING, Installation
 from tests.support.scale import scaled
 from tests.support.waiting import eventually, throughout
+from webhookd import library
+from webhookd.installation import names
+from webhookd.leader.registration import policy_webhooks
+from webhookd.loading.sources import load
 
 MANY_SELECTORS = """
     from webhookd import validate
@@ -124,3 +131,43 @@ def test_a_refused_owner_is_a_note_and_is_not_tried_again(tmp_path):
             assert (site.write(FORBIDDEN).status, "no longer leading" in replicas[0].log) == (403, False)
         finally:
             site.close()
+
+
+def test_a_refused_entry_holds_up_no_other_and_its_policy_keeps_its_old_one(site):
+    def version(condition, *others):
+        conditions = {"matchConditions": [{"name": "odd", "expression": condition}]} if condition else {}
+        policies = [{"use": "pinned-images", **conditions}, {"use": "pod-security", "with": {"level": "baseline"}}]
+        return site.source(json.dumps({"policies": [*policies, *({"use": use} for use in others)]}), ".yaml")
+
+    def all_are_enforced():
+        forbidden = (pod(image="web"), pod(hostPID=True), service(type="NodePort"))
+        return [site.write(obj).status for obj in (pod(), *forbidden)] == [201, 403, 403, 403]
+
+    (replica,) = site.start(version(None), count=1)
+    # Its text names another entry, which must not be taken for the one at fault.
+    broken = version("size('webhooks[1].rules') == 'a' || true", "service-types")
+    replica = site.replace(replica, broken)
+    says_everywhere(site, replica, "refuses the entry of pinned-images")
+    assert "refuses the entry of pinned-images" in site.command("status").stdout
+    eventually(all_are_enforced)
+    entries = site.entries()
+    replica = site.replace(replica, broken)
+    eventually(lambda: "refuses the entry of pinned-images" in replica.log)
+    assert (site.entries(), all_are_enforced()) == (entries, True)
+    site.until_enforcing(site.replace(replica, version("true", "service-types")).status["fingerprint"])
+    assert ("kept-" in str(site.configuration()), all_are_enforced()) == (False, True)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("object.a", "object.?a.orValue(true)", "oldObject.a[0].b", "request.name", "size(object)", "'a'", "[true]"),
+        *("has(object.a) ? object.a : true", "object.a + object.b", "object.a.map(x, true)", "dyn(true)"),
+        *("object.a == true", "request.dryRun", "!object.a", "object.a && true", "object.a.startsWith('a')"),
+        *("has(object.a) ? true : false", "object.?a.hasValue()", "request.?dryRun.orValue(false)", "[true][0]"),
+    ],
+)
+def test_loading_and_the_api_server_agree_on_what_is_a_condition(plane, expression):
+    policy_set = load([library.service_types(match_conditions=[{"name": "a", "expression": expression}])])
+    entries = policy_webhooks(policy_set.entries, names.Installation(), [])["validate"]
+    assert plane.api.dry_run(simple(VALIDATING, webhooks=entries)).ok == (not policy_set.mistakes)

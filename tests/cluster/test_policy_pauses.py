@@ -4,7 +4,11 @@ import json
 import time
 
 from tests.support.api import path_of, pod, simple
+from tests.support.installation import KINDS
+from tests.support.registry import ANY_KEY
 from tests.support.waiting import eventually
+from webhookd.admin.policy_pausing import wholly_registered
+from webhookd.installation.names import Installation
 
 POLICIES = """
     policies:
@@ -54,3 +58,26 @@ def test_only_the_paused_policy_stops_on_every_replica_and_no_write_fails(instal
     shared = site.command("pause", "pinned-images")
     assert (shared.returncode, "only a full `webhookd pause` helps" in shared.stdout) == (1, True)
     assert not site.api.call("POST", path_of("Pod", "", site.workloads), OTHERS[0]).ok
+
+
+def test_resume_returns_only_when_every_entry_is_back(site):
+    signed = {"use": "verify-images", "with": {"images": ["corp.test"], "keys": [ANY_KEY]}}
+    (replica,) = site.start(
+        site.source(json.dumps({"policies": [signed, {"use": "read-only-root"}]}), ".yaml"), count=1
+    )
+    whole = [site.configuration(kind) for kind in KINDS]
+    assert site.command("pause", "verify-images.pin").returncode == 0
+    eventually(lambda: not any("verify-images" in str(site.entries(kind)) for kind in KINDS))
+    eventually(lambda: "verify-images" not in site.annotation("expressions") + site.annotation("needs-replica"))
+    partial = [site.configuration(kind) for kind in KINDS]
+    # The leader writes one configuration and then the other, and `pause` removes entries behind its back.
+    pruned = whole[0] | {"webhooks": whole[0]["webhooks"][:-1]}
+    for configurations in ([whole[0], partial[1]], [partial[0], whole[1]], [pruned, whole[1]], whole):
+        registered = wholly_registered(configurations, Installation(site.name, site.namespace, site.url))
+        assert ("verify-images" in registered) == (configurations is whole)
+    done = site.command("resume", "verify-images")
+    assert (done.returncode, [site.configuration(kind)["webhooks"] for kind in KINDS]) == (
+        0,
+        [configuration["webhooks"] for configuration in whole],
+    )
+    assert replica.status["paused"] == {}

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import re
 import select
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,9 @@ from tests.support.reviews import deployment, patch_in, review
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
+from webhookd.kube.fields import object_problems
 from webhookd.library import parse_quantity
+from webhookd.loading.file_format import BUILT_IN_POLICIES
 
 GOOD = review(pod(labels={"team": "shop", "tier": "batch"}))
 HEAD = b"POST /validate HTTP/1.1\r\nHost: a\r\nContent-Type: application/json\r\n"
@@ -119,7 +122,23 @@ def test_the_largest_documents_that_are_taken_fit_in_memory(server, figure):
     figure(f"peak memory after the largest bodies: {server.usage('VmHWM') // 1024} MiB")
 
 
-def test_fuzzed_reviews_never_get_a_500(server):
+def is_misshapen(body):
+    """Whether the API server could not have decoded one of the objects, and so would never send it."""
+    request = json.loads(body.decode(errors="replace"))["request"]
+    about = {"apiVersion": "v1", "kind": "Pod"}
+    about = {"apiVersion": "apps/v1", "kind": "Deployment"} if request["resource"].get("group") else about
+    objects = [request.get(key) for key in ("object", "oldObject")[: 1 + (request["operation"] == "UPDATE")]]
+    return None in objects or any(
+        has_null(obj) or any(problem.fault != "unknown" for problem in object_problems(obj | about)) for obj in objects
+    )
+
+
+def has_null(value):
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return value is None or any(map(has_null, items))
+
+
+def test_fuzzed_reviews_get_no_500_and_crash_no_built_in_on_a_possible_object(server):
     seeded = random.Random(9)
     labels = dict.fromkeys(
         ("pod-security", "default-resources", "inject-container", "rewrite-registry", "required-resources"), "true"
@@ -151,11 +170,15 @@ def test_fuzzed_reviews_never_get_a_500(server):
             )
         return bytes(body)
 
-    statuses = set()
+    statuses, judged = set(), 0
     for path, sample in samples * scaled(60, 6000):
-        statuses.add(status := server.post(path, body := fuzzed(sample))[0])
+        status, text, _ = server.post(path, body := fuzzed(sample))
+        statuses.add(status)
         assert status in (200, 400), body
-    assert statuses == {200, 400}
+        crashed = set(re.findall(r"([a-z-]+): the policy raised", text)) & BUILT_IN_POLICIES.keys()
+        assert not crashed or is_misshapen(body), (text, body)
+        judged += status == 200 and path in ("/validate", "/mutate") and not is_misshapen(body)
+    assert (statuses, judged > 20) == ({200, 400}, True)
 
 
 def test_a_hot_loop_cannot_flood_the_log_or_forge_a_line(server):

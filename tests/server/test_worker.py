@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.api import pod
 from tests.support.process import Server, patched_program, webhookd
-from tests.support.reviews import patch_in, review
+from tests.support.reviews import deployment, patch_in, review
 from tests.support.scale import scaled
 from tests.support.waiting import eventually, throughout
 from webhookd.worker.progress import PROGRESS_BYTES
@@ -205,7 +205,9 @@ def test_users_code_never_runs_in_the_server_and_mutators_keep_their_order(tmp_p
         patch = patch_in(server.answer("/mutate", review(pod())))
         assert [change["value"] for change in patch] == ["x", "1", "x", "3", "x"]
         assert "the policy raised SystemExit" in said(server)[0]
-        assert [path.name for path in tmp_path.glob("imported-*")] == [f"imported-{server.workers[0].pid}"]
+        assert sorted(path.name for path in tmp_path.glob("imported-*")) == sorted(
+            f"imported-{worker.pid}" for worker in server.workers
+        )
 
 
 @pytest.mark.parametrize(("pattern", "count"), [("([a-z0-9]+-?)+", 0), ("(?!web)[a-z]+", 1)])
@@ -330,3 +332,107 @@ def test_a_worker_that_hangs_or_leaks_before_it_is_ready_is_replaced_and_leaves_
             return [mapped.path for mapped in maps if mapped.perms == "rw-s" and mapped.size > PROGRESS_BYTES]
 
         eventually(lambda: len(shared_with_workers()) == 1)
+
+
+@pytest.mark.parametrize("kind", ["", "async"])
+def test_a_forked_child_answers_nothing(tmp_path, kind):
+    policies = f"""
+        @validate("pods")
+        {kind} def forks(request):
+            if request.name == "fork":
+                if not (child := os.fork()):
+                    return sys.exit(7) if request.labels else None
+                return f"the child ended with {{os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])}}"
+
+        @validate("pods")
+        {kind} def later(request):
+            with open("calls", "a") as calls:
+                calls.write("x")
+    """.replace("         def", "        def")
+    with serving(tmp_path, policies) as server:
+        answers = [said(server, "fork"), said(server, "fork", exits="yes"), said(server)]
+        assert answers == ["forks: the child ended with 0", "forks: the child ended with 7", "allowed"]
+        assert ((tmp_path / "calls").read_text(), server.status["worker"]["counts"]) == ("xxx", [])
+
+
+@pytest.mark.parametrize("damage", ["channel._transport.pause_reading()", "channel.send = lambda _: None"])
+def test_a_worker_that_beats_but_does_no_work_is_replaced(tmp_path, damage):
+    policies = f"""
+        import gc
+        from webhookd.worker.messages import Channel
+
+        @validate("pods", timeout_seconds=2)
+        async def damages(request):
+            if request.name == "poison" and not os.path.exists("done"):
+                pathlib.Path("done").touch()
+                gc.unfreeze()
+                (channel,) = (found for found in gc.get_objects() if type(found) is Channel)
+                {damage}
+            return "no"
+    """
+    with serving(tmp_path, policies) as server:
+        assert said(server, "poison") == "damages: no"
+        assert said(server) == "damages: no"
+        assert server.metric('webhookd_worker_replacements_total{cause="stuck"') == 1
+
+
+@pytest.mark.parametrize("mode", ["audit", "warn"])
+def test_a_policy_on_trial_fails_no_write_however_long_its_worker_takes_to_come_back(tmp_path, mode):
+    policies = f"""
+        while os.path.exists("slow"):
+            time.sleep(0.05)
+
+        @mutate("pods", mode="{mode}")
+        def crashes_first(request):
+            signal.raise_signal(signal.SIGSEGV)
+
+        @validate("pods", mode="{mode}")
+        def crashes(request):
+            signal.raise_signal(signal.SIGSEGV)
+
+        @validate("pods", workloads="enforce")
+        def enforced(request):
+            return request.labels.get("forbid")
+    """
+    with serving(tmp_path, policies) as server:
+        (tmp_path / "slow").touch()
+        for sent in (review(pod()), review(pod()), review(deployment(pod()), resource="deployments")):
+            assert server.answer("/validate?timeout=2s", sent)["allowed"]
+        assert server.answer("/mutate?timeout=1s", review(pod()))["allowed"]
+        assert not server.answer("/validate?timeout=2s", review(pod(labels={"forbid": "no"})))["allowed"]
+        assert (server.ready, server.status["worker"]["counts"]) == (True, [["died", "crashes", 1]])
+        (tmp_path / "slow").unlink()
+
+
+def test_files_that_load_only_once_keep_their_policies_in_one_worker(tmp_path):
+    policies = """
+        os.mkdir("only-once")
+        both = [validate("pods", name=mode, mode=mode)(lambda r: r.labels.get("say")) for mode in ("enforce", "warn")]
+    """
+    with serving(tmp_path, policies) as server:
+        assert said(server, path="/validate/warn", say="no") == ["warn: no"]
+
+
+def test_a_check_that_the_probe_excludes_keeps_no_review_waiting(tmp_path):
+    policies = """
+        down = readiness_check(name="down")(lambda: False)
+        policy = validate("pods", name="policy")(lambda request: "no")
+    """
+    server = serving(tmp_path, policies)
+    try:
+        for _ in ("the first worker", "its replacement"):
+            eventually(lambda: server.probe("/readyz?exclude=down")[0] == 200)
+            assert (said(server), server.ready) == ("policy: no", False)
+            (worker := server.workers[0]).kill()
+            eventually(lambda worker=worker: not worker.is_running())
+    finally:
+        server.kill()
+
+
+def test_a_replica_whose_engine_is_broken_is_not_ready(tmp_path):
+    broken = "from webhookd.engine.evaluation import Evaluation; del Evaluation.judge"
+    server = serving(tmp_path, "a = library.pinned_images()", program=patched_program(broken))
+    try:
+        eventually(lambda: "a review through the TLS listener failed" in server.probe("/readyz")[1])
+    finally:
+        server.kill()

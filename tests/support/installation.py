@@ -20,14 +20,15 @@ from webhookd.pki.certificates import parse_bundle
 from webhookd.pki.keyring import decode_base64, read_keyring
 
 KINDS = VALIDATING, MUTATING = "ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"
+CHART = ROOT / "helm/webhookd"
 TEAM = ROOT / "examples/policies/team.py"
 REPLICAS = scaled(2, 3)
 GOOD, FORBIDDEN = pod(labels={"team": "shop", "tier": "batch"}), pod()
 
 
 @functools.cache
-def render(*flags, helm="helm4", release="webhookd", namespace="webhookd"):
-    command = [tool(helm), "template", release, str(ROOT / "helm/webhookd"), "-n", namespace, *flags]
+def render(*flags, helm="helm4", release="webhookd", namespace="webhookd", chart=CHART):
+    command = [tool(helm), "template", release, str(chart), "-n", namespace, *flags]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise ValueError(done.stderr)

@@ -1,5 +1,6 @@
 """Exceptions that are as narrow as the need, and YAML that configures Python."""
 
+import json
 import subprocess
 import sys
 import textwrap
@@ -7,7 +8,8 @@ import textwrap
 import pytest
 
 from tests.support.api import pod
-from tests.support.reviews import deployment
+from tests.support.reviews import deployment, review
+from tests.unit.test_check import check
 from webhookd.errors import LoadError
 from webhookd.loading.sources import load
 from webhookd.testing import admit
@@ -89,6 +91,9 @@ def test_one_exception_may_name_several_policies(tmp_path):
     [
         ("policy: pod-security, controls: [hostports]", "did you mean 'host-ports'"),
         ("policy: [pod-security, pinned-images], controls: [privileged]", "pinned-images has no control"),
+        ("policy: pod-security, workloads: [Job/a]", "add `namespaces`"),
+        ("policy: pod-security, namespaces: [a], workloads: [Deploymnt/a]", "did you mean 'Deployment'"),
+        ("policy: pod-security, namespaces: [a], workloads: ['Job/a-*']", "with no wildcard"),
         ("policy: [], names: [a]", "add `policy:`"),
         ("policy: pod-security, namespaceSelector: {}", "is empty"),
     ],
@@ -153,3 +158,142 @@ def test_a_relative_import_works_in_the_loader_and_in_pytest(tmp_path):
             assert admit([team, "policies"], {pod()}).violations[0].message == "[]"
     """
     subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=folder(tmp_path, test_team_py=test), check=True)
+
+
+def allowed(tmp_path, policies, exception, *objects, **options):
+    source = folder(tmp_path, p_yaml=json.dumps({"policies": policies, "exceptions": [exception | {"reason": "r"}]}))
+    return [admit(source, obj, **options).allowed for obj in objects]
+
+
+DIGEST = f"@sha256:{'3' * 64}"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "covered", "uncovered"),
+    [
+        ("*", ["a"], ["A B", "a_b.c/d:", ""]),
+        (
+            "*.corp.test/*",
+            ["eu.corp.test/a"],
+            ["x_y.test/eu.corp.test/a", "docker.io/eu.corp.test/a", "a.corp.test./b"],
+        ),
+        ("team*/*", ["team/a", "docker.io/teams/a"], ["TEAM/a", "team:5000/a", "team.test/a"]),
+        ("local*/a", ["local/a"], ["localhost/a"]),
+        ("corp.test/a:1*", ["corp.test/a:1.2", f"corp.test/a:1{DIGEST}"], [f"corp.test/a{DIGEST}", "corp.test/a:2"]),
+        ("corp.test/*:3*", ["corp.test/a:3"], [f"corp.test/a{DIGEST}"]),
+        (f"corp.test/a{DIGEST}", [f"corp.test/a:9{DIGEST}"], ["corp.test/a:9", f"corp.test/a@sha256:{'4' * 64}"]),
+        (f"corp.test/a:1{DIGEST}", [f"corp.test/a:1{DIGEST}"], [f"corp.test/a:2{DIGEST}", "corp.test/a:1"]),
+    ],
+)
+def test_an_image_pattern_covers_what_it_says_and_no_more(tmp_path, pattern, covered, uncovered):
+    pods = [pod(image=image) for image in (*covered, *uncovered)]
+    found = allowed(tmp_path, [{"use": "read-only-root"}], {"policy": "read-only-root", "images": [pattern]}, *pods)
+    assert found == [True] * len(covered) + [False] * len(uncovered)
+
+
+BY_WORKLOAD = [{"use": "pinned-images"}, {"use": "required-labels", "with": {"keys": ["a"]}, "resources": ["*"]}]
+
+
+def for_workload(name):
+    return {"policy": ["pinned-images", "required-labels"], "namespaces": ["default"], "workloads": [name]}
+
+
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"])
+def test_an_exception_for_a_workload_covers_it_and_its_pods_and_no_neighbour(tmp_path, kind):
+    other_kind = "DaemonSet" if kind != "DaemonSet" else "Job"
+    written = [("shop", kind), ("shop-api", kind), ("shop-5d4f", kind), ("shop-1", kind), ("shop", other_kind)]
+    workloads = [deployment(pod(image="web"), *each) for each in written]
+    elsewhere = workloads[0] | {"metadata": {"name": "shop", "namespace": "other"}}
+    found = allowed(tmp_path, BY_WORKLOAD, for_workload(f"{kind.lower()}/shop"), *workloads, elsewhere)
+    assert found == [True, False, False, False, False, False]
+
+
+def test_an_owner_counts_only_from_its_controller_or_if_an_update_keeps_it(tmp_path):
+    def owned(image="web", owner="shop-5d4f", **changes):
+        made = pod(image=image, labels={"pod-template-hash": owner.removeprefix("shop-")})
+        reference = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": "1", "controller": True}
+        made["metadata"]["ownerReferences"] = [reference | changes]
+        return made
+
+    def judged(*objects, **options):
+        return allowed(tmp_path, BY_WORKLOAD, for_workload("Deployment/shop"), *objects, **options)
+
+    controllers = "system:serviceaccount:kube-system:"
+    odd = [owned(owner="shop-api-5d4f"), owned(controller=False), owned(apiVersion="example.com/v1")]
+    assert judged(owned(), *odd, user=f"{controllers}replicaset-controller") == [True, False, False, False]
+    users = ("system:kube-controller-manager", f"{controllers}job-controller", "ada")
+    assert [judged(owned(), user=user)[0] for user in users] == [True, False, False]
+    assert judged(owned("new"), owned("new", uid="2"), pod(image="new"), old=owned()) == [True, False, False]
+    assert judged(owned("new"), old=pod(image="web")) == [False]
+
+
+def cel_rule(expression, resources=("pods",)):
+    variables = [{"name": "all", "expression": "object.spec.containers + object.spec.?initContainers.orValue([])"}]
+    variables += [{"name": "tagged", "expression": "variables.all.all(c, c.image.contains(':'))"}]
+    given = {"variables": variables, "validations": [{"expression": expression}]}
+    return [{"name": "rule", "use": "cel", "resources": resources, "with": given}]
+
+
+def with_mesh(own_image, **spec):
+    return pod(containers=[{"name": "mesh", "image": "vendor.test/mesh"}, {"name": "web", "image": own_image}], **spec)
+
+
+@pytest.mark.parametrize("criterion", [{"containers": ["mesh"]}, {"images": ["vendor.test/*"]}])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "variables.all.all(c, c.image.contains(':'))",
+        "variables.tagged",
+        "!object.spec.containers.exists(c, !c.image.contains(':'))",
+        "[object.spec.containers].all(list, list.all(c, c.image.split(':')[1] != ''))",
+        "!has(object.spec.containers) || object.spec.containers.all(c, c.image.contains(':'))",
+    ],
+)
+def test_a_cel_rule_passes_over_the_excepted_containers_only(tmp_path, expression, criterion):
+    policies, exception = cel_rule(f"({expression}) && !has(object.spec.hostPID)"), {"policy": "rule"} | criterion
+    objects = [with_mesh("a:1"), deployment(with_mesh("a:1")), with_mesh("a"), with_mesh("a:1", hostPID=True)]
+    assert allowed(tmp_path, policies, exception, *objects) == [True, True, False, False]
+    assert not load([tmp_path]).mistakes
+
+
+def test_an_excepted_container_does_not_excuse_its_neighbours(tmp_path):
+    rule = cel_rule("!variables.all.exists(c, c.name == 'mesh') || variables.tagged")
+    assert allowed(tmp_path, rule, {"policy": "rule", "containers": ["mesh"]}, with_mesh("a")) == [False]
+
+
+@pytest.mark.parametrize(
+    ("policies", "exception", "words"),
+    [
+        (cel_rule("size(object.spec.containers) < 3"), {"images": ["a"]}, "violations is in a container"),
+        (cel_rule("variables.all.map(c, c.image).all(i, i != '')"), {"images": ["a"]}, "violations is in a container"),
+        ([{"use": "service-types", "name": "rule"}], {"containers": ["a"]}, "violations is in a container"),
+        (cel_rule("true"), {"names": ["Deployment/a"]}, "write `workloads: [Deployment/a]`"),
+        (cel_rule("true", ["services"]), {"workloads": ["Job/a"], "namespaces": ["a"]}, "neither those workloads"),
+        (cel_rule("true", ["nodes"]), {"namespaces": ["a"]}, "is in no namespace"),
+    ],
+)
+def test_an_exception_that_can_never_apply_is_a_mistake(tmp_path, policies, exception, words):
+    allowed(tmp_path, policies, {"policy": "rule"} | exception)
+    (mistake,) = load([tmp_path]).mistakes
+    assert (f"{tmp_path}/p.yaml:1: " in mistake, words in mistake) == (True, True)
+    assert [check("-", *flags, policies=tmp_path, given=pod()).exit_code for flags in ([], ["--strict"])] == [0, 2]
+
+
+def test_a_tag_and_a_workloads_name_get_a_note_and_check_sees_the_workload(tmp_path):
+    source = excepting(tmp_path, "policy: pod-security, names: [shop, db-0, web-*], images: ['a:1', b, 'c:1@*']")
+    assert [("digest after a:1" in text, "Deployment/shop" in text) for text in load([source]).warnings] == [
+        (True, False),
+        (False, True),
+    ]
+    done = check("-", "--strict", policies=source, given=deployment(MESHED, "shop", "DaemonSet"))
+    assert (done.exit_code, "write `workloads: [DaemonSet/shop]`" in done.stderr) == (2, True)
+
+
+def test_a_subresource_of_another_kind_goes_by_the_labels_of_its_object(tmp_path):
+    policies, exception = cel_rule("false", ["pods/eviction"]), {"policy": "rule", "labels": {"spare": "yes"}}
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "web", "labels": {"spare": "yes"}}}
+    sent = review(eviction, resource="pods/eviction", name="web", namespace="default")
+    given = ([pod(labels={"spare": "yes"})], [pod()])
+    assert [allowed(tmp_path, policies, exception, sent, cached=pods)[0] for pods in given] == [True, False]
+    with pytest.raises(LoadError, match="pods/web or the Namespace default was not given"):
+        allowed(tmp_path, policies, exception, sent)

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import json
 import random
 import re
 
@@ -9,16 +10,17 @@ import pytest
 
 from tests.support import gate_rules
 from tests.support.api import pod
-from tests.support.gate_cases import USERS, Gated, any_write, as_review, good_pod, policies_by_built_in, without_empties
+from tests.support.gate_cases import Gated, any_write, as_review, good_pod, policies_by_built_in, without_empties
+from tests.support.removed_checks import SEEDS_FILE, first_catches, judged_writes
 from tests.support.reviews import deployment, engine_of
 from tests.support.scale import scaled
+from tests.support.tools import ROOT
 from tests.unit.test_check import check, source
 from webhookd import library, mutate, validate
 from webhookd.cel.errors import CelError
 from webhookd.cel.meter import Meter
-from webhookd.cel.parser import parse
 from webhookd.cel.program import Program
-from webhookd.cel.syntax import Call, Constant, Logical
+from webhookd.cel.safe_terms import Clause
 from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs
 from webhookd.errors import LoadError
 from webhookd.gates import deriving
@@ -29,31 +31,10 @@ from webhookd.leader.registration import policy_webhooks
 from webhookd.leader.size import size_problem
 from webhookd.loading.file_format import BUILT_IN_POLICIES
 from webhookd.loading.sources import load
-from webhookd.policy.context import ClusterView
 from webhookd.testing import admit
 
 POLICIES = policies_by_built_in()
-
-
-def judged_writes(policy, count, seed):
-    """Return writes that match the policy's entry, each with whether the policy acted on it."""
-    seeded, engine = random.Random(seed), engine_of(policy)
-    route, engine.cluster = engine.router.entry_route(engine.policy_set.entries[0]), ClusterView()
-    routes = [
-        route,
-        *map(engine.router.entry_route, engine.policy_set.entries[1:2] * (policy.name == "protect-deletion")),
-    ]
-
-    async def judge():
-        found = []
-        while len(found) < count:
-            namespace = seeded.choice(["shop", "default"])
-            sent = as_review(*any_write(seeded, policy), seeded.choice(USERS), namespace=namespace)
-            if plans := [one for one in routes if engine.router.plan(one, sent).direct]:
-                found.append((sent.copy(), not (await engine.answer(plans[0], sent)).is_plain_allow))
-        return found
-
-    return asyncio.run(judge())
+TELLING_SEEDS = json.loads(SEEDS_FILE.read_text())
 
 
 def evaluate(expression, sent):
@@ -64,53 +45,33 @@ def test_every_built_in_that_needs_no_outside_data_has_a_case():
     assert {*BUILT_IN_POLICIES} - {*POLICIES} == {"unique-ingress-hosts"}
 
 
+def writes_for(use, number, policy):
+    """The writes that are known to tell a removed check, and a run of others."""
+    others = range(-(-scaled(200, 50_000) // len(POLICIES[use])))
+    return judged_writes(policy, [*TELLING_SEEDS[use][number], *others])
+
+
 @pytest.mark.parametrize("use", POLICIES)
 def test_whenever_a_built_in_acts_its_gate_is_true(use, figure):
     counts = {"acted": 0, "quiet": 0, "spared": 0}
     for number, policy in enumerate(POLICIES[use]):
-        gate, share = Gated(policy), -(-scaled(200, 50_000) // len(POLICIES[use]))
-        for start in range(0, share, 2000):
-            for sent, acted in judged_writes(policy, min(2000, share - start), f"{use} {number} {start}"):
-                is_open = gate.is_open(sent)
-                assert is_open or not acted, (policy.built_in, sent.attributes.operation, sent.object, sent.old_object)
-                counts["acted" if acted else "quiet"] += 1
-                counts["spared"] += not is_open
+        gate = Gated(policy)
+        for _, sent, acted in writes_for(use, number, policy):
+            is_open = gate.is_open(sent)
+            assert is_open or not acted, (policy.built_in, sent.attributes.operation, sent.object, sent.old_object)
+            counts["acted" if acted else "quiet"] += 1
+            counts["spared"] += not is_open
     assert counts["acted"] > 2
     assert counts["spared"] > counts["quiet"] * 0.6
     figure(f"{use}: {counts}")
 
 
-def weakened(node):
-    """Yield the tree with one of its checks taken for true, and that check."""
-    if isinstance(node, Logical):
-        children, rebuild = node.operands, lambda changed: node._replace(operands=changed)
-    elif isinstance(node, Call) and node.function == "all":
-        children, rebuild = node.arguments[1:], lambda changed: node._replace(arguments=[node.arguments[0], *changed])
-    else:
-        return
-    for position, child in enumerate(children):
-        is_check = isinstance(node, Logical) and node.operator == "&&" and not isinstance(child, Constant)
-        for changed, removed in [*([(Constant(0, True), child)] if is_check else []), *weakened(child)]:
-            yield rebuild([*children[:position], changed, *children[position + 1 :]]), removed
-
-
-@pytest.mark.parametrize("use", scaled(["pinned-images"], list(POLICIES)))
-def test_a_gate_with_any_one_check_removed_is_caught(use, monkeypatch, figure):
-    caught = {}
-    for number, policy in enumerate(POLICIES[use]):
-        acted_on = [sent for sent, acted in judged_writes(policy, scaled(1500, 6000), number) if acted]
-        for text in (found.passes for found in policy.traits.gate.checks):
-            for tree, removed in [(Constant(0, True), parse(text)), *weakened(parse(text))]:
-                # The same words in another case's gate are the same check, which may be implied by another there.
-                if caught.setdefault(name := re.sub(r"offset=\d+, ", "", repr(removed)), False):
-                    continue
-                monkeypatch.setattr(
-                    deriving, "_parse", lambda own, tree=tree, text=text: tree if own == text else parse(own)
-                )
-                program = Program(deriving.widest(policy).text, REVIEW_INPUTS)
-                caught[name] = any(program.evaluate(Inputs(sent, meter := Meter(), {}, {}), meter) for sent in acted_on)
-    assert [name for name, is_caught in caught.items() if not is_caught] == []
-    figure(f"{use}: each of {len(caught)} removed checks was caught")
+@pytest.mark.parametrize("use", POLICIES)
+def test_those_writes_catch_a_gate_with_any_one_check_removed(use, figure):
+    writes = [writes_for(use, number, policy) for number, policy in enumerate(POLICIES[use])]
+    catches = first_catches(POLICIES[use], writes)
+    assert [name for name, found in catches.items() if not found] == [], "run `python -m tests.support.removed_checks`"
+    figure(f"{use}: each of {len(catches)} removed checks was caught")
 
 
 def test_good_writes_need_no_replica_even_on_an_old_violator(figure):
@@ -247,6 +208,8 @@ UNPROVABLE = {
     "object.?a.or(object.b).hasValue()": "the wrong kind of value",
     "quantity(object.a) == quantity('1')": "use compareTo",
     "object.a / object.b == 1": "divide by a constant|might be zero",
+    "size(request) > 3": "request as a whole",
+    "request['uid'] == ''": "request as a whole",
     "object.a == 1u": "an unsigned number",
     " && ".join(f"object.a{n}.all(b, b.c.all(d, d.e.all(f, f.g.all(h, h == 1))))" for n in range(90)): "too long",
 }
@@ -260,7 +223,7 @@ def test_a_rule_that_cannot_be_proved_safe_gets_no_gate(expression):
 
 
 def test_a_derived_gate_that_is_wrong_is_reported_as_our_bug(monkeypatch):
-    monkeypatch.setattr(deriving, "_parse", lambda _: Constant(0, True))
+    monkeypatch.setattr(deriving, "_spared", lambda *_: Clause("true", 0))
     with pytest.raises(LoadError, match="its derived gate would have skipped; set `gate: false`"):
         admit(library.pinned_images(), pod(image="nginx"))
 
@@ -309,3 +272,10 @@ def test_an_ungated_wildcard_counts_for_what_it_covers():
     policies = [validate("*", name="all")(print), library.pinned_images(), library.no_cluster_admin()]
     needs = plan_gates(load(policies)).needs().resources
     assert (needs["pods"], needs["clusterrolebindings.rbac.authorization.k8s.io"]) == (["all"], [])
+
+
+def test_only_a_crd_among_the_built_in_kinds_has_a_double():
+    declared = json.loads((ROOT / "webhookd/kube/fields.json").read_text())["types"]
+    assert {name.partition(".")[0] for name, fields in declared.items() if "number" in fields.values()} <= {
+        "apiextensions"
+    }

@@ -12,7 +12,9 @@ from tests.support.api import pod
 from tests.support.process import webhookd
 from tests.support.reviews import review
 from tests.support.tools import ROOT
-from webhookd.errors import LoadError
+from tests.unit.test_check import check
+from webhookd import library
+from webhookd.errors import LoadError, closest
 from webhookd.loading.file_format import file_schema
 from webhookd.loading.sources import load
 from webhookd.testing import admit
@@ -219,3 +221,63 @@ finally:
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=False)
     assert done.stdout.endswith("1 passed, 1 denied\n[]\n")
+
+
+@pytest.mark.parametrize(
+    ("expression", "words"),
+    [
+        ("has(namespaceObject.metadata)", "use `namespaceSelector`"),
+        ("object.spec.type == 'A' and true", "does not compile"),
+        ("object.spec.?publishNotReadyAddresses.orValue(false)", "add `== true`"),
+    ],
+)
+def test_a_match_condition_that_cannot_work_fails_a_strict_check(tmp_path, expression, words):
+    item = {"use": "service-types", "matchConditions": [{"name": "a", "expression": expression}]}
+    (path := tmp_path / "p.yaml").write_text(json.dumps({"policies": [item]}))
+    lenient, strict = (check("-", *flags, policies=path, given=pod()) for flags in ([], ["--strict"]))
+    assert (lenient.exit_code, strict.exit_code, words in lenient.stderr, words in strict.stderr) == (0, 2, True, True)
+
+
+def test_namespaces_can_be_left_out(tmp_path):
+    (path := tmp_path / "p.yaml").write_text("policies: [{use: read-only-root, excludeNamespaces: [old, older]}]")
+    placed = (pod() | {"metadata": {"name": "a", "namespace": name}} for name in ("old", "new"))
+    assert [admit(path, obj).allowed for obj in placed] == [True, False]
+    with pytest.raises(LoadError, match="leaves out every namespace"):
+        library.read_only_root(namespaces=["a"], exclude_namespaces=["a"])
+
+
+@pytest.mark.parametrize(
+    ("written", "known", "meant"),
+    [
+        ("excludedNamespaces", ["namespaces", "excludeNamespaces"], "excludeNamespaces"),
+        ("skipNamespaces", ["namespaces", "excludeNamespaces"], "excludeNamespaces"),
+        ("includeNamespaces", ["namespaces", "excludeNamespaces"], "namespaces"),
+        ("namespace", ["namespaces", "excludeNamespaces"], "namespaces"),
+        *((written, ["namespaces", "names"], None) for written in ("exludeNamespaces", "notNames", "ignorenamespaces")),
+        ("disallow", ["allow"], None),
+        ("minimum", ["maximum"], None),
+    ],
+)
+def test_a_suggestion_never_means_the_opposite(written, known, meant):
+    assert closest(written, known) == meant
+
+
+@pytest.mark.parametrize(
+    ("made", "change", "words"),
+    [
+        ("library.pinned_images(name='own')", "operations: [DELETE]", "keep bad objects from being deleted"),
+        ("library.default_labels(name='own', labels={'a': 'b'})", "operations: [DELETE]", "no object to mutate"),
+        ("mutate('pods', name='own')(print)", "operations: [CREATE, DELETE]", "no object to mutate"),
+    ],
+)
+def test_a_policy_file_cannot_give_what_python_would_refuse(tmp_path, made, change, words):
+    (tmp_path / "a.py").write_text(f"from webhookd import library, mutate\nown = {made}")
+    (tmp_path / "b.yaml").write_text(f"policies: [{{use: own, {change}}}]")
+    with pytest.raises(LoadError, match=f"b.yaml:1: .*{words}"):
+        load([tmp_path])
+
+
+def test_a_built_in_that_a_file_configures_is_made_anew(tmp_path):
+    (tmp_path / "a.py").write_text("from webhookd import library\nown = library.pinned_images(name='own')")
+    (tmp_path / "b.yaml").write_text("policies: [{use: own, operations: ['*']}]")
+    assert not admit(tmp_path, pod(image="web"), operation="DELETE").matched

@@ -1,6 +1,7 @@
 """What `verify-images` decides with no registry, and how long it remembers one's answers."""
 
 import asyncio
+import json
 import random
 import time
 
@@ -15,7 +16,7 @@ from tests.support.scale import scaled
 from webhookd import library
 from webhookd.errors import LoadError
 from webhookd.kube.images import Image
-from webhookd.policy.image_rules import ImageAnswer, StandInVerifier
+from webhookd.policy.image_rules import ImageAnswer, ImageVerifier, StandInVerifier
 from webhookd.signatures import lookups
 from webhookd.signatures.registry import Unavailable
 from webhookd.testing import admit
@@ -191,3 +192,66 @@ def test_a_lookup_outlives_the_reviews_that_share_it_and_their_number_is_bounded
         assert (await cache.at(0), cache.calls) == (ImageAnswer(DIGEST), 6)
 
     asyncio.run(run())
+
+
+def excepting(tmp_path, **criteria):
+    given = {"images": ["corp.test/shop"], "keys": [ANY_KEY]}
+    exception = {"policy": "verify-images", "reason": "r", **criteria}
+    (path := tmp_path / "p.yaml").write_text(
+        json.dumps({"policies": [{"use": "verify-images", "with": given}], "exceptions": [exception]})
+    )
+    return path
+
+
+class Unsigned(ImageVerifier):
+    """Every tag has DIGEST, and nothing is signed."""
+
+    def __init__(self):
+        self.asked = []
+
+    async def resolve(self, rule, images, by):
+        self.asked += images
+        return [ImageAnswer(DIGEST) for _ in images]
+
+    async def verify(self, rule, images, by):
+        self.asked += images
+        return [ImageAnswer(violation="has no signature") for _ in images]
+
+
+@pytest.mark.parametrize("pattern", ["corp.test/shop/db:old", "corp.test/shop/db:o*"])
+def test_a_tags_exception_covers_only_that_tags_digest(tmp_path, pattern):
+    engine = engine_of(source := excepting(tmp_path, images=[pattern]))
+    engine.images = Unsigned()
+    own, other = (review(pod(image=f"corp.test/shop/db:old@sha256:{digit * 64}")) for digit in "ab")
+    assert "excepted" in ask(engine, own)["auditAnnotations"]
+    assert "not known to be that tag's digest" in ask(engine, other)["status"]["message"]
+    with pytest.raises(LoadError, match="signed="):
+        admit(source, pod(image=f"corp.test/shop/db:old@sha256:{'0' * 64}"))
+
+
+@pytest.mark.parametrize("criteria", [{"images": ["corp.test/shop/db:old"]}, {"containers": ["web"]}])
+def test_an_excepted_image_is_left_as_written_and_no_registry_is_asked(tmp_path, criteria):
+    engine = engine_of(excepting(tmp_path, **criteria))
+    engine.images, sent = Unsigned(), review(pod(image="corp.test/shop/db:old"))
+    assert ("patch" in ask(engine, sent, "/mutate"), ask(engine, sent)["allowed"]) == (False, True)
+    assert engine.images.asked == []
+    sent["request"]["object"]["spec"]["initContainers"] = [{"name": "i", "image": "corp.test/shop/db:new"}]
+    assert ("patch" in ask(engine, sent, "/mutate"), ask(engine, sent)["allowed"]) == (True, False)
+
+
+def test_one_review_leaves_lookups_for_the_others_and_cannot_pad_its_way_in():
+    async def run():
+        cache, many = Remembering(), [WEB._replace(repository=f"r{number}") for number in range(250)]
+        cache.may_answer.clear()
+        flood = await cache.lookups.answers(many, time.monotonic() + 0.05)
+        assert (all(answer.is_late for answer in flood), cache.calls) == (True, 4)
+        other = asyncio.create_task(cache.at(0))
+        await asyncio.sleep(0.01)
+        assert cache.calls == 5
+        cache.may_answer.set()
+        assert await other == ImageAnswer(DIGEST)
+        assert await cache.lookups.answers(many, time.monotonic() + 60) == [ImageAnswer(DIGEST)] * 250
+
+    asyncio.run(run())
+    padded = pod(containers=[{"name": f"c{n}", "image": f"corp.test/shop/a@sha256:{n:064x}"} for n in range(257)])
+    assert "257 different images" in str(admit(policy(failure_policy="Ignore"), padded, signed=[]).violations)

@@ -80,7 +80,8 @@ class Prover:
     def _in_turn(self, claims: Sequence[tuple[Node, bool]], scope: Scope) -> list[Clause]:
         clauses: list[Clause] = []
         for node, wanted in claims:
-            clauses += self._surely(node, wanted, _knowing(scope, clauses))
+            clauses += (found := self._surely(node, wanted, scope))
+            scope = _knowing(scope, found)
         return clauses
 
     def _decided(self, node: Node, scope: Scope) -> Term:

@@ -60,7 +60,7 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
     from webhookd.engine.cel_rules import Rules
     from webhookd.engine.cel_running import run_bounded
     from webhookd.library.cel_containers import EXCEPTED, excepted_items, passes, skipping_programs
-    from webhookd.library.cel_reads import paths_read
+    from webhookd.library.cel_reads import Reads
 
     rules = Rules(variables, validations, REVIEW_INPUTS)
     if not rules.validations:
@@ -94,12 +94,14 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
                 raise Unanswered("error", f"could not evaluate `{shown}`", str(failed.error))
 
     judge.__name__, judge.__doc__ = maker.__name__, maker.__doc__
-    shared = {name.removeprefix("variables."): program.source for name, program in rules.variables.items()}
+    shared = {name.removeprefix("variables."): program for name, program in rules.variables.items()}
+    reads = Reads({name: program.tree for name, program in shared.items()})
 
     def check_of(validation: "Validation") -> Check:
-        sources = [program.source for program in (validation.program, validation.message_program) if program]
-        return Check(validation.program.source, paths_read([*sources, *shared.values()], validation.field))
+        trees = [program.tree for program in (validation.program, validation.message_program) if program]
+        return Check(validation.program.source, reads.of(trees, validation.field))
 
-    gate = GateChecks(tuple(map(check_of, rules.validations)), variables=tuple(shared.items()), trusts_types=False)
+    sources = tuple((name, program.source) for name, program in shared.items())
+    gate = GateChecks(tuple(map(check_of, rules.validations)), variables=sources, trusts_types=False)
     has_item_field = any(_IN_AN_ITEM.search(validation.field or "") for validation in rules.validations)
     return judge, Traits(gate, reads_namespace=reads_namespace, names_containers=bool(skipping) or has_item_field)
