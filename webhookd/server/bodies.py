@@ -1,5 +1,7 @@
 """Reading request bodies, within limits on the size of each and on the memory that they take together."""
 
+import gc
+
 from fastapi import Request
 from starlette.requests import ClientDisconnect
 
@@ -11,11 +13,14 @@ from webhookd.server.refusals import Refused
 SMALL_BODY_BYTES = 64 * 1024
 BUDGET_BYTES = MAX_BODY_BYTES * 3 // 2
 _BYTES_A_VALUE = 40
+# A garbage collection over a review of this many values would hold up every thread for tens of milliseconds.
+_MANY_VALUES = 100_000
 
 
 class BodyReader:
     def __init__(self) -> None:
         self._reserved: dict[int, int] = {}  # by the id of the request
+        self._paused_collector: set[int] = set()
 
     async def read(self, request: Request) -> bytes:
         """Raises Refused. Call `release` when the request has been answered, whatever happened."""
@@ -39,12 +44,18 @@ class BodyReader:
             # Reserve what it will take once decoded. A body that would fill the budget by itself is judged alone.
             values = await aside_if_large(size, count_values, body)
             has_room = self._reserve(request, min(max(size, _BYTES_A_VALUE * values), BUDGET_BYTES))
+            if has_room and values > _MANY_VALUES:
+                self._paused_collector.add(id(request))
+                gc.disable()
         if not has_room:
             raise Refused(429, "this replica holds too many large reviews; try again")
         return body
 
     def release(self, request: Request) -> None:
         self._reserved.pop(id(request), None)
+        if id(request) in self._paused_collector:
+            self._paused_collector.remove(id(request))
+            gc.enable()  # even if another is in flight, so that a stream of them cannot keep it off
 
     def _reserve(self, request: Request, size: int) -> bool:
         self.release(request)
