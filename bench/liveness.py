@@ -35,9 +35,11 @@ def longest_probe(server, work):
 
 
 def largest_reviews():
-    """Each is just under the limit on values or on bytes."""
+    """All but the first are just under the limit on values or on bytes."""
     containers = [{"name": f"c{number}", "image": "a"} for number in range(MAX_VALUES // 3 - 100)]
     held = pod() | {"metadata": {"finalizers": [f"a/{number}" for number in range(MAX_VALUES // 2 - 100)]}}
+    # An API server takes 3 MiB, which is a fifth of them.
+    yield "a Deployment of 3 MiB", review(deployment(pod(containers=containers[:100_000])), resource="deployments")
     yield "a Pod of containers", review(pod(containers=containers))
     yield "a Deployment of containers", review(deployment(pod(containers=containers)), resource="deployments")
     yield (
@@ -52,7 +54,7 @@ def during_large_reviews(folder):
     with Server(folder, source) as server:
         for name, sent in largest_reviews():
             body = encode(sent)
-            assert len(body) > MAX_BODY_BYTES * 0.99 or count_values(body) > MAX_VALUES * 0.99
+            assert "3 MiB" in name or len(body) > MAX_BODY_BYTES * 0.99 or count_values(body) > MAX_VALUES * 0.99
 
             def send(body=body):
                 assert [server.post(path, body)[0] for path in ("/validate", "/mutate")] == [200, 200]

@@ -256,9 +256,30 @@ def test_a_cel_rule_passes_over_the_excepted_containers_only(tmp_path, expressio
     assert not load([tmp_path]).mistakes
 
 
-def test_an_excepted_container_does_not_excuse_its_neighbours(tmp_path):
-    rule = cel_rule("!variables.all.exists(c, c.name == 'mesh') || variables.tagged")
-    assert allowed(tmp_path, rule, {"policy": "rule", "containers": ["mesh"]}, with_mesh("a")) == [False]
+@pytest.mark.parametrize(
+    ("expression", "is_allowed"),
+    [
+        ("!variables.all.exists(c, c.name == 'mesh') || variables.tagged", False),
+        ("variables.tagged", False),
+        ("size(variables.all.filter(c, !c.image.contains(':'))) == 0", False),
+        (
+            "variables.all.filter(c, c.name == 'mesh').all(m, variables.all.all(c, c.image.contains(m.name + ':')))",
+            False,
+        ),
+        ("variables.all.filter(c, c.name == 'mesh').all(m, has(m.command) && has(object.spec.hostPID))", False),
+        ("object.spec.containers[0].image.contains(':') && object.spec.containers[1].image.contains(':')", False),
+        ("object.spec.containers[0].image.contains(':')", True),
+    ],
+)
+def test_an_excepted_container_excuses_only_itself(tmp_path, expression, is_allowed):
+    (rule,) = cel_rule(expression)
+    rule["with"]["validations"][0]["field"] = "spec.containers[0].image"
+    assert allowed(tmp_path, [rule], {"policy": "rule", "containers": ["mesh"]}, with_mesh("a")) == [is_allowed]
+
+
+def test_a_job_that_is_named_with_a_date_is_not_a_cron_jobs(tmp_path):
+    jobs = [deployment(pod(image="web"), f"shop-{suffix}", "Job") for suffix in ("20261229", "1798500000")]
+    assert allowed(tmp_path, BY_WORKLOAD, for_workload("CronJob/shop"), *jobs) == [False, False]
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,8 @@ class Evaluation:
         if review.attributes.operation == "UPDATE":
             await self.forgive_existing(outcomes, review, review.with_object(review.attributes.old_object))
         for outcome in outcomes if covering else ():
+            if self.context.deadline.caller_has_left():
+                break  # its thread is needed for the reviews that are still wanted
             drop_violations(outcome, covering.get(outcome.binding.policy, ()), review)
         for outcome in outcomes if "overloaded" in failures else ():
             # A 429 could fail the write, if this is an entry that other policies need.

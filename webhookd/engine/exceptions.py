@@ -37,7 +37,8 @@ def drop_violations(outcome: Outcome, exemptions: Iterable[Exemption], review: R
     subjects = Subjects(review.object or review.old_object)
     outcome.dropped = [found.violation for found in outcome.answer.excepted]
     reasons = [found.reason for found in outcome.answer.excepted]
-    for exemption in exemptions:
+    traits = outcome.binding.policy.traits
+    for exemption in () if traits and traits.drops_itself else exemptions:
         kept: list[Violation] = []
         dropped: list[Violation] = []
         for violation in outcome.answer.violations:

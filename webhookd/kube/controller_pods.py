@@ -9,7 +9,7 @@ from webhookd.kube.objects import Object, mappings_in, metadata_of
 from webhookd.kube.pod_defaults import apply_pod_defaults
 
 # Stand-ins of the usual length, for values that the controller or the API server chooses.
-HASH, MINUTE, NODE, UID = "xxxxxxxxxx", "00000000", "xxxxx", "00000000-0000-0000-0000-000000000000"
+HASH, MINUTE, NODE, UID = "xxxxxxxxxx", "30000000", "xxxxx", "00000000-0000-0000-0000-000000000000"
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid")
 _STATEFUL_LABELS = ("controller-revision-hash", "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")

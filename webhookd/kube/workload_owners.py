@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from webhookd.errors import LoadError, suggest
 from webhookd.kube.objects import GroupVersionResource, labels_of, mappings_in, metadata_of
 
-# Kubernetes makes a template's hash from these characters, and names a CronJob's Jobs after the minute.
-_HASH, _MINUTE = "[bcdfghjklmnpqrstvwxz2456789]{1,10}", "[0-9]{8,}"
+# Kubernetes makes a template's hash from these characters, and names a CronJob's Jobs after the minutes since 1970.
+# Those pass 28,000,000 in 2023, so a suffix such as 20261229 or a time in seconds is not taken for one.
+_HASH, _MINUTE = "[bcdfghjklmnpqrstvwxz2456789]{1,10}", "(2[89]|[3-9][0-9])[0-9]{6}"
 
 
 class _Kind(NamedTuple):

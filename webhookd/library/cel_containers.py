@@ -3,7 +3,7 @@
 A validation that fails is tried again, with its loop over the containers passing over the excepted ones.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +12,18 @@ from webhookd.admission.violation import Violation
 from webhookd.cel.errors import CelError, CompileError, TooMuchWork
 from webhookd.cel.parser import parse
 from webhookd.cel.program import Program
-from webhookd.cel.syntax import Call, Conditional, Logical, Name, Node, Select, children_of, dotted_name
+from webhookd.cel.syntax import (
+    Call,
+    Conditional,
+    Constant,
+    Index,
+    Logical,
+    Name,
+    Node,
+    Select,
+    children_of,
+    dotted_name,
+)
 from webhookd.engine.cel_inputs import Inputs
 from webhookd.engine.cel_rules import Rules, Validation, is_true
 from webhookd.field_paths import follow
@@ -100,20 +111,54 @@ class _LoopSkipper:
         is_excepted = (
             f"(type({item.name}) == map && {item.name} in {EXCEPTED}[?{item.name}.?name.orValue('')].orValue([]))"
         )
-        body = self._skipping(body, wanted, in_loop=True, writes_out=False)
-        operands = [parse(is_excepted if wanted else f"!{is_excepted}"), body]
-        return loop._replace(arguments=[item, Logical(loop.offset, "||" if wanted else "&&", operands)])
+
+        def excusing(part: Node) -> Node:
+            """A part that is about the Pod, or about other containers too, still has to hold."""
+            if isinstance(part, Logical) and (part.operator == "&&") == wanted:
+                return part._replace(operands=list(map(excusing, part.operands)))
+            is_about_item = any(dotted_name(node) == item.name for node in _walk(part, {}))
+            changed = self._skipping(part, wanted, in_loop=is_about_item, writes_out=False)
+            if not is_about_item or self._reads_containers(part):
+                return changed
+            operands = [parse(is_excepted if wanted else f"!{is_excepted}"), changed]
+            return Logical(loop.offset, "||" if wanted else "&&", operands)
+
+        return loop._replace(arguments=[item, excusing(body)])
 
     def _reads_containers(self, node: Node) -> bool:
-        """Asking only whether a list is there does not count."""
-        waiting, seen = [node], set()
-        while waiting:
-            current = waiting.pop()
-            if isinstance(current, Select) and current.field in _LISTS:
-                return True
-            if not (isinstance(current, Call) and current.function == "has"):
-                waiting += children_of(current)
-            if (name := dotted_name(current) or "") in self._variables and name not in seen:
-                seen.add(name)
-                waiting.append(self._variables[name])
-        return False
+        return any(map(_is_a_list, _walk(node, self._variables)))
+
+
+def is_about_one_item(validation: Validation, rules: Rules) -> bool:
+    """Whether its field names a container or a volume by position, and the expression reads no other."""
+    nodes = list(_walk(validation.program.tree, {name: program.tree for name, program in rules.variables.items()}))
+    named = [
+        node
+        for node in nodes
+        if isinstance(node, Index)
+        and isinstance(node.operand, Select)
+        and isinstance(node.key, Constant)
+        and _is_a_list(node.operand)
+        and f".{node.operand.field}[{node.key.value}]" in (validation.field or "")
+    ]
+    return bool(named) and len(named) == sum(map(_is_a_list, nodes))
+
+
+def _is_a_list(node: Node) -> bool:
+    if isinstance(node, Index):
+        return isinstance(node.key, Constant) and node.key.value in _LISTS
+    return isinstance(node, Select) and node.field in _LISTS
+
+
+def _walk(node: Node, variables: Mapping[str, Node]) -> Iterator[Node]:
+    """Go into each variable once. Asking only whether a list is there does not count as reading it."""
+    waiting, seen = [node], set()
+    while waiting:
+        yield (current := waiting.pop())
+        if isinstance(current, Call) and current.function == "has":
+            waiting += children_of(current.arguments[0])
+        else:
+            waiting += children_of(current)
+        if (name := dotted_name(current) or "") in variables and name not in seen:
+            seen.add(name)
+            waiting.append(variables[name])

@@ -1,6 +1,5 @@
 """Rules in CEL."""
 
-import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -12,6 +11,7 @@ from webhookd.errors import OptionError
 from webhookd.library.building import as_list, built_in, validator
 from webhookd.policy.context import running_context
 from webhookd.policy.definition import Policy, PolicyFunction, Traits, define
+from webhookd.policy.exemption import Subjects
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from webhookd.engine.cel_rules import Failed, Validation
 
 _SHOWN_LENGTH = 200
-_IN_AN_ITEM = re.compile(r"([cC]ontainers|volumes)\[")
 Items = Sequence[Mapping[str, str]]
 
 
@@ -59,13 +58,14 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
     from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs, namespace_input
     from webhookd.engine.cel_rules import Rules
     from webhookd.engine.cel_running import run_bounded
-    from webhookd.library.cel_containers import EXCEPTED, excepted_items, passes, skipping_programs
+    from webhookd.library.cel_containers import EXCEPTED, excepted_items, is_about_one_item, passes, skipping_programs
     from webhookd.library.cel_reads import Reads
 
     rules = Rules(variables, validations, REVIEW_INPUTS)
     if not rules.validations:
         raise OptionError("validations", "give at least one, with an expression")
     reads_namespace, skipping = rules.reads("namespaceObject"), skipping_programs(rules)
+    about_one_item = {validation for validation in rules.validations if is_about_one_item(validation, rules)}
 
     async def judge(request: AdmissionRequest) -> AsyncIterator[Violation | Excepted]:
         review, context, given = request._review, running_context(), {}
@@ -76,10 +76,18 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
         def work(meter: "Meter") -> "list[tuple[Failed, str]]":
             """Return each failure with the reason of the exception that covers it, if one does."""
             failures = rules.failures(inputs := Inputs(review, meter, rules.variables, given))
-            if not (failures and skipping and context.exemptions):
+            if not (failures and context.exemptions):
                 return [(failed, "") for failed in failures]
             inputs[EXCEPTED], reason = excepted_items(review, context.exemptions)
-            return [(failed, reason if passes(skipping.get(failed.validation), inputs) else "") for failed in failures]
+            subjects = Subjects(review.object or review.old_object)
+
+            def excuse(failed: "Failed") -> str:
+                if failed.validation in about_one_item and not failed.error:
+                    place = Violation("", failed.validation.field)
+                    return next((found.reason for found in context.exemptions if found.drops(place, subjects)), "")
+                return reason if passes(skipping.get(failed.validation), inputs) else ""
+
+            return [(failed, excuse(failed)) for failed in failures]
 
         failures = await run_bounded(work, context.deadline)
         for failed, reason in failures:
@@ -103,5 +111,5 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
 
     sources = tuple((name, program.source) for name, program in shared.items())
     gate = GateChecks(tuple(map(check_of, rules.validations)), variables=sources, trusts_types=False)
-    has_item_field = any(_IN_AN_ITEM.search(validation.field or "") for validation in rules.validations)
-    return judge, Traits(gate, reads_namespace=reads_namespace, names_containers=bool(skipping) or has_item_field)
+    names_containers = bool(skipping or about_one_item)
+    return judge, Traits(gate, reads_namespace=reads_namespace, names_containers=names_containers, drops_itself=True)

@@ -44,6 +44,7 @@ class Traits:
     edits_containers: bool = False  # so it runs again on containers that are added later
     judges_new_images: bool = False  # an update that sets an image has no old violations forgiven
     names_containers: bool = False  # its violations can be in a container or an image volume
+    drops_itself: bool = False  # the fields of its violations do not say which container is at fault
     controls: tuple[str, ...] = ()  # those that its violations name
     extra_rules: tuple[Rule, ...] = ()
     unselected_rules: tuple[Rule, ...] = ()  # extra rules to which its object selector does not apply

@@ -11,10 +11,11 @@ from typing import Any
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
 from webhookd.field_paths import follow
+from webhookd.kube.images import Image
 from webhookd.kube.objects import APPARMOR_ANNOTATION, CONTAINER_LISTS, generated_name, labels_of, mappings_in
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workload_owners import HASH_LABELS, WorkloadName, controller_of, is_by_its_controller
-from webhookd.policy.image_patterns import Coverage, coverage_of
+from webhookd.policy.image_patterns import Coverage, coverage_of, parsed_or_none
 from webhookd.timestamps import format_time
 
 
@@ -149,9 +150,16 @@ class Subjects:
 
     def __init__(self, obj: Any) -> None:
         self._obj = obj
+        self._found: dict[str, tuple[Any, Image | None]] = {}
 
-    def of(self, field: str) -> tuple[Any, Any]:
+    def of(self, field: str) -> tuple[Any, Image | None]:
         """Return the name of the container that a field belongs to, and the image of that container or volume."""
+        if field not in self._found:
+            name, image = self._written_at(field)
+            self._found[field] = name, parsed_or_none(image)
+        return self._found[field]
+
+    def _written_at(self, field: str) -> tuple[Any, Any]:
         passed, _ = follow(self._obj, field)
         for (_, key), (items, index) in pairwise(passed):
             if isinstance(index, int) and isinstance(item := items[index], dict):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from enum import IntEnum
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, Image, looks_like_registry, parse_image
 
@@ -14,12 +15,15 @@ class Coverage(IntEnum):
     WHOLE = 2
 
 
-def coverage_of(written: object, patterns: Iterable[str]) -> Coverage:
-    """An image that does not parse matches no pattern, since nothing can be said about where it comes from."""
+def parsed_or_none(written: object) -> Image | None:
     try:
-        image = parse_image(written) if isinstance(written, str) else None
+        return parse_image(written) if isinstance(written, str) else None
     except ValueError:
-        image = None
+        return None
+
+
+def coverage_of(image: Image | None, patterns: Iterable[str]) -> Coverage:
+    """An image that does not parse matches no pattern, since nothing can be said about where it comes from."""
     return max((_coverage(image, pattern) for pattern in patterns if image), default=Coverage.NONE)
 
 
@@ -27,6 +31,7 @@ def names_a_tag(pattern: str) -> bool:
     return "@" not in pattern and ":" in pattern.rpartition("/")[2]
 
 
+@lru_cache(1024)
 def _coverage(image: Image, pattern: str) -> Coverage:
     name_pattern, at, digest_pattern = pattern.partition("@")
     if at and not (image.digest and fnmatchcase(image.digest, digest_pattern)):
