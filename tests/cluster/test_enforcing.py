@@ -144,9 +144,8 @@ def test_a_deleted_configuration_is_never_created_again(site):
 
 
 @pytest.mark.parametrize("both", [False, True])
-def test_a_bad_match_condition_leaves_the_old_entries(site, both):
+def test_a_bad_match_condition_is_reported_once_and_holds_up_no_other_entry(site, both):
     (old,) = site.start(TEAM, count=1)
-    before = [site.entries(kind) for kind in KINDS]
     bad = site.source(
         """
         from webhookd import mutate, validate
@@ -157,10 +156,10 @@ def test_a_bad_match_condition_leaves_the_old_entries(site, both):
     )
     site.replace(old, bad)
     eventually(lambda: site.annotation("state") == "invalid")
-    assert "matchConditions[0]" in site.annotation("message")
+    assert "entry of bad" in site.annotation("message")
     settled = site.configuration()["metadata"]["annotations"]
     throughout(lambda: site.configuration()["metadata"]["annotations"] == settled, 1, every=0.01)
-    assert [site.entries(kind) for kind in KINDS] == before
+    assert (site.entries(), len(site.entries(MUTATING))) == ([], 0 if both else 1)
 
 
 def test_a_403_names_the_grant_once_and_is_waited_out(site):

@@ -26,7 +26,7 @@ def outcome_of(api, namespace, user, method, path, body):
     reply = api.call(method, path.replace("NAMESPACE", namespace), placed, headers)
     # Of several entries that refuse, the API server shows whichever answered first.
     result = comparable(reply.body) if reply.ok else "denied" if "denied the request" in reply.message else ""
-    return json.dumps([reply.status, sorted(reply.warnings), result]).replace(namespace, "NAMESPACE")
+    return json.dumps([reply.status, sorted(reply.warnings), result]).replace(namespace, "NAMESPACE"), reply
 
 
 def test_sequences_of_writes_end_alike_with_and_without_gates(install, figure):
@@ -44,8 +44,8 @@ def test_sequences_of_writes_end_alike_with_and_without_gates(install, figure):
     try:
         for _ in range(count := scaled(1000, 20_000)):
             write = any_write(seeded)
-            with_gates, without = (outcome_of(api, namespace, *write) for namespace in namespaces)
-            assert with_gates == without, write
+            (with_gates, first), (without, second) = (outcome_of(api, namespace, *write) for namespace in namespaces)
+            assert with_gates == without, f"{write}: {first.body} against {second.body}"
             status, warnings, result = json.loads(without)
             assert status < 500, write
             results[

@@ -51,7 +51,7 @@ def assert_alike(preview, real):
     """The preview has a stand-in wherever the cluster chooses a value."""
     wanted, found = (json.dumps(comparable(one), sort_keys=True, indent=1).splitlines() for one in (preview, real))
     for expected, line in zip(wanted, found, strict=False):
-        pattern = re.sub(r"(0{8}\\-0{4}\\-0{4}\\-0{4}\\-0{12}|0{8}|x{5,})", "[a-z0-9-]+", re.escape(expected))
+        pattern = re.sub(r"(0{8}\\-0{4}\\-0{4}\\-0{4}\\-0{12}|30{7}|x{5,})", "[a-z0-9-]+", re.escape(expected))
         assert re.fullmatch(pattern, line), "\n".join([expected, line, json.dumps(comparable(real))])
     assert len(wanted) == len(found)
 

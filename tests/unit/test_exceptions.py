@@ -277,6 +277,14 @@ def test_an_excepted_container_excuses_only_itself(tmp_path, expression, is_allo
     assert allowed(tmp_path, [rule], {"policy": "rule", "containers": ["mesh"]}, with_mesh("a")) == [is_allowed]
 
 
+def test_an_excepted_violation_does_not_use_up_the_excuse_of_an_old_one(tmp_path):
+    old = with_mesh("a:1")
+    for container in old["spec"]["containers"]:
+        container["securityContext"] = {"privileged": True}
+    policies, exception = [{"use": "pod-security", "with": {"level": "baseline"}}], {"containers": ["mesh"]}
+    assert allowed(tmp_path, policies, exception | {"policy": "pod-security"}, old, old=old) == [True]
+
+
 def test_a_job_that_is_named_with_a_date_is_not_a_cron_jobs(tmp_path):
     jobs = [deployment(pod(image="web"), f"shop-{suffix}", "Job") for suffix in ("20261229", "1798500000")]
     assert allowed(tmp_path, BY_WORKLOAD, for_workload("CronJob/shop"), *jobs) == [False, False]

@@ -88,12 +88,13 @@ class Evaluation:
         failures = [outcome.answer.failure for outcome in outcomes if outcome.answer.failure]
         if "error" in failures:
             _ = review.object, review.old_object  # raises if the object is what is broken, which is the caller's fault
-        if review.attributes.operation == "UPDATE":
-            await self.forgive_existing(outcomes, review, review.with_object(review.attributes.old_object))
         for outcome in outcomes if covering else ():
             if self.context.deadline.caller_has_left():
                 break  # its thread is needed for the reviews that are still wanted
             drop_violations(outcome, covering.get(outcome.binding.policy, ()), review)
+        # After the exceptions, so that an excepted violation does not use up the excuse of an old one like it.
+        if review.attributes.operation == "UPDATE":
+            await self.forgive_existing(outcomes, review, review.with_object(review.attributes.old_object))
         for outcome in outcomes if "overloaded" in failures else ():
             # A 429 could fail the write, if this is an entry that other policies need.
             if outcome.answer.failure == "overloaded" and outcome.binding.policy.options.mode != "enforce":
