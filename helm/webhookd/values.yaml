@@ -46,7 +46,8 @@ wait:
 # The process that runs Python policies. Up to three are alive while one is being replaced.
 worker:
   threads: 64 # how many calls of plain `def`s may run at once
-  memory: 256Mi # a worker that grows past this is replaced; keep resources.limits.memory at 256Mi plus three times this
+  memory: 256Mi # a worker that grows past this is replaced; keep resources.limits.memory at 256Mi plus three times this,
+  # or five times if Python policies that warn or audit run beside others
 
 replicaCount: 3
 autoscaling:

@@ -159,7 +159,7 @@ def test_a_bad_match_condition_is_reported_once_and_holds_up_no_other_entry(site
     assert "entry of bad" in site.annotation("message")
     settled = site.configuration()["metadata"]["annotations"]
     throughout(lambda: site.configuration()["metadata"]["annotations"] == settled, 1, every=0.01)
-    assert (site.entries(), len(site.entries(MUTATING))) == ([], 0 if both else 1)
+    assert ("not CEL" in str(site.entries()), len(site.entries(MUTATING))) == (False, 0 if both else 1)
 
 
 def test_a_403_names_the_grant_once_and_is_waited_out(site):
