@@ -48,6 +48,7 @@ bench: tools .venv/bench ## Against OPA, kopf, Kyverno and conftest
 	$(BIN)/python -m bench $(BENCH)
 
 generate: tools ## The files that are derived from others
+	$(BIN)/python -m scripts.generate_library_index
 	$(BIN)/python -m scripts.generate
 
 include release.mk

@@ -9,9 +9,9 @@ from bench.servers import CONTENDERS, Endpoint, entry_path
 from tests.support.api import simple
 from tests.support.installation import VALIDATING, Installation
 from tests.support.waiting import eventually
-from webhookd.gates.planning import plan_gates
 from webhookd.loading.sources import load
 from webhookd.pki.keyring import encode_base64
+from webhookd.registration.planning import plan_gates
 
 POD_RULE = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
 CEL = [
@@ -55,7 +55,7 @@ def register(api, name, endpoint, authority, gate=None):
 
 def gate_of(source):
     policy_set = load([CONTENDERS / source])
-    return plan_gates(policy_set).expressions[policy_set.entries[0].shared.hash]
+    return plan_gates(policy_set.entries).expressions[policy_set.entries[0].shared.hash]
 
 
 def write_milliseconds(plane, judges, gates, authority, writes):

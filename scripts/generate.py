@@ -2,11 +2,13 @@
 
 import json
 
-from scripts import generate_library_docs, generate_manifest
+from scripts import generate_built_in_rules, generate_library_docs, generate_library_index, generate_manifest
 from tests.support.tools import ROOT
 from webhookd.loading.file_format import file_schema
 
 GENERATED = {
+    "webhookd/library/__init__.py": generate_library_index.generate,
+    "helm/webhookd/built-in-rules.yaml": generate_built_in_rules.generate,
     "deploy/webhookd.yaml": generate_manifest.generate,
     "docs/library.md": generate_library_docs.generate,
     "docs/policy-file.schema.json": lambda: json.dumps(file_schema(), indent=2) + "\n",

@@ -24,12 +24,17 @@ Mutators are idempotent, and run again after later webhooks. On an update they p
 In Python, `from` is `from_` and `initContainers` is `init_containers`."""
 
 
+def text_and_example(use, built_in):
+    text, example = re.fullmatch(r"(.*)\n\n    (\w+:.*)", built_in.description, re.DOTALL).groups()
+    return text, f"policies:\n  - use: {use}\n    {example}"
+
+
 def generate():
     sections = [INTRODUCTION]
     for use, built_in in BUILT_IN_POLICIES.items():
-        text, example = re.fullmatch(r"(.*)\n\n    (\w+:.*)", built_in.description, re.DOTALL).groups()
+        text, example = text_and_example(use, built_in)
         kind = "Mutator" if built_in.mutates else "Validator"
-        sections.append(f"## {use}\n\n{kind}. {text}\n\n```yaml\npolicies:\n  - use: {use}\n    {example}\n```")
+        sections.append(f"## {use}\n\n{kind}. {text}\n\n```yaml\n{example}\n```")
     sections += (
         f"## {each.__name__}\n\n{inspect.getdoc(each)}" for each in (library.parse_image, library.parse_quantity)
     )

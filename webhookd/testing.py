@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from webhookd.admission.review import Operation
 from webhookd.background import run_to_completion
+from webhookd.engine.policy_set import PolicySet
 from webhookd.errors import LoadError
 from webhookd.kube.images import parse_image
 from webhookd.loading.sources import load
@@ -18,8 +19,7 @@ from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.requests import review_of, user_named
 from webhookd.offline.result import Judgement, PolicyViolation
 from webhookd.policy.definition import Policy
-from webhookd.policy.image_rules import ImageVerifier, StandInVerifier
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.registries import ImageVerifier, StandInVerifier
 
 __all__ = ["Result", "admit"]
 
@@ -65,7 +65,7 @@ def admit(
     `policies` are policies, or sources as `serve` takes them. The operation is CREATE, or UPDATE with `old`.
     Caches hold the objects of `cached`. No namespace is excluded. Our policies' match conditions are taken to hold
     unless `match_conditions` is set; those of a ValidatingAdmissionPolicy are always evaluated.
-    No registry is contacted: `verify-images` takes the images in `signed` for signed, and all others for unsigned.
+    No registry is contacted: the images in `signed` are taken for signed, and all others for unsigned.
     """
     policy_set = load([policies] if isinstance(policies, Policy | str | os.PathLike) else policies, offline=True)
     operation = (operation or ("CREATE" if old is None else "UPDATE")).upper()
@@ -111,7 +111,7 @@ def _stand_in(signed: Iterable[str] | None) -> ImageVerifier | None:
 
 def _unjudged_signatures(judged: Judgement, policy_set: PolicySet) -> str:
     failed = {finding.policy for finding in judged.findings if finding.result == "error"}
-    return ", ".join(policy.name for policy in policy_set.policies if policy.image_rule and policy.name in failed)
+    return ", ".join(policy.name for policy in policy_set.policies if policy.needs.registries and policy.name in failed)
 
 
 def _objects(manifest: _Manifest) -> list[dict[str, Any]]:

@@ -62,7 +62,9 @@ offCluster:
   enabled: false # true: only the configurations and RBAC, for replicas run elsewhere with --url
 
 rbac:
-  read: [] # for caches, such as {apiGroups: [""], resources: [namespaces]}
+  # For caches; `webhookd policies --rbac` prints it. `namespaces` and `resourceNames` are optional:
+  # {apiGroups: [""], resources: [configmaps], namespaces: [platform], resourceNames: [teams]}
+  read: []
   extraRules: [] # for leader tasks: whole ClusterRole rules
 serviceAccount:
   annotations: {}

@@ -36,6 +36,32 @@ def test_no_two_ingresses_claim_one_host(install):
     eventually(lambda: site.write(ingress("second", host)).ok)
 
 
+def test_the_printed_rights_let_a_cache_read_one_object_and_no_other(install, plane, tmp_path):
+    home = plane.new_namespace()
+    (source := tmp_path / "teams.py").write_text(f"""
+from webhookd import Cache, validate
+teams = Cache("configmaps", namespace="{home}", name="teams")
+print("loaded")
+
+@validate("pods")
+async def known(request):
+    request.warn([(await teams.fetch(name) or dict()).get("data") for name in ("teams", "other")])
+""")
+    (values := tmp_path / "values.yaml").write_text(webhookd("policies", "--rbac", source).stdout)
+    site = install(f"--values={values}")
+    site.start(source, count=1)
+    for name in ("other", "teams"):
+        site.api.create(simple("ConfigMap", name, data={"a": name}), home)
+    eventually(lambda: "known: [{'a': 'teams'}, None]" in "".join(site.write(GOOD).warnings))
+    ours = {"Impersonate-User": f"system:serviceaccount:{site.namespace}:{site.name}"}
+    places = [("teams", home), ("other", home), ("teams", site.workloads)]
+    assert [site.api.call("GET", path_of("ConfigMap", *place), None, ours).status for place in places] == [
+        200,
+        403,
+        403,
+    ]
+
+
 def test_a_cache_that_cannot_sync_keeps_only_its_replica_out_and_that_leader_steps_down(install):
     site = install(reading("", "namespaces"))
     cached = "from webhookd import Cache\ncache = Cache('{}')"

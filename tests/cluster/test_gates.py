@@ -14,11 +14,11 @@ from tests.support.reviews import deployment, engine_of
 from tests.support.scale import scaled
 from tests.support.waiting import eventually, free_port
 from webhookd import library
-from webhookd.gates.planning import GATE_CONDITION, plan_gates
 from webhookd.installation.names import Installation
-from webhookd.leader.gating import with_gates
-from webhookd.leader.registration import policy_webhooks
 from webhookd.loading.sources import load
+from webhookd.registration.fitting import with_gates
+from webhookd.registration.planning import GATE_CONDITION, plan_gates
+from webhookd.registration.webhooks import policy_webhooks
 
 README = """
     policies:
@@ -31,7 +31,7 @@ def register_without_replicas(api, policy_sets):
     """`policy_sets` are by namespace. A write then passes if its gate spares it, and gets a 500 if not."""
     nowhere, entries = Installation(url=f"https://127.0.0.1:{free_port()}"), []
     for namespace, policy_set in policy_sets.items():
-        gated = with_gates(policy_webhooks(policy_set.entries[:1], nowhere, []), plan_gates(policy_set))
+        gated = with_gates(policy_webhooks(policy_set.entries[:1], nowhere, []), plan_gates(policy_set.entries))
         (entry,) = (entry for found in gated.values() for entry in found)
         entry.pop("reinvocationPolicy", None)
         only_there = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
@@ -62,7 +62,7 @@ def assert_gates_agree(api, policies, calls):
             route = engine.router.entry_route(gate.entry)
             assert reply.ok or "failed calling webhook" in reply.message, (reply.message[-600:], sent.object)
             assert reply.ok == (not engine.router.plan(route, sent).direct or not gate.is_open(sent)), (
-                gate.policy.built_in,
+                gate.policy.body.built_in,
                 request,
             )
             assert not reply.ok or asyncio.run(engine.answer(route, sent)).is_plain_allow
@@ -127,7 +127,9 @@ def test_the_api_server_agrees_on_derived_gates_whatever_the_types_in_an_object(
     api.create(crd("gates.example.com"))
     while len(policies) < scaled(25, 120):
         rules = {"validations": [{"expression": gate_rules.rule(seeded)}], "variables": gate_rules.VARIABLES}
-        if plan_gates(load([policy := library.cel(**rules, resources=["widgets.gates.example.com"])])).expressions:
+        if plan_gates(
+            load([policy := library.cel(**rules, resources=["widgets.gates.example.com"])]).entries
+        ).expressions:
             policies[plane.new_namespace()] = policy
     for namespace in [*policies] * scaled(8, 25):
         widget = {
@@ -150,7 +152,9 @@ def test_no_pod_makes_a_gate_meet_the_cost_limit(plane):
     """All Pod validators share one entry, and each list is as long as one of the limits lets it be."""
     found = [policies[-1 if use == "pod-security" else 0] for use, policies in policies_by_built_in().items()]
     on_pods = [
-        policy for policy in found if policy.resources[0].is_pods and not policy.mutates and len(policy.resources) == 1
+        policy
+        for policy in found
+        if policy.match.resources[0].is_pods and not policy.mutates and len(policy.match.resources) == 1
     ]
     for policies in scaled([on_pods], [on_pods, *([policy] for policy in on_pods)]):
         name = register_without_replicas(plane.api, {(work := plane.new_namespace()): load(policies)})

@@ -12,8 +12,8 @@ from tests.support.scale import scaled
 from tests.support.waiting import eventually, throughout
 from webhookd import library
 from webhookd.installation import names
-from webhookd.leader.registration import policy_webhooks
 from webhookd.loading.sources import load
+from webhookd.registration.webhooks import policy_webhooks
 
 MANY_SELECTORS = """
     from webhookd import validate

@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.e2e.lab import CONFIGURATIONS, FORBIDDEN, marked
 from tests.support.release import unpack_release
 from webhookd import __version__
-from webhookd.gates.planning import GATE_CONDITION
+from webhookd.registration.planning import GATE_CONDITION
 
 
 def released(lab):

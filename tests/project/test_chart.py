@@ -45,6 +45,28 @@ def test_generated_files_are_current(path):
     assert (ROOT / path).read_text() == GENERATED[path](), "run `make generate`"
 
 
+@pytest.mark.parametrize("helm", ["helm3", "helm4"])
+@pytest.mark.parametrize(
+    ("name", "text", "is_granted"),
+    [
+        ("p.yaml", "\ufeff# a\r\n---\r\n---\r\npolicies:\r\n  - \"use\": 'Unique-Ingress-Hosts'\r\n", True),
+        ("p.yml", "x-a: &a unique-ingress-hosts\npolicies: [{use: *a}]\n---\nexceptions: []", True),
+        (
+            "p.yaml",
+            "policies:\n  # - use: unique-ingress-hosts\n  - {use: cel, message: 'use: unique-ingress-hosts'}",
+            False,
+        ),
+        ("p.yaml", "policies: [a, [b], null]\n---\npolicies: a\n---\n- a\n---\n: :", False),
+        ("p.py", "hosts = library.unique_ingress_hosts ()", True),
+        ("p.py", "# hosts = library.unique_ingress_hosts()", False),
+    ],
+)
+def test_rights_follow_from_what_a_policy_file_means(tmp_path, helm, name, text, is_granted):
+    (values := tmp_path / "values.json").write_text(json.dumps({"policies": {name: text}}))
+    (role,) = (each for each in objects(f"--values={values}", helm=helm) if each["kind"] == "ClusterRole")
+    assert ("ingresses" in str(role["rules"])) == is_granted
+
+
 def test_the_chart_and_the_package_have_one_version():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
 

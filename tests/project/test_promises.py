@@ -4,12 +4,13 @@ import inspect
 import json
 
 import msgspec
+import pytest
 import typer.main
 import yaml
 
 import webhookd
 from tests.support.registry import ANY_KEY
-from tests.support.release import unpack_release
+from tests.support.release import RELEASES, unpack_release
 from tests.support.reviews import engine_of
 from tests.support.tools import ROOT
 from webhookd import library, testing
@@ -21,12 +22,12 @@ from webhookd.installation.canary import CanaryReply
 from webhookd.installation.names import Installation
 from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
 from webhookd.installation.status import AuditStatus, LeaderReport, LeafStatus, ReplicaNeeds, ReplicaStatus
-from webhookd.leader.registration import policy_webhooks
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal, Observed, TermState, next_steps
 from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS
 from webhookd.pki.keyring import read_keyring
 from webhookd.policy.options import MutateOptions, ValidateOptions
+from webhookd.registration.webhooks import policy_webhooks
 from webhookd.server.metrics import Metrics, Tally
 
 FIXTURES = ROOT / "tests/fixtures"
@@ -70,9 +71,10 @@ def test_the_public_surface_is_the_pinned_one():
     assert surface() == yaml.safe_load((FIXTURES / "public-surface.yaml").read_text())
 
 
-def test_the_last_release_s_surface_is_all_still_there(tmp_path):
+@pytest.mark.parametrize("commit", RELEASES)
+def test_a_release_s_surface_is_all_still_there(tmp_path, commit):
     released, now = (
-        yaml.safe_load((unpack_release(tmp_path) / "tests/fixtures/public-surface.yaml").read_text()),
+        yaml.safe_load((unpack_release(tmp_path, commit) / "tests/fixtures/public-surface.yaml").read_text()),
         surface(),
     )
     assert {group: gone for group, names in released.items() if (gone := {*names} - {*now[group]})} == {}

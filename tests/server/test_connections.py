@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import random
+import re
 import resource
 import select
 import socket
@@ -247,4 +248,20 @@ fastapi.FastAPI.build_middleware_stack = lambda app: build(app) if app.max_body_
 """
     with server_with(tmp_path, marking) as server:
         _, text, headers = server.post("/validate", review(pod()))
-    assert ("add a team label" in text, headers["x-route"]) == (True, "FastAPI admission")
+    assert ("add a team label" in text, headers["x-route"]) == (True, "FastAPI judge")
+
+
+def test_the_plain_port_describes_the_routes_of_both(tmp_path):
+    with server_with(tmp_path, "") as server:
+        described = json.loads(server.probe("/openapi.json")[1])
+        sent = review(pod())
+        examples = {"AdmissionReview": sent, "AdmissionReply": json.loads(server.post("/validate", sent)[1])}
+        examples["ReplicaStatus"] = server.status
+    https = {"/validate", "/validate/{policies}", "/mutate", "/mutate/{policies}", "/convert", "/canary"}
+    probes = {f"/{probe}{rest}" for probe in ("readyz", "livez", "healthz") for rest in ("", "/{name}")}
+    assert {*described["paths"]} == https | probes | {"/metrics", "/statusz", "/openapi.json"}
+    assert all("requestBody" in described["paths"][path]["post"] for path in https)
+    schemas = described["components"]["schemas"]
+    assert {*re.findall(r"schemas/(\w+)", json.dumps(described))} <= {*schemas}
+    for name, example in examples.items():
+        assert {*schemas[name]["required"]} <= {*example} <= {*schemas[name]["properties"]}

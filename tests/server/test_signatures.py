@@ -30,7 +30,7 @@ BASIC = f"Basic {base64.b64encode(b'ada:secret').decode()}"
 
 def verify(front, reference=":signed", seconds=60, **parameters):
     defaults = {"keys": [front.registry.key()], "plain_http": not hasattr(front, "ca_file")}
-    rule = library.verify_images(images=[front.host], **defaults | parameters).image_rule
+    rule = library.verify_images(images=[front.host], **defaults | parameters).needs.registries
     verifier = RegistryVerifier([rule])
 
     async def ask():
@@ -237,7 +237,7 @@ def test_a_missing_or_wrong_file_is_named_at_the_start(tmp_path, option, content
         images=["a.test"], keyless={"issuer": "a", "identity": "b", "trustedRoot": path}, **given
     )
     with pytest.raises(LoadError, match=f"^{option}: {path}") as raised:
-        RegistryVerifier([rule.image_rule])
+        RegistryVerifier([rule.needs.registries])
     assert "secret" not in str(raised.value).replace(path, "").replace("kubectl create secret", "")
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import json
+import ssl
 import threading
 import time
 from typing import NamedTuple
@@ -63,7 +64,12 @@ class Api:
         asyncio.run(login.load())
         self._address = urlsplit(login.configuration.host).netloc
         self._authorization = login.configuration.api_key.get("BearerToken", "").strip()
-        self._tls = login.tls
+        self._tls = ssl.create_default_context(cafile=login.configuration.ssl_ca_cert)
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if not login.configuration.verify_ssl:
+            self._tls.check_hostname, self._tls.verify_mode = False, ssl.CERT_NONE
+        if login.configuration.cert_file:
+            self._tls.load_cert_chain(login.configuration.cert_file, login.configuration.key_file)
         self._local = threading.local()
 
     def call(self, method, path, body=None, headers=None):

@@ -15,9 +15,9 @@ from webhookd.admission.review import decode_review
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
 from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs
-from webhookd.gates.planning import plan_gates
 from webhookd.kube.pod_defaults import apply_pod_defaults
 from webhookd.loading.sources import load
+from webhookd.registration.planning import plan_gates
 
 DIGEST = "@sha256:" + "a" * 64
 HOSTS = ["", "", "docker.io/", "corp.test/", "corp.test/", "Corp.Test/", "corp.test:5000/", "corp.test.evil.test/"]
@@ -119,7 +119,7 @@ def policies_by_built_in():
     made += [on_deployments(fields={"spec": {"minReadySeconds": 7}, "metadata": {"labels": {"team": "a"}}})]
     grouped = {}
     for policy in made:
-        grouped.setdefault(policy.built_in.function.replace("_", "-"), []).append(policy)
+        grouped.setdefault(policy.body.built_in.function.replace("_", "-"), []).append(policy)
     return grouped
 
 
@@ -129,7 +129,7 @@ class Gated:
     def __init__(self, policy, entry=0):
         self.policy, self.policy_set = policy, load([policy])
         self.entry = self.policy_set.entries[entry]
-        self.expression = plan_gates(self.policy_set).expressions[self.entry.shared.hash]
+        self.expression = plan_gates(self.policy_set.entries).expressions[self.entry.shared.hash]
         self._program = Program(self.expression, REVIEW_INPUTS)
 
     def is_open(self, sent):
@@ -270,7 +270,7 @@ def any_object(random, resource):
 def resources_of(policy):
     if policy.name == "protect-deletion":
         return ["pods", "configmaps", "endpointslices", "replicasets", "namespaces"]
-    names = [resource.plural for resource in policy.resources]
+    names = [resource.plural for resource in policy.match.resources]
     return [name for name in names if name in ("pods", "services", "ingresses", "rolebindings", "deployments")][:1]
 
 

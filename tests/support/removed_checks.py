@@ -17,7 +17,7 @@ from webhookd.cel.parser import parse
 from webhookd.cel.program import Program
 from webhookd.cel.syntax import Call, Constant, Logical
 from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs
-from webhookd.gates import deriving
+from webhookd.registration import deriving
 
 SEEDS_FILE = ROOT / "tests/fixtures/telling-seeds.json"
 _SEARCHED = 12_000
@@ -65,7 +65,7 @@ def first_catches(policies, writes):
     catches = {}
     for number, policy in enumerate(policies):
         acted_on = [(seed, sent) for seed, sent, acted in writes[number] if acted]
-        for text in (found.passes for found in policy.traits.gate.checks):
+        for text in (found.passes for found in policy.body.gate.checks):
             for tree, removed in [(Constant(0, True), parse(text)), *_weakened(parse(text))]:
                 # The same words in another case's gate are the same check, which may be implied by another there.
                 if not catches.get(name := re.sub(r"offset=\d+, ", "", repr(removed))):

@@ -6,6 +6,7 @@ import json
 from webhookd.admission.review import decode_review
 from webhookd.background import run_to_completion
 from webhookd.engine.engine import Engine
+from webhookd.engine.snapshot import Current
 from webhookd.kube.resources import parse_resource
 from webhookd.loading.sources import load
 from webhookd.worker.runner import Runner
@@ -28,7 +29,7 @@ def review(obj, old=None, resource="pods", operation=None, api_version="v1", **r
 
 
 def engine_of(*policies):
-    return Engine(load(policies), Runner())
+    return Engine(Current(load(policies)), Runner())
 
 
 def ask(engine, sent, path="/validate", timeout=30):

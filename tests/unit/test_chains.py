@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from webhookd.pki.certificates import Leaf, issue_leaf, parse_bundle, parse_key
@@ -52,6 +52,21 @@ def chain(root_options=None, **options):
 def test_a_bad_link_is_named(options, words):
     leaf, root = chain(**options)
     assert words in leaf.problem(NOW, "host", [root])
+
+
+def test_a_ca_with_an_ed25519_key_is_taken_as_the_api_server_takes_it():
+    key, name = ed25519.Ed25519PrivateKey.generate(), x509.Name.from_rfc4514_string("CN=root")
+    times = [datetime.fromtimestamp(NOW + offset, UTC) for offset in (-100, 9000)]
+    lower = authority("lower")
+    root, signed = (
+        x509.CertificateBuilder(name, subject, public_key, 1, *times)
+        .add_extension(x509.BasicConstraints(True, None), critical=True)
+        .sign(key, None)
+        .public_bytes(serialization.Encoding.PEM)
+        for subject, public_key in ((name, key.public_key()), (lower[0].parsed.subject, lower[1].parsed.public_key()))
+    )
+    leaf = issue_leaf(*lower, ["host"], NOW, 5000)
+    assert Leaf((leaf.certificate, *parse_bundle(signed)), leaf.key).problem(NOW, "host", parse_bundle(root)) is None
 
 
 def test_a_chain_in_any_order_is_good_until_its_first_link_ends():

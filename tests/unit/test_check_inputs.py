@@ -13,8 +13,9 @@ from webhookd.errors import LoadError
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import parse_resource
 from webhookd.loading.sources import load
-from webhookd.policy import cache as module
-from webhookd.policy.cache import Cache, CacheNotReady
+from webhookd.policy import store as module
+from webhookd.policy.cache import Cache
+from webhookd.policy.store import CacheNotReady
 from webhookd.testing import admit
 
 GOOD = pod(labels={"team": "a"})

@@ -7,8 +7,8 @@ from tests.support.reviews import ask, engine_of, review
 from webhookd import mutate, validate
 from webhookd.errors import LoadError
 from webhookd.installation.names import Installation
-from webhookd.leader.registration import policy_webhooks
-from webhookd.leader.size import size_problem
+from webhookd.registration.size import size_problem
+from webhookd.registration.webhooks import policy_webhooks
 
 
 def refusing(name, *resources, **options):

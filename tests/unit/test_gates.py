@@ -20,17 +20,17 @@ from webhookd import library, mutate, validate
 from webhookd.cel.errors import CelError
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
-from webhookd.cel.safe_terms import Clause
 from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs
 from webhookd.errors import LoadError
-from webhookd.gates import deriving
-from webhookd.gates.planning import plan_gates
 from webhookd.installation.names import Installation
-from webhookd.leader.gating import fitting, with_gates
-from webhookd.leader.registration import policy_webhooks
-from webhookd.leader.size import size_problem
 from webhookd.loading.file_format import BUILT_IN_POLICIES
 from webhookd.loading.sources import load
+from webhookd.registration import deriving
+from webhookd.registration.fitting import fitting, with_gates
+from webhookd.registration.planning import plan_gates
+from webhookd.registration.safe_terms import Clause
+from webhookd.registration.size import size_problem
+from webhookd.registration.webhooks import policy_webhooks
 from webhookd.testing import admit
 
 POLICIES = policies_by_built_in()
@@ -58,7 +58,7 @@ def test_whenever_a_built_in_acts_its_gate_is_true(use, figure):
         gate = Gated(policy)
         for _, sent, acted in writes_for(use, number, policy):
             is_open = gate.is_open(sent)
-            assert is_open or not acted, (policy.built_in, sent.attributes.operation, sent.object, sent.old_object)
+            assert is_open or not acted, (policy.body.built_in, sent.attributes.operation, sent.object, sent.old_object)
             counts["acted" if acted else "quiet"] += 1
             counts["spared"] += not is_open
     assert counts["acted"] > 2
@@ -96,11 +96,11 @@ def test_good_writes_need_no_replica_even_on_an_old_violator(figure):
             ("annotations", {"x": "y"}),
         ):
             is_forgiving = gate.policy.options.allow_existing or (
-                gate.policy.mutates and "operations" not in gate.policy.built_in.arguments
+                gate.policy.mutates and "operations" not in gate.policy.body.built_in.arguments
             )
             if (
                 is_forgiving
-                and "UPDATE" in gate.policy.rules[0][1]
+                and "UPDATE" in gate.policy.match.rules[0][1]
                 and not (gate.policy.name == "cel" and field == "labels")
             ):
                 assert not gate.is_open(
@@ -120,7 +120,7 @@ def test_a_gate_derived_from_a_rule_never_raises_and_never_hides_anything(figure
             resources=["widgets.a.test"],
             allow_existing=seeded.random() < 0.5,
         )
-        if not plan_gates(load([policy])).expressions:
+        if not plan_gates(load([policy]).entries).expressions:
             ungated += 1
             continue
         gate, engine = Gated(policy), engine_of(policy)
@@ -144,13 +144,13 @@ def test_the_preview_is_spared_only_where_it_would_say_nothing():
         policy
         for found in POLICIES.values()
         for policy in found
-        if policy.resources[0].is_pods and policy.options.workloads != "off"
+        if policy.match.resources[0].is_pods and policy.options.workloads != "off"
     ]
     for _ in range(scaled(25, 600)):
         chosen = {policy.name: policy for policy in [POLICIES["pinned-images"][0], *seeded.sample(candidates, 2)]}
         engine = engine_of(*chosen.values())
         entry = next(entry for entry in engine.policy_set.entries if entry.bindings[0].on_workloads)
-        program = Program(plan_gates(engine.policy_set).expressions[entry.shared.hash], REVIEW_INPUTS)
+        program = Program(plan_gates(engine.policy_set.entries).expressions[entry.shared.hash], REVIEW_INPUTS)
         for _ in range(20):
             kind = seeded.choice(["Deployment", "CronJob", "StatefulSet", "DaemonSet"])
             written = any_write(seeded, POLICIES["pinned-images"][0])
@@ -168,7 +168,7 @@ def test_an_ungated_policy_counts_as_true_only_on_its_own_resources():
     ungated = validate("secrets", name="python")(print)
     gated = validate("services", name="own", gate="has(object.spec.x) // why")(print)
     policy_set = load([ungated, gated, library.pinned_images(workloads="off")])
-    (expression,) = (plan := plan_gates(policy_set)).expressions.values()
+    (expression,) = (plan := plan_gates(policy_set.entries)).expressions.values()
     held = {"metadata": {"finalizers": ["a"]}}
     writes = [
         (pod(), None, "pods"),
@@ -193,7 +193,7 @@ def test_an_ungated_policy_counts_as_true_only_on_its_own_resources():
     ],
 )
 def test_an_ungated_policy_is_named_with_the_reason(policy, words):
-    needs = plan_gates(load([policy])).needs()
+    needs = plan_gates(load([policy]).entries).needs()
     assert (needs.resources["pods"], words in needs.reasons[policy.name]) == ([policy.name], True)
 
 
@@ -217,7 +217,9 @@ UNPROVABLE = {
 
 @pytest.mark.parametrize("expression", UNPROVABLE, ids=lambda text: text[:40])
 def test_a_rule_that_cannot_be_proved_safe_gets_no_gate(expression):
-    plan = plan_gates(load([library.cel(validations=[{"expression": expression}], resources=["widgets.a.test"])]))
+    plan = plan_gates(
+        load([library.cel(validations=[{"expression": expression}], resources=["widgets.a.test"])]).entries
+    )
     assert not plan.expressions
     assert re.search(UNPROVABLE[expression], plan.needs().reasons["cel"])
 
@@ -245,7 +247,7 @@ def test_check_and_admit_report_a_gate_that_would_have_hidden_something(tmp_path
 def test_gates_go_first_when_a_configuration_would_be_too_large():
     keys = [f"key-{number}" for number in range(60)]
     policy_set = load([library.required_labels(name=f"p{n}", keys=keys, namespaces=[f"n{n}"]) for n in range(70)])
-    webhooks, plan = policy_webhooks(policy_set.entries, Installation(), []), plan_gates(policy_set)
+    webhooks, plan = policy_webhooks(policy_set.entries, Installation(), []), plan_gates(policy_set.entries)
     assert size_problem(with_gates(webhooks, plan)["validate"])
     kept = fitting(plan, webhooks)
     assert not size_problem(with_gates(webhooks, kept)["validate"])
@@ -270,7 +272,7 @@ def test_a_sum_or_a_conversion_is_spared_whatever_its_operands_are(values):
 
 def test_an_ungated_wildcard_counts_for_what_it_covers():
     policies = [validate("*", name="all")(print), library.pinned_images(), library.no_cluster_admin()]
-    needs = plan_gates(load(policies)).needs().resources
+    needs = plan_gates(load(policies).entries).needs().resources
     assert (needs["pods"], needs["clusterrolebindings.rbac.authorization.k8s.io"]) == (["all"], [])
 
 

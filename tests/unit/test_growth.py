@@ -15,13 +15,13 @@ from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from webhookd import field_paths, library
 from webhookd.engine import cel_running, engine
-from webhookd.gates.planning import plan_gates
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import APPARMOR_ANNOTATION
-from webhookd.leader.gating import fitting, with_gates
-from webhookd.leader.registration import policy_webhooks
 from webhookd.loading.file_format import BUILT_IN_POLICIES
-from webhookd.policy.image_rules import StandInVerifier
+from webhookd.policy.registries import StandInVerifier
+from webhookd.registration.fitting import fitting, with_gates
+from webhookd.registration.planning import plan_gates
+from webhookd.registration.webhooks import policy_webhooks
 from webhookd.testing import admit
 
 PACKAGE = str(ROOT / "webhookd")
@@ -127,12 +127,12 @@ def enlarged(paths, count):
 @pytest.fixture(scope="module")
 def every_built_in(tmp_path_factory):
     policies = [found[-1] for found in policies_by_built_in().values()] + [library.unique_ingress_hosts()]
-    assert {policy.built_in.function.replace("_", "-") for policy in policies} == {*BUILT_IN_POLICIES}
+    assert {policy.body.built_in.function.replace("_", "-") for policy in policies} == {*BUILT_IN_POLICIES}
     policies += [
         library.pod_security(name="enforced", level="restricted", workloads="enforce"),
         library.default_fields(name="each", containers={"securityContext": {"runAsNonRoot": True}}),
         library.verify_images(
-            name="signed", images=["corp.test"], keys=policies_by_built_in()["verify-images"][0].image_rule.keys
+            name="signed", images=["corp.test"], keys=policies_by_built_in()["verify-images"][0].needs.registries.keys
         ),
     ]
     exception = {
@@ -263,7 +263,7 @@ def test_the_work_on_a_policy_file_is_linear(tmp_path, part):
         (path := tmp_path / f"p{count}.yaml").write_text(json.dumps(FILES[part](range(count, 2 * count))))
         judging = engine_of(path)
         webhooks = policy_webhooks(judging.policy_set.entries, Installation(), [])
-        plan = fitting(plan_gates(judging.policy_set), webhooks)
+        plan = fitting(plan_gates(judging.policy_set.entries), webhooks)
         assert with_gates(webhooks, plan) and plan.needs()
         for sent in (review(pod()), review(deployment(pod()), resource="deployments")):
             assert all("allowed" in ask(judging, sent, path) for path in ("/mutate", "/validate"))

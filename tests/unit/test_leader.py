@@ -11,8 +11,8 @@ from tests.support.simulation import GOALS, INSTALLATION, LIFETIMES, OWN, Histor
 from webhookd import validate
 from webhookd.cluster.lease import Observation, Timing, claim
 from webhookd.leader import rotation
-from webhookd.leader.registration import policy_webhooks
 from webhookd.pki.keyring import Keyring
+from webhookd.registration.webhooks import policy_webhooks
 
 HISTORIES = scaled(60, 10_000)
 

@@ -16,7 +16,7 @@ from tests.support.scale import scaled
 from webhookd import library
 from webhookd.errors import LoadError
 from webhookd.kube.images import Image
-from webhookd.policy.image_rules import ImageAnswer, ImageVerifier, StandInVerifier
+from webhookd.policy.registries import ImageAnswer, ImageVerifier, StandInVerifier
 from webhookd.signatures import lookups
 from webhookd.signatures.registry import Unavailable
 from webhookd.testing import admit
@@ -56,7 +56,7 @@ def test_bad_parameters_are_refused_at_load(changes, words):
 
 @pytest.mark.parametrize("key", [ANY_KEY.replace("\n", "\r\n"), ANY_KEY.replace("\n", " "), f"# old\n{ANY_KEY * 2}"])
 def test_a_key_reads_as_people_paste_it(key):
-    assert policy(keys=key).image_rule.keys == (key,)
+    assert policy(keys=key).needs.registries.keys == (key,)
 
 
 @pytest.mark.parametrize("host", ["corp.test", "Corp.Test", "corp.test:443", "corp.test:00443", "corp.test."])
@@ -130,7 +130,7 @@ def test_whenever_a_tag_is_pinned_the_gate_of_the_pinning_is_true():
             sent = as_review(*any_write(seeded, verifying))
             if engine.router.plan(route, sent).direct:
                 acted, is_open = not asyncio.run(engine.answer(route, sent)).is_plain_allow, gate.is_open(sent)
-                assert is_open or not acted, (verifying.image_rule.prefixes, sent.object, sent.old_object)
+                assert is_open or not acted, (verifying.needs.registries.prefixes, sent.object, sent.old_object)
                 pinned, spared = pinned + acted, spared + (not is_open)
     assert (pinned > 20, spared > 300) == (True, True)
 

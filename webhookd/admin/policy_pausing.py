@@ -11,11 +11,10 @@ from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.cluster.references import configurations_of
 from webhookd.errors import WebhookdError, suggest
 from webhookd.installation.annotations import NEEDS_REPLICA, PAUSED_POLICIES, paused_until, recorded_expressions
-from webhookd.installation.names import Installation
+from webhookd.installation.names import Installation, owner_of
 from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
 from webhookd.installation.stored_entries import names_in
 from webhookd.kube.objects import Object, annotations_of
-from webhookd.policy.image_rules import owner_of
 from webhookd.policy.options import check_dns_label
 
 _RESUME_SECONDS = 30

@@ -1,6 +1,6 @@
 """Encoding the reply to an AdmissionReview."""
 
-from typing import Any
+from typing import Literal
 
 import msgspec
 
@@ -9,6 +9,29 @@ from webhookd.admission.review import Review
 from webhookd.logs import printable
 
 _encode = msgspec.json.Encoder().encode
+
+
+class Status(msgspec.Struct, omit_defaults=True, gc=False):
+    status: Literal["Success", "Failure"]
+    code: int = 0
+    reason: str = ""
+    message: str = ""
+
+
+class AdmissionResponse(msgspec.Struct, rename="camel", omit_defaults=True, gc=False):
+    uid: str
+    allowed: bool
+    status: Status | None = None
+    patch_type: Literal["JSONPatch"] | None = None
+    patch: bytes | None = None  # goes out as base64
+    warnings: list[str] = []
+    audit_annotations: dict[str, str] = {}
+
+
+class AdmissionReply(msgspec.Struct, rename="camel", gc=False):
+    api_version: str
+    kind: Literal["AdmissionReview"]
+    response: AdmissionResponse
 
 
 def encode_response(
@@ -20,17 +43,13 @@ def encode_response(
     audit_annotations: dict[str, str] | None = None,
 ) -> bytes:
     """`refusal` is the code and the message that the client will see."""
-    response: dict[str, Any] = {"uid": review.attributes.uid, "allowed": refusal is None}
+    response = AdmissionResponse(review.attributes.uid, refusal is None, audit_annotations=audit_annotations or {})
     if refusal:
         code, message = refusal
-        reason = "Forbidden" if code == 403 else "InternalError"
-        response["status"] = {"status": "Failure", "code": code, "reason": reason, "message": message}
+        response.status = Status("Failure", code, "Forbidden" if code == 403 else "InternalError", message)
     elif patch:
-        response["patchType"] = "JSONPatch"
-        response["patch"] = _encode(patch)  # bytes go out as base64
+        response.patch_type, response.patch = "JSONPatch", _encode(patch)
     if warnings:
         # The API server silently drops a warning that holds a control character.
-        response["warnings"] = [printable(warning) for warning in warnings]
-    if audit_annotations:
-        response["auditAnnotations"] = audit_annotations
-    return _encode({"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response})
+        response.warnings = [printable(warning) for warning in warnings]
+    return _encode(AdmissionReply(review.api_version, "AdmissionReview", response))

@@ -1,6 +1,7 @@
 """Decoding an AdmissionReview. The objects in it stay bytes until something reads them."""
 
 import re
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -14,7 +15,12 @@ MAX_BODY_BYTES = 32 * 1024 * 1024
 MAX_VALUES = 1_500_000
 
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
-_NULL = msgspec.Raw(b"null")
+# Those of `request` in CEL.
+REQUEST_FIELDS = (
+    *("kind", "resource", "subResource", "requestKind", "requestResource", "requestSubResource"),
+    *("name", "namespace", "operation", "userInfo", "dryRun", "options"),
+)
+_null = partial(msgspec.Raw, b"null")  # a plain default would keep msgspec from writing the schema
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _encode = msgspec.json.Encoder().encode
 _UNREAD: Any = object()
@@ -45,22 +51,22 @@ class Attributes(msgspec.Struct, frozen=True, rename="camel", gc=False):
     name: str = ""
     namespace: str = ""
     user_info: User = User()
-    object: msgspec.Raw = _NULL
-    old_object: msgspec.Raw = _NULL
+    object: msgspec.Raw = msgspec.field(default_factory=_null)
+    old_object: msgspec.Raw = msgspec.field(default_factory=_null)
     dry_run: bool | None = False
     # Only CEL reads these.
-    request_kind: msgspec.Raw = _NULL
-    request_resource: msgspec.Raw = _NULL
-    options: msgspec.Raw = _NULL
+    request_kind: msgspec.Raw = msgspec.field(default_factory=_null)
+    request_resource: msgspec.Raw = msgspec.field(default_factory=_null)
+    options: msgspec.Raw = msgspec.field(default_factory=_null)
 
 
-class _Envelope(msgspec.Struct, rename="camel", gc=False):
+class AdmissionReview(msgspec.Struct, rename="camel", gc=False):
     api_version: Literal["admission.k8s.io/v1", "admission.k8s.io/v1beta1"]
     kind: Literal["AdmissionReview"]
     request: Attributes
 
 
-_ENVELOPE = msgspec.json.Decoder(_Envelope)
+_ENVELOPE = msgspec.json.Decoder(AdmissionReview)
 _OBJECT: msgspec.json.Decoder[dict[str, Any] | None] = msgspec.json.Decoder(dict[str, Any] | None)
 
 

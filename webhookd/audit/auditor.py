@@ -17,6 +17,8 @@ from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served
 from webhookd.cluster.references import ref
 from webhookd.engine.executor import Live
+from webhookd.engine.policy_set import PolicySet
+from webhookd.engine.snapshot import Current
 from webhookd.errors import LoadError, Problem
 from webhookd.field_paths import follow
 from webhookd.installation.status import AuditStatus
@@ -26,7 +28,6 @@ from webhookd.logs import log
 from webhookd.offline.judge import Judge
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.requests import stored_review, user_named
-from webhookd.policy.policy_set import PolicySet
 
 _USER = user_named("webhookd:audit")
 _RETRY_SECONDS = 60
@@ -45,7 +46,7 @@ class Auditor:
         client: Client,
         name: str,
         settings: AuditSettings,
-        policy_set: PolicySet,
+        current: Current,
         live: Live,
         excluded: Collection[str],
         paused: Callable[[], Collection[str]],
@@ -54,7 +55,7 @@ class Auditor:
         self._client = client
         self._name = name
         self._settings = settings
-        self._policy_set = policy_set
+        self._current = current
         self._live = live
         self._excluded = excluded
         self._paused = paused
@@ -92,22 +93,21 @@ class Auditor:
     async def _scan(self) -> str | None:
         """Return the first thing that went wrong. A namespace that could not be scanned keeps its report."""
         started, failures, client = monotonic(), [], self._client
+        policy_set = self._current.snapshot.policy_set
         await self._store.prepare()
-        targets = await list_targets(client, self._settings.resources, self._policy_set)
-        cluster = OfflineCluster(self._policy_set)
+        targets = await list_targets(client, self._settings.resources, policy_set)
+        cluster = OfflineCluster(policy_set)
         for limit_range in await client.list_all(ref("LimitRange")):
             cluster.add_limit_range(limit_range)
         for namespace in await client.list_all(ref("Namespace")):
             if not namespace["metadata"].get("deletionTimestamp"):
                 cluster.add_namespace(namespace)
-        with Judge(
-            self._policy_set, cluster, self._excluded, as_stored=True, is_in_cluster=True, live=self._live
-        ) as judge:
+        with Judge(policy_set, cluster, self._excluded, as_stored=True, is_in_cluster=True, live=self._live) as judge:
             scan = _Scan(
                 client,
                 judge,
-                self._policy_set,
-                [served for served in targets if is_needed(served, self._policy_set)],
+                policy_set,
+                [served for served in targets if is_needed(served, policy_set)],
                 self._paused,
             )
             for name in [*cluster.namespaces, ""]:

@@ -10,6 +10,7 @@ from webhookd.cluster.cache_feed import collection_of
 from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, expand, locate
 from webhookd.cluster.references import ref
+from webhookd.engine.policy_set import PolicySet
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import ANY, Resource
 from webhookd.offline.checking import Scenario
@@ -17,7 +18,6 @@ from webhookd.offline.judge import Judge
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of, stored_review
-from webhookd.policy.policy_set import PolicySet
 
 _BAR_WIDTH = 30
 
@@ -45,7 +45,7 @@ async def scan(
             return stored_review(served.resource, obj, scenario.user)
         return review_of(cluster, obj, None, "CREATE", scenario.user)
 
-    targets = await _targets(client, policy_set, report)
+    targets = await _targets(client, policy_set, cluster, report)
     for served in (served for served in targets if served.namespaced or not only_namespace):
         cluster.define(served.ref.group, served.kind, served.ref.plural, namespaced=served.namespaced)
         done = 0
@@ -107,12 +107,12 @@ async def _learn_limit_ranges(client: Client, cluster: OfflineCluster, namespace
         report.skipped.append(f"skipped the defaults of LimitRanges: {error}")
 
 
-async def _targets(client: Client, policy_set: PolicySet, report: Report) -> list[Served]:
-    rules = [rule for policy in policy_set.policies for rule in policy.rules]
+async def _targets(client: Client, policy_set: PolicySet, cluster: OfflineCluster, report: Report) -> list[Served]:
+    rules = [rule for policy in policy_set.policies for rule in policy.match.rules]
     workloads = [workload.resource for workload in policy_set.workloads]
     if any(policy.sees_new_pods for policy in policy_set.policies):
         rules += ((resource, ("CREATE",)) for resource in workloads)
-    rules += ((resource, ("CREATE",)) for resource in _native_resources(policy_set))
+    rules += ((resource, ("CREATE",)) for resource in _native_resources(cluster))
     targets: list[Served] = []
     unread_groups: list[str] = []
     for resource in dict.fromkeys(
@@ -129,8 +129,8 @@ async def _targets(client: Client, policy_set: PolicySet, report: Report) -> lis
     return list(dict.fromkeys(targets))
 
 
-def _native_resources(policy_set: PolicySet) -> Iterator[Resource]:
-    for policy, _ in policy_set.native.bound if policy_set.native else ():
+def _native_resources(cluster: OfflineCluster) -> Iterator[Resource]:
+    for policy, _ in cluster.native.bound if cluster.native else ():
         for rule in policy.spec.match_constraints.resource_rules:
             if {"CREATE", ANY} & set(rule.operations):
                 for group, version, name in product(rule.api_groups, rule.api_versions, rule.resources):

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, expand
+from webhookd.engine.policy_set import PolicySet
 from webhookd.installation.names import REPORT_GROUPS
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.workloads import find_workload
 from webhookd.policy.definition import Policy
-from webhookd.policy.policy_set import PolicySet
 
 
 async def list_targets(client: Client, listed: Sequence[Resource], policy_set: PolicySet) -> list[Served]:
@@ -17,7 +17,7 @@ async def list_targets(client: Client, listed: Sequence[Resource], policy_set: P
     found: dict[str, Served] = {}
     for resource in listed:
         # In the version that a policy asks for, which the API server then converts to.
-        named = (own for policy in policy_set.policies for own in policy.resources if own.version != ANY)
+        named = (own for policy in policy_set.policies for own in policy.match.resources if own.version != ANY)
         version = next(
             (own.version for own in named if own.is_named(resource.group, resource.plural)), resource.version
         )
@@ -35,7 +35,7 @@ def judges(policy: Policy, served: Served) -> bool:
         and policy.options.audit
         and any(
             "CREATE" in operations and resource.matches(asked, "", namespaced=served.namespaced)
-            for resource, operations in policy.rules
+            for resource, operations in policy.match.rules
         )
     )
 
@@ -54,7 +54,9 @@ def not_audited(policy_set: PolicySet, readable: Sequence[Served], forbidden: Se
     reasons = {}
     for policy in (policy for policy in policy_set.policies if not policy.mutates):
         on_creation = [
-            resource for resource, operations in policy.rules if "CREATE" in operations and not resource.subresource
+            resource
+            for resource, operations in policy.match.rules
+            if "CREATE" in operations and not resource.subresource
         ]
         missing = [
             str(resource)

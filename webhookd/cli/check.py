@@ -14,8 +14,8 @@ from webhookd.cli.connecting import with_client
 from webhookd.errors import WebhookdError
 
 if TYPE_CHECKING:
+    from webhookd.engine.policy_set import PolicySet
     from webhookd.offline.reports import Report
-    from webhookd.policy.policy_set import PolicySet
 
 
 def check(
@@ -104,7 +104,7 @@ def check(
         )
         report.skipped += policy_set.warnings
         report.doubt(*policy_set.mistakes)
-        if policy_set.image_rules and not offline:
+        if policy_set.registries and not offline:
             from webhookd.signatures.verifier import RegistryVerifier
 
             scenario = replace(scenario, images=RegistryVerifier())

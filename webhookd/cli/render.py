@@ -23,12 +23,11 @@ def render(
     """Print the policies' webhook configurations, to apply yourself."""
     import yaml
 
-    from webhookd.gates.planning import plan_gates
     from webhookd.installation.names import CONFIGURATION_KINDS
-    from webhookd.leader.gating import fitting, with_gates
-    from webhookd.leader.registration import policy_webhooks
-    from webhookd.leader.size import size_problem
     from webhookd.loading.sources import load
+    from webhookd.registration.fitting import with_gates
+    from webhookd.registration.registering import Placement, register
+    from webhookd.registration.size import size_problem
     from webhookd.replica.settings import check_names, checked_installation
 
     if not sources:
@@ -37,8 +36,7 @@ def render(
     check_names("--excluded-namespaces", *excluded)
     with redirect_stdout(sys.stderr):  # a print() in a policy file must not end up in the manifest
         policy_set = load(sources)
-    webhooks = policy_webhooks(policy_set.entries, installation, excluded)
-    webhooks = with_gates(webhooks, fitting(plan_gates(policy_set, enabled=gates), webhooks))
+    webhooks = with_gates(*register(policy_set.entries, Placement(installation, excluded, gates)))
     for problem in filter(None, map(size_problem, webhooks.values())):
         print(f"warning: {problem}", file=sys.stderr)
     configurations = [

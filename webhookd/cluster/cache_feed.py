@@ -15,11 +15,14 @@ from webhookd.installation.status import CacheStatus
 from webhookd.kube.objects import Object
 from webhookd.logs import Problems
 from webhookd.policy.cache import Cache
+from webhookd.policy.parts import right_to_fill
 
 
 async def collection_of(client: Client, cache: Cache) -> tuple[Ref, dict[str, str]]:
     served = await locate(client, cache._resource)
-    return served.ref._replace(namespace=cache._namespace or ""), {"labelSelector": str(cache._selector)}
+    # RBAC by name covers a list or a watch that selects that name.
+    by_name = {"fieldSelector": f"metadata.name={cache._name}"} if cache._name else {}
+    return served.ref._replace(namespace=cache._namespace or ""), {"labelSelector": str(cache._selector), **by_name}
 
 
 class CacheFeed:
@@ -77,7 +80,7 @@ class CacheFeed:
         if self._cache._store is None and self._cache._problem != str(error):
             self._cache._problem = str(error)
             self._changed(self._cache, None)
-        rule = json.dumps({"apiGroups": [resource.group], "resources": [resource.plural]})
+        rule = json.dumps(right_to_fill(self._cache).as_value())
         fix = f"; in the chart, add {rule} to rbac.read" if error.status == 403 else ""
         self._problems.report(self._topic, f"{self._topic} cannot sync: {error}{fix}")
 

@@ -4,13 +4,15 @@ import asyncio
 import re
 import ssl
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import msgspec
+from kubernetes_asyncio.client import ApiClient
 from kubernetes_asyncio.config import ConfigException
 from multidict import CIMultiDict
 
@@ -29,9 +31,10 @@ _WARNING = re.compile(r'299 - "((?:[^"\\]|\\.)*)"')
 
 
 class Client:
-    def __init__(self, login: Login, session: aiohttp.ClientSession) -> None:
+    def __init__(self, login: Login) -> None:
         self.login = login
-        self._session = session
+        self._api, self._api_made_at = login.api_client(), login.loaded_at
+        self._users = Counter({self._api: 0})  # the requests in flight on each client that is still open
         self._clock_offset = 0.0
 
     def now(self) -> float:
@@ -103,7 +106,8 @@ class Client:
         """The timeout covers the retries and reading the body."""
         query = {**(query or {}), **({} if method == "GET" else {"fieldManager": "webhookd"})}
         try:
-            async with asyncio.timeout(timeout), await self._send(method, ref, body, query, content_type) as response:
+            async with asyncio.timeout(timeout), AsyncExitStack() as stack:
+                response = await self._send(stack, method, ref, body, query, content_type)
                 if response.status >= 300:
                     raise error_from_response(response.status, await response.read(), ref)
                 yield response
@@ -111,7 +115,13 @@ class Client:
             raise ApiError(0, f"the API server at {self.login.configuration.host} {_describe(error)}") from None
 
     async def _send(
-        self, method: str, ref: Ref, body: Object | None, query: Mapping[str, str], content_type: str
+        self,
+        stack: AsyncExitStack,
+        method: str,
+        ref: Ref,
+        body: Object | None,
+        query: Mapping[str, str],
+        content_type: str,
     ) -> aiohttp.ClientResponse:
         login, reloaded = self.login, False
         while True:
@@ -122,18 +132,13 @@ class Client:
             try:
                 if authorization := await login.authorization():
                     headers["Authorization"] = authorization
+                api = await stack.enter_async_context(self._borrow_api())
             except (WebhookdError, ConfigException) as error:
                 raise ApiError(0, f"our credentials cannot be used: {error}") from None
-            response = await self._session.request(
-                method,
-                f"{login.configuration.host}{ref.path}",
-                params=query,
-                headers=headers,
-                data=None if body is None else msgspec.json.encode(body),
-                ssl=login.tls,
-                proxy=login.configuration.proxy,
-                server_hostname=login.configuration.tls_server_name,
-            )
+            # `call_api` would drop all but one Impersonate-Group. Preloading would log the body, CA key included.
+            url = f"{login.configuration.host}{ref.path}"
+            sending = api.request(method, url, dict(query), cast(Any, headers), body=body, _preload_content=False)
+            response: aiohttp.ClientResponse = await stack.enter_async_context(await sending)
             self._note_clock(response.headers.get("Date", ""))
             if response.status == 429:
                 response.release()
@@ -147,6 +152,23 @@ class Client:
             else:
                 return response
 
+    @asynccontextmanager
+    async def _borrow_api(self) -> AsyncIterator[ApiClient]:
+        """The library reads certificates only once, so new credentials get a new client. The old one ends its work."""
+        if self._api_made_at != self.login.loaded_at:
+            self._api, self._api_made_at = self.login.api_client(), self.login.loaded_at
+        self._users[api := self._api] += 1
+        try:
+            yield api
+        finally:
+            self._users[api] -= 1
+            await self.close(unless=self._api)
+
+    async def close(self, unless: ApiClient | None = None) -> None:
+        for api, users in list(self._users.items()):
+            if (unless is None or not (users or api is unless)) and self._users.pop(api, None) is not None:
+                await api.close()
+
     def _note_clock(self, date: str) -> None:
         with suppress(ValueError):
             offset = parsedate_to_datetime(date).timestamp() - time.time()
@@ -158,8 +180,11 @@ class Client:
 async def connect(credentials: Credentials) -> AsyncIterator[Client]:
     login = Login(credentials)
     await login.load()
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as session:
-        yield Client(login, session)
+    client = Client(login)
+    try:
+        yield client
+    finally:
+        await client.close()
 
 
 def _without_nulls(value: Any) -> Any:

@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -49,15 +48,13 @@ class Credentials:
 class Login:
     """One API server, and credentials for it that can be renewed. The server never changes."""
 
-    tls: ssl.SSLContext
-
     def __init__(self, credentials: Credentials) -> None:
         self._files = credentials.files()
         self._chosen = choose_context(self._files, credentials.context) if self._files else None
         self._renewing = asyncio.Lock()
         # Its own, since the retries of a plugin that hangs would take every thread of the shared pool.
         self._plugin_thread = ThreadPoolExecutor(1)
-        self._loaded_at = 0.0
+        self.loaded_at = 0.0
         self._expires_at = math.inf
         self.impersonation = _impersonation_headers(self._chosen.user if self._chosen else {})
         self.configuration = Configuration()
@@ -82,10 +79,16 @@ class Login:
         return header
 
     def api_client(self) -> ApiClient:
-        """Return the library's own client, for users' leader tasks."""
+        """Return a new client, with the certificates as they are now. It does not impersonate."""
+        try:
+            return ApiClient(self.configuration)
+        except OSError as error:
+            raise WebhookdError(f"the certificates in the kubeconfig cannot be used: {error.strerror}") from None
+
+    def client_for_tasks(self) -> ApiClient:
         if len(self.impersonation) > len(set(self.impersonation)):
             raise WebhookdError("a leader task's client can impersonate only one group; shorten `as-groups`")
-        api = ApiClient(self.configuration)
+        api = self.api_client()
         for header, value in self.impersonation.items():
             api.set_default_header(header, value)
         return api
@@ -94,15 +97,14 @@ class Login:
         """Read the credentials, or read them again. Callers that ask at the same time share one reading."""
         asked_at = time.monotonic()
         async with self._renewing:
-            if self._loaded_at > asked_at:
+            if self.loaded_at > asked_at:
                 return
             if self._chosen:
                 await self._load_context(self._chosen)
             else:
                 self._load_service_account()
             self.configuration.proxy = self._proxy()
-            self.tls = _tls_context(self.configuration)
-            self._loaded_at = time.monotonic()
+            self.loaded_at = time.monotonic()
 
     def _load_service_account(self) -> None:
         try:
@@ -164,19 +166,6 @@ def _impersonation_headers(user: dict[str, Any]) -> CIMultiDict[str]:
     except (TypeError, AttributeError):
         pass
     raise WebhookdError("the kubeconfig's `as` fields must hold plain text; check them with `kubectl config view`")
-
-
-def _tls_context(configuration: Configuration) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-        if configuration.cert_file:
-            context.load_cert_chain(configuration.cert_file, configuration.key_file)
-    except OSError as error:
-        raise WebhookdError(f"the certificates in the kubeconfig cannot be used: {error.strerror}") from None
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    if not configuration.verify_ssl:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context
 
 
 def _without_secrets(error: Exception) -> str:

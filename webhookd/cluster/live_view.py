@@ -10,13 +10,13 @@ from webhookd.cluster.client import Client
 from webhookd.cluster.discovery import Served, expand
 from webhookd.cluster.references import Ref, ref
 from webhookd.cluster.watch import list_and_watch
+from webhookd.engine.policy_set import PolicySet
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
 from webhookd.logs import Problems
-from webhookd.policy.cache import Store
 from webhookd.policy.context import ClusterView, Search
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.store import Store
 
 # Well inside the shortest timeout that a review can have.
 _READ_SECONDS = 0.7

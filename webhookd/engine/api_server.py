@@ -13,7 +13,7 @@ from webhookd.kube.objects import Object, generated_name
 from webhookd.kube.pod_defaults import apply_pod_defaults
 from webhookd.kube.pod_resources import apply_limit_ranges
 from webhookd.kube.workloads import PODS
-from webhookd.policy.entries import Entry
+from webhookd.registration.entries import Entry
 from webhookd.timestamps import format_time
 
 Applies = Callable[[Entry, Review], Awaitable[bool]]

@@ -56,7 +56,7 @@ def call_plain(policy: Policy, review: Review, answer: Answer) -> None:
     """Fill in `answer` as the call goes, so that what it found is there even if it never returns."""
     started, pid = monotonic(), os.getpid()
     try:
-        _interpret(policy.function(AdmissionRequest(review, answer.warnings)), policy, review, answer)
+        _interpret(policy.body.function(AdmissionRequest(review, answer.warnings)), policy, review, answer)
     except BaseException as error:  # sys.exit() too
         end_if_forked(pid, error)
         record_error(answer, error)
@@ -68,7 +68,7 @@ async def call_async(policy: Policy, review: Review, answer: Answer) -> None:
     """Like `call_plain`. A cancellation is recorded as an error too; a caller that cancels discards the answer."""
     started, pid = monotonic(), os.getpid()
     try:
-        running = policy.function(AdmissionRequest(review, answer.warnings))
+        running = policy.body.function(AdmissionRequest(review, answer.warnings))
         if type(running) is AsyncGeneratorType:
             async for item in running:
                 if type(item) is Excepted:

@@ -5,17 +5,13 @@ from typing import Any
 
 import msgspec
 
-from webhookd.admission.review import Review
+from webhookd.admission.review import REQUEST_FIELDS, Review
 from webhookd.cel.compiler import Declarations
 from webhookd.cel.errors import CelError, Unknown
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
 from webhookd.kube.objects import Object
 
-REQUEST_FIELDS = (
-    *("kind", "resource", "subResource", "requestKind", "requestResource", "requestSubResource"),
-    *("name", "namespace", "operation", "userInfo", "dryRun", "options"),
-)
 REVIEW_INPUTS: Declarations = {
     "object": None,
     "oldObject": None,

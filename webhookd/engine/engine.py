@@ -9,19 +9,22 @@ from webhookd.engine.evaluation import Evaluation
 from webhookd.engine.executor import Executor, PythonRunner
 from webhookd.engine.long_work import LONG_WORK, from_other_threads, in_own_thread
 from webhookd.engine.outcome import Verdict
+from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.preview import preview_workload
-from webhookd.engine.routing import Plan, Route, Router, selects_object
-from webhookd.policy.cache import Cache, Store
+from webhookd.engine.routing import Plan, Route, Router
+from webhookd.engine.scope import applicability
+from webhookd.engine.snapshot import Current
+from webhookd.policy.cache import Cache
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, ClusterView, Context, Deadline
-from webhookd.policy.entries import Binding
-from webhookd.policy.image_rules import ImageVerifier
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.parts import Match
+from webhookd.policy.registries import ImageVerifier
+from webhookd.policy.store import Store
+from webhookd.registration.entries import Binding
 
 
 class Engine:
-    def __init__(self, policy_set: PolicySet, python: PythonRunner | None = None) -> None:
-        self.policy_set = policy_set
-        self.router = Router(policy_set)
+    def __init__(self, current: Current, python: PythonRunner | None = None) -> None:
+        self.current = current
         self.cluster = ClusterView()
         self.images = ImageVerifier()
         self.paused: frozenset[str] = frozenset()  # the names of the policies to skip
@@ -29,9 +32,16 @@ class Engine:
         self._python = python
         self._executor = Executor(python)
 
-    def evaluation(self, timeout: float, caches: Callable[[Cache], Store] | None = None) -> Evaluation:
-        context = Context(Deadline.after(timeout), caches, self.cluster, self.images, self.judges_stored)
-        return Evaluation(self.policy_set, self.router, self._executor, context, self.paused)
+    @property
+    def policy_set(self) -> PolicySet:
+        return self.current.snapshot.policy_set
+
+    @property
+    def router(self) -> Router:
+        return self.current.snapshot.router
+
+    def context(self, timeout: float, caches: Callable[[Cache], Store] | None = None) -> Context:
+        return Context(Deadline.after(timeout), caches, self.cluster, self.images, self.judges_stored)
 
     async def answer(
         self,
@@ -41,25 +51,26 @@ class Engine:
         caches: Callable[[Cache], Store] | None = None,
     ) -> Verdict:
         """`timeout` is how long the caller will wait. Raises MalformedReview and Overloaded."""
-        plan = self.router.plan(route, review)
+        plan = route.router.plan(route, review)
         if not (plan.direct or plan.on_workloads):
             return Verdict(review, [], plan.notices)
-        evaluation = self.evaluation(min(timeout, plan.timeout_seconds), caches)
+        context = self.context(min(timeout, plan.timeout_seconds), caches)
         if (len(review.encoded) + len(review.attributes.old_object)) * plan.passes <= LONG_WORK:
-            return await _judge(evaluation, route, plan, review)
-        context = evaluation.context._replace(
-            cluster=from_other_threads(self.cluster), images=from_other_threads(self.images)
-        )
+            return await _judge(Evaluation(route.router, self._executor, context, self.paused), route, plan, review)
+        context = context._replace(cluster=from_other_threads(self.cluster), images=from_other_threads(self.images))
         executor = Executor(from_other_threads(self._python))
-        apart = Evaluation(self.policy_set, self.router, executor, context, self.paused)
+        apart = Evaluation(route.router, executor, context, self.paused)
         return await in_own_thread(partial(_judge, apart, route, plan, review), context.deadline.start_by())
 
 
 async def _judge(evaluation: Evaluation, route: Route, plan: Plan, review: Review) -> Verdict:
     if review.attributes.operation == "UPDATE" and is_cleanup(review):
         return Verdict(review, [])
-    direct = plan.direct if route.hash else [binding for binding in plan.direct if selects_object(binding, review)]
+    direct: Sequence[Binding] = plan.direct
     on_workloads: Sequence[Binding] = plan.on_workloads
+    if not route.hash:  # an entry that a person wrote, which may lack the selector
+        by_labels = {binding: Match(object_selector=binding.shared.object_selector) for binding in direct}
+        direct = [one for one in direct if (await applicability(by_labels[one], review, evaluation.context)).may_apply]
     if route.is_rescoped:
         outcomes = await evaluation.judge_in_scope(direct, review, route.hash)
         on_workloads = [binding for binding in on_workloads if await evaluation.may_apply(binding, review)]

@@ -1,7 +1,7 @@
 """Running policies for one review: exceptions, existing violations, and the order of mutating entries."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 
 from webhookd.admission.review import Review
@@ -11,14 +11,16 @@ from webhookd.engine.exceptions import drop_violations, is_covered
 from webhookd.engine.executor import Covering, Executor
 from webhookd.engine.existing import new_violations, sets_an_image
 from webhookd.engine.outcome import Outcome, Verdict
-from webhookd.engine.routing import Router, selects_object
-from webhookd.engine.scope import meets_conditions, selects_namespace
+from webhookd.engine.routing import Router
+from webhookd.engine.scope import applicability
+from webhookd.installation.names import owner_of
+from webhookd.kube.selectors import Selector
 from webhookd.policy.context import Context
 from webhookd.policy.definition import Policy
-from webhookd.policy.entries import Binding
 from webhookd.policy.exemption import Exemption
-from webhookd.policy.image_rules import ImageVerifier, owner_of
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.parts import Match
+from webhookd.policy.registries import ImageVerifier
+from webhookd.registration.entries import Binding
 
 
 class Overloaded(Exception):
@@ -26,20 +28,17 @@ class Overloaded(Exception):
 
 
 class Evaluation:
-    __slots__ = ("_executor", "_paused", "context", "policy_set", "router")
+    __slots__ = ("_executor", "_paused", "context", "router")
 
-    def __init__(
-        self, policy_set: PolicySet, router: Router, executor: Executor, context: Context, paused: frozenset[str]
-    ) -> None:
+    def __init__(self, router: Router, executor: Executor, context: Context, paused: frozenset[str]) -> None:
         self._paused = paused
-        self.policy_set = policy_set
         self.router = router
         self._executor = executor
         self.context = context
 
     def with_images(self, images: ImageVerifier) -> "Evaluation":
         context = self.context._replace(images=images)
-        return Evaluation(self.policy_set, self.router, self._executor, context, self._paused)
+        return Evaluation(self.router, self._executor, context, self._paused)
 
     async def judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
         """Raises Overloaded, unless the policies that did run have denied the request."""
@@ -63,19 +62,10 @@ class Evaluation:
 
     async def _surely_applies(self, binding: Binding, called: Binding, review: Review) -> bool:
         """The API server has applied the scope of `called`."""
-        request, shared = review.attributes, binding.shared
-        if not binding.matches(request.resource, request.sub_resource, request.operation, namespaced=True):
-            return False
-        with suppress(Unanswered):
-            return shared == called.shared or bool(
-                selects_object(binding, review)
-                and (
-                    shared.namespace_selector == called.shared.namespace_selector
-                    or await selects_namespace(shared.namespace_selector, review, self.context)
-                )
-                and await meets_conditions(shared.match_conditions, review, self.context)
-            )
-        return False
+        match = Match(binding.rules) if binding.shared == called.shared else binding.match
+        if match.namespace_selector == called.shared.namespace_selector:
+            match = replace(match, namespace_selector=Selector())
+        return (await applicability(match, review, self.context)).is_sure
 
     def _unpaused(self, bindings: Sequence[Binding]) -> list[Binding]:
         return [binding for binding in bindings if owner_of(binding.policy.name) not in self._paused]
@@ -83,7 +73,7 @@ class Evaluation:
     async def _judge(self, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
         if self._paused:
             bindings = self._unpaused(bindings)
-        covering = await self._covering(bindings, review) if self.policy_set.exemptions else {}
+        covering = await self._covering(bindings, review) if self.router.policy_set.exemptions else {}
         outcomes = await (self._run_unless_excepted if covering else self._run)(bindings, review, covering)
         failures = [outcome.answer.failure for outcome in outcomes if outcome.answer.failure]
         if "error" in failures:
@@ -122,11 +112,10 @@ class Evaluation:
 
     async def may_apply(self, binding: Binding, review: Review) -> bool:
         """Raises Unanswered if a match condition fails."""
-        return (
-            selects_object(binding, review)
-            and await selects_namespace(binding.shared.namespace_selector, review, self.context) is not False
-            and await meets_conditions(binding.shared.match_conditions, review, self.context) is not False
-        )
+        found = await applicability(binding.match, review, self.context)
+        if found.error:
+            raise found.error
+        return found.may_apply
 
     async def forgive_existing(
         self, outcomes: list[Outcome], review: Review, old: Review, *, warn: bool = False
@@ -140,11 +129,7 @@ class Evaluation:
         if not doubted or old.object is None:
             return
         if review.attributes.operation == "UPDATE" and sets_an_image(review.object, old.object):
-            doubted = [
-                outcome
-                for outcome in doubted
-                if not ((traits := outcome.binding.policy.traits) and traits.judges_new_images)
-            ]
+            doubted = [outcome for outcome in doubted if not outcome.binding.policy.body.judges_new_images]
         bindings = [outcome.binding for outcome in doubted]
         covering = await self._covering(bindings, old)
         for outcome, before in zip(doubted, await self._run(bindings, old, covering), strict=True):
@@ -164,7 +149,7 @@ class Evaluation:
     async def _covering(self, bindings: Sequence[Binding], review: Review) -> Covering:
         covering: dict[Policy, list[Exemption]] = {}
         for policy in (binding.policy for binding in bindings):
-            for exemption in policy.exemptions:
+            for exemption in policy.match.exemptions:
                 if await is_covered(exemption, review, self.context):
                     covering.setdefault(policy, []).append(exemption)
         return covering

@@ -37,8 +37,7 @@ def drop_violations(outcome: Outcome, exemptions: Iterable[Exemption], review: R
     subjects = Subjects(review.object or review.old_object)
     outcome.dropped = [found.violation for found in outcome.answer.excepted]
     reasons = [found.reason for found in outcome.answer.excepted]
-    traits = outcome.binding.policy.traits
-    for exemption in () if traits and traits.drops_itself else exemptions:
+    for exemption in () if outcome.binding.policy.body.drops_itself else exemptions:
         kept: list[Violation] = []
         dropped: list[Violation] = []
         for violation in outcome.answer.violations:

@@ -10,7 +10,7 @@ from webhookd.engine.calls import call_async, call_plain
 from webhookd.policy.context import Context, Deadline, current_context
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
-from webhookd.policy.image_rules import ImageVerifier
+from webhookd.policy.registries import ImageVerifier
 
 # For each policy, those of its exceptions that cover a review.
 Covering = Mapping[Policy, Sequence[Exemption]]
@@ -58,7 +58,7 @@ class Executor:
     async def _run(
         self, policies: Sequence[Policy], review: Review, context: Context, covering: Covering
     ) -> list[Answer]:
-        written_in_python = [index for index, policy in enumerate(policies) if policy.built_in is None]
+        written_in_python = [index for index, policy in enumerate(policies) if policy.body.built_in is None]
         if not written_in_python:
             return await _run_built_ins(policies, review, context, covering)
         if self._python is None:
@@ -67,9 +67,9 @@ class Executor:
             return await self._python.run(policies, review, context)
         if not policies[0].mutates:
             theirs = iter(await self._python.run([policies[index] for index in written_in_python], review, context))
-            built_ins = [policy for policy in policies if policy.built_in]
+            built_ins = [policy for policy in policies if policy.body.built_in]
             ours = iter(await _run_built_ins(built_ins, review, context, covering))
-            return [next(ours if policy.built_in else theirs) for policy in policies]
+            return [next(ours if policy.body.built_in else theirs) for policy in policies]
         # Mutators run in order, so the built-ins between two Python ones go along with them.
         first, end = written_in_python[0], written_in_python[-1] + 1
         answers = await _run_built_ins(policies[:first], review, context, covering)
@@ -89,7 +89,7 @@ async def _run_built_ins(
             continue
         answers.append(answer := Answer())
         given = review.copy() if policy.mutates else review
-        if policy.is_async:
+        if policy.body.is_async:
             token = current_context.set(
                 context._replace(exemptions=covering[policy]) if policy in covering else context
             )

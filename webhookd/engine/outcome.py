@@ -11,7 +11,7 @@ from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
 from webhookd.engine.answer import Answer
 from webhookd.logs import printable
-from webhookd.policy.entries import Binding
+from webhookd.registration.entries import Binding
 
 RESULTS = ("allowed", "denied", "warned", "audited", "patched", "excepted", "error", "timeout")
 # The client's terminal and the audit log both get the whole message.
@@ -47,9 +47,9 @@ class Outcome(msgspec.Struct, eq=False):
 
     @property
     def own_warnings(self) -> Sequence[str]:
-        """Drop the warnings of `verify-images` in previews and outside `enforce`, where no tag is pinned."""
+        """What a policy learnt from a registry is about pinning, which a preview, `warn` and `audit` do not do."""
         is_unpinned = self.binding.on_workloads or self.binding.mode != "enforce"
-        return () if is_unpinned and self.binding.policy.image_rule else self.answer.warnings
+        return () if is_unpinned and self.binding.policy.needs.registries else self.answer.warnings
 
     @property
     def findings(self) -> Sequence[Violation]:

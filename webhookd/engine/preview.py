@@ -1,25 +1,25 @@
 """The workload preview: telling whoever writes a workload that its Pods will be refused."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer
 from webhookd.engine.api_server import Applies, mutate_as_api_server
-from webhookd.engine.calls import Unanswered
 from webhookd.engine.evaluation import Evaluation
 from webhookd.engine.outcome import Outcome
-from webhookd.engine.routing import selects_object
-from webhookd.engine.scope import Conditions, meets_conditions, selects_namespace
+from webhookd.engine.scope import applicability
 from webhookd.engine.workload_pods import locator, place_of, pod_review, workload_of
-from webhookd.kube.objects import Object, labels_of
+from webhookd.kube.objects import Object
+from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
-from webhookd.policy.entries import Binding, Entry
-from webhookd.policy.image_rules import StandInVerifier
+from webhookd.policy.registries import StandInVerifier
+from webhookd.registration.entries import Binding, Entry
 
 
 async def preview_workload(evaluation: Evaluation, bindings: Sequence[Binding], review: Review) -> list[Outcome]:
-    if not (workload := workload_of(review, evaluation.policy_set)):
+    if not (workload := workload_of(review, evaluation.router.policy_set)):
         return []
     template = workload.template(review.object)
     if template is None or template == workload.template(review.old_object):
@@ -42,7 +42,7 @@ class _Preview:
         self._unsure: set[Entry] = set()  # the mutating entries whose scope could not be decided
 
     async def run(self, workload: Workload, template: dict[str, Any], review: Review) -> list[Outcome]:
-        policy_set = self._evaluation.policy_set
+        policy_set = self._evaluation.router.policy_set
         pod = pod_review(review.object, template, review, policy_set)
         mutated, remarks = await self._mutate(pod, self._surely_applies)
         outcomes = await self._judge(mutated)
@@ -88,37 +88,32 @@ class _Preview:
         verdict, mutated = await mutate_as_api_server(router, pod, applies, call, self._limit_ranges)
         warned = {outcome.binding: outcome.answer.warnings for outcome in verdict.outcomes if outcome.answer.warnings}
         return mutated, [
-            Outcome(binding, Answer(warnings=warnings)) for binding, warnings in warned.items() if binding.policy.traits
+            Outcome(binding, Answer(warnings=warnings))
+            for binding, warnings in warned.items()
+            if binding.policy.body.is_from_library
         ]
 
     async def _judge(self, pod: Review) -> list[Outcome]:
-        selected = [
-            binding
-            for binding in self._bindings
-            if binding.policy.options.object_selector.matches(labels_of(pod.object))
-            and await self._meets(binding.policy.options.match_conditions, pod)
-        ]
+        selected = []
+        for binding in self._bindings:
+            # The API server has applied the namespace selector. A condition may read what only the real Pod has.
+            match = replace(binding.policy.match, rules=(), namespace_selector=Selector())
+            if (await applicability(match, pod, self._evaluation.context)).is_sure:
+                selected.append(binding)
         return await self._evaluation.judge(selected, pod)
 
-    async def _meets(self, conditions: Conditions, pod: Review) -> bool | None:
-        try:
-            return await meets_conditions(conditions, pod, self._evaluation.context)
-        except Unanswered:
-            return None  # it may read something that only the real Pod has
-
     async def _surely_applies(self, entry: Entry, pod: Review) -> bool:
-        if not (self._evaluation.router.matching(entry, pod) and selects_object(entry.bindings[0], pod)):
+        if not self._evaluation.router.matching(entry, pod):
             return False
-        selector = entry.shared.namespace_selector
-        selected = selector == self._bindings[0].shared.namespace_selector or await selects_namespace(
-            selector, pod, self._evaluation.context
-        )
-        scope = (selected, await self._meets(entry.shared.match_conditions, pod))
-        # Pinning would make every policy's preview wait for a registry, so it is left in doubt.
-        if (None in scope or entry.bindings[0].policy.image_rule) and False not in scope:
+        match = entry.shared.match
+        if match.namespace_selector == self._bindings[0].shared.namespace_selector:
+            match = replace(match, namespace_selector=Selector())
+        found = await applicability(match, pod, self._evaluation.context)
+        # A mutator that waits for registries would hold up every policy's preview, so it is left in doubt.
+        if found.error or (found.may_apply and (found.doubt or entry.bindings[0].policy.needs.registries)):
             self._unsure.add(entry)
             return False
-        return all(scope)
+        return found.may_apply
 
     async def _possibly_applies(self, entry: Entry, pod: Review) -> bool:
         return await self._surely_applies(entry, pod) or entry in self._unsure

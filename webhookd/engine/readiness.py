@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from webhookd.admission.request import AdmissionRequest
-from webhookd.engine.grouping import entries_of
-from webhookd.policy.definition import BuiltInCall, validate
+from webhookd.policy.definition import define
+from webhookd.policy.parts import Body, BuiltInCall
+from webhookd.registration.grouping import entries_of
 
 # No user's policy can have a dot in its name.
 READINESS_PATH = "/validate/webhookd.readiness"
@@ -14,5 +15,5 @@ def _repeat_name(request: AdmissionRequest) -> None:
     request.warn(request.object["metadata"]["name"])
 
 
-_POLICY = replace(validate("leases")(_repeat_name), name="webhookd.readiness", built_in=BuiltInCall("", {}))
-(READINESS_BINDING,) = entries_of([_POLICY], ())[0].bindings
+_POLICY = define(["leases"], {}, mutates=False, body=Body(built_in=BuiltInCall("", {})))(_repeat_name)
+(READINESS_BINDING,) = entries_of([replace(_POLICY, name="(readiness)")], ())[0].bindings  # no pause can name it

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from webhookd.admission.review import Review
+from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.readiness import READINESS_BINDING, READINESS_PATH
-from webhookd.engine.scope import matches_either_object
 from webhookd.kube.objects import GroupVersionResource
-from webhookd.policy.entries import Binding, Entry
-from webhookd.policy.policy_set import PolicySet
+from webhookd.registration.entries import Binding, Entry
 
 _ENTRY_HASH = re.compile(r"[0-9a-f]{10}")
 
 
 @dataclass(frozen=True, eq=False)
 class Route:
+    router: "Router"  # so a review keeps the snapshot that it began with
     verb: str
     bindings: tuple[Binding, ...]
     hash: str | None = None  # set for a generated entry, whose selectors the API server has applied
@@ -36,16 +36,18 @@ class Plan:
 
 class Router:
     def __init__(self, policy_set: PolicySet) -> None:
+        self.policy_set = policy_set
         self.mutating_entries = [entry for entry in policy_set.entries if entry.shared.verb == "mutate"]
         load_order = {policy: position for position, policy in enumerate(policy_set.policies)}
         bindings = (binding for entry in policy_set.entries for binding in entry.bindings)
         self._bindings = sorted(bindings, key=lambda binding: load_order[binding.policy])
         self.catching_up = _catching_up(self.mutating_entries, self._bindings)
         self._own_routes = {
-            entry.path: Route(entry.shared.verb, entry.bindings, entry.shared.hash) for entry in policy_set.entries
+            entry.path: Route(self, entry.shared.verb, entry.bindings, entry.shared.hash)
+            for entry in policy_set.entries
         }
         mutators = [binding for entry in self.mutating_entries for binding in entry.bindings]
-        self._own_routes[READINESS_PATH] = Route("validate", (READINESS_BINDING,))
+        self._own_routes[READINESS_PATH] = Route(self, "validate", (READINESS_BINDING,))
         # Callers choose the paths and resources, so both lookups are bounded. No verdict is kept.
         self._other_route: Callable[[str], Route | None] = lru_cache(256)(self._find_route)
         self._plan = lru_cache(4096 + 64 * len(policy_set.entries))(partial(_make_plan, len(mutators)))
@@ -70,10 +72,10 @@ class Router:
             return None
         ours = [binding for binding in self._bindings if binding.policy.verb == verb]
         if not rest:
-            return Route(verb, tuple(ours), runs_all=True)
+            return Route(self, verb, tuple(ours), runs_all=True)
         if len(rest) == 1:
             named = tuple(binding for binding in ours if binding.policy.name == rest[0])
-            return Route(verb, named) if named else None
+            return Route(self, verb, named) if named else None
         if not _ENTRY_HASH.fullmatch(rest[0]):
             return None
         # Another version wrote this entry. The hash finds a renamed policy, and the name finds a rescoped one.
@@ -83,7 +85,7 @@ class Router:
             binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped
         )
         unknown_names = len(names - {binding.policy.name for binding in ours})
-        return Route(verb, chosen, entry_hash, unknown_names, is_rescoped=len(rescoped) > unknown_names)
+        return Route(self, verb, chosen, entry_hash, unknown_names, is_rescoped=len(rescoped) > unknown_names)
 
 
 def _catching_up(entries: list[Entry], in_load_order: list[Binding]) -> dict[Binding, list[Binding]]:
@@ -91,16 +93,12 @@ def _catching_up(entries: list[Entry], in_load_order: list[Binding]) -> dict[Bin
     editors: set[Binding] = set()
     found = {}
     for binding in (binding for entry in entries for binding in entry.bindings):
-        if (traits := binding.policy.traits) and binding.mode == "enforce":
-            if traits.edits_containers:
+        if binding.mode == "enforce":
+            if binding.policy.body.edits_containers:
                 editors.add(binding)
-            elif traits.adds_containers and editors:
+            elif binding.policy.body.adds_containers and editors:
                 found[binding] = [earlier for earlier in in_load_order if earlier in editors]
     return found
-
-
-def selects_object(binding: Binding, review: Review) -> bool:
-    return matches_either_object(binding.shared.object_selector, review)
 
 
 def _make_plan(
@@ -109,13 +107,13 @@ def _make_plan(
     matching = [
         binding
         for binding in route.bindings
-        if binding.matches(resource, subresource, operation, namespaced=namespaced)
+        if binding.match.has_rule_for(resource, subresource, operation, namespaced)
     ]
     skipped = dict.fromkeys(binding for binding in matching if route.runs_all and binding.shared.needs_api_server)
     chosen = list({(found.policy, found.on_workloads): found for found in matching if found not in skipped}.values())
     if route.verb == "validate":
         # Order means nothing to validators, so those that need a thread go together and share one.
-        chosen.sort(key=lambda binding: not (binding.policy.is_async or binding.policy.built_in))
+        chosen.sort(key=lambda binding: not (binding.policy.body.is_async or binding.policy.body.built_in))
     previews = any(binding.on_workloads for binding in chosen)
     return Plan(
         direct=tuple(binding for binding in chosen if not binding.on_workloads),
@@ -125,5 +123,5 @@ def _make_plan(
             for name in dict.fromkeys(binding.policy.name for binding in skipped)
         ),
         timeout_seconds=max((binding.shared.timeout_seconds for binding in chosen), default=1),
-        passes=1 + sum(bool(binding.policy.built_in) for binding in chosen) + (mutators if previews else 0),
+        passes=1 + sum(bool(binding.policy.body.built_in) for binding in chosen) + (mutators if previews else 0),
     )

@@ -1,39 +1,61 @@
 """Applying selectors and match conditions, where the API server has not done that for us."""
 
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from webhookd.admission.review import Review
 from webhookd.engine.calls import Unanswered
-from webhookd.kube.objects import Object, labels_of
+from webhookd.kube.objects import labels_of
 from webhookd.kube.selectors import Selector
 from webhookd.policy.context import Context
+from webhookd.policy.parts import Conditions, Match
 
 if TYPE_CHECKING:
     from webhookd.cel.meter import Meter
     from webhookd.cel.program import Program
 
-Conditions = tuple[tuple[str, str], ...]  # each a name and an expression
+
+class Applicability(NamedTuple):
+    may_apply: bool
+    doubt: str = ""  # why it might not apply all the same
+    error: Unanswered | None = None  # of a match condition
+
+    @property
+    def is_sure(self) -> bool:
+        return self.may_apply and not self.doubt
 
 
-def matches_either_object(selector: Selector, review: Review) -> bool:
-    """As in Kubernetes, an object selector matches if either the old or the new object does."""
-    return not selector or any(obj and selector.matches(labels_of(obj)) for obj in (review.object, review.old_object))
-
-
-def matches_namespace(selector: Selector, review: Review, namespace: Object | None) -> bool | None:
-    """Return None if that depends on the labels of `namespace`, and it is None."""
-    if review.attributes.resource.resource == "namespaces":
-        return selector.matches(labels_of(review.object or review.old_object))
-    name = review.attributes.namespace
-    return selector.matches_namespace(name, labels_of(namespace) if namespace else None) if name else True
+async def applicability(match: Match, review: Review, context: Context) -> Applicability:
+    """Say whether a policy applies, as the API server would decide it."""
+    request, selector = review.attributes, match.object_selector
+    if not match.has_rule_for(request.resource, request.sub_resource, request.operation, review.is_namespaced):
+        return Applicability(False)
+    # As in Kubernetes, an object selector matches if either the old or the new object does.
+    if selector and not any(obj and selector.matches(labels_of(obj)) for obj in (review.object, review.old_object)):
+        return Applicability(False)
+    if (selected := await selects_namespace(match.namespace_selector, review, context)) is False:
+        return Applicability(False)
+    doubt = "" if selected else f"the Namespace {request.namespace} was not given"
+    try:
+        met = await _meets_conditions(match.conditions, review, context)
+    except Unanswered as error:
+        return Applicability(False, doubt, error)
+    if met is None:
+        return Applicability(True, doubt or "only the API server can evaluate its match conditions")
+    return Applicability(True, doubt) if met else Applicability(False)
 
 
 async def selects_namespace(selector: Selector, review: Review, context: Context) -> bool | None:
     """Look the Namespace up only if its labels matter. Return None if they do, and it is not known."""
-    if (selected := matches_namespace(selector, review, None)) is not None:
+    if not selector:
+        return True
+    if review.attributes.resource.resource == "namespaces":
+        return selector.matches(labels_of(review.object or review.old_object))
+    name = review.attributes.namespace
+    if (selected := selector.matches_namespace(name, None) if name else True) is not None:
         return selected
-    return matches_namespace(selector, review, await context.cluster.namespace(review.attributes.namespace))
+    namespace = await context.cluster.namespace(name)
+    return selector.matches_namespace(name, labels_of(namespace)) if namespace else None
 
 
 @lru_cache(1024)
@@ -50,7 +72,7 @@ def compile_condition(expression: str) -> "Program | str":
         return str(error)
 
 
-async def meets_conditions(conditions: Conditions, review: Review, context: Context) -> bool | None:
+async def _meets_conditions(conditions: Conditions, review: Review, context: Context) -> bool | None:
     """Return None if that depends on one that we cannot evaluate. Raises Unanswered if one fails."""
     if not conditions:
         return True

@@ -6,11 +6,11 @@ from typing import Any
 
 from webhookd.admission.review import Attributes, MalformedReview, Review, User, encode_raw
 from webhookd.admission.violation import Violation
+from webhookd.engine.policy_set import PolicySet
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.controller_pods import controller_pod, ordinals_of
 from webhookd.kube.objects import GroupVersionKind, Object, generated_name, metadata_of
 from webhookd.kube.workloads import PODS, Workload, find_workload
-from webhookd.policy.policy_set import PolicySet
 
 _CONTROLLER_GROUPS = ("system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated")
 _MAX_ORDINALS = 100

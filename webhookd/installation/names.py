@@ -67,3 +67,8 @@ class Installation:
 
 
 CONFIGURATION_KINDS = {"mutate": "MutatingWebhookConfiguration", "validate": "ValidatingWebhookConfiguration"}
+
+
+def owner_of(policy_name: str) -> str:
+    """Return the name by which people know a policy. A companion has that name, a dot and more; no other has a dot."""
+    return policy_name.partition(".")[0]

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from webhookd.background import Backoff, wait_for_event
 from webhookd.cluster.client import Client
 from webhookd.cluster.probe import ProbeFailed, probe
+from webhookd.engine.snapshot import Current
 from webhookd.installation.canary import CanaryReply
-from webhookd.leader.steps import Goal
+from webhookd.installation.names import Installation
 
 # Each probe makes two new connections, so five probes miss one of three replicas less than 2% of the time.
 PROBES_IN_A_ROW = 5
@@ -19,12 +20,15 @@ _NOT_YET = "waiting for the canary"
 class Canary:
     """Probes in a task of its own, since a probe that hangs must not hold up a bundle."""
 
-    def __init__(self, client: Client, goal: Goal, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, installation: Installation, current: Current, changed: Callable[[], None]
+    ) -> None:
         self.obstacle: str | None = _NOT_YET
         self.reachable: bool | None = None
         self.replies: list[CanaryReply] = []
         self._client = client
-        self._goal = goal
+        self._installation = installation
+        self._current = current
         self._changed = changed
         self._needed = False
         self._start_over = asyncio.Event()
@@ -58,11 +62,12 @@ class Canary:
 
     async def _probe(self) -> str | None:
         try:
-            self.replies = await probe(self._client, self._goal.installation)
+            self.replies = await probe(self._client, self._installation)
         except ProbeFailed as error:
             self.reachable, self.replies = False, []
             return str(error)
         self.reachable = True
-        if any(reply.fingerprint != self._goal.fingerprint for reply in self.replies):
-            return f"waiting for every replica to hold the policies {self._goal.fingerprint}"
+        fingerprint = self._current.snapshot.fingerprint
+        if any(reply.fingerprint != fingerprint for reply in self.replies):
+            return f"waiting for every replica to hold the policies {fingerprint}"
         return None

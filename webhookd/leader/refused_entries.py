@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from webhookd.cluster.api_errors import Cause
-from webhookd.gates.planning import GATE_CONDITION
 from webhookd.installation.names import Installation
 from webhookd.installation.stored_entries import hash_of, names_in, path_of
 from webhookd.kube.objects import Object
+from webhookd.registration.planning import GATE_CONDITION
 
 _FIELD = re.compile(r"webhooks\[(\d+)\](?:\.matchConditions\[(\d+)\])?")
 _MAX_REASON_LENGTH = 500

@@ -3,25 +3,25 @@
 The loop makes the first write that works, and reads again. So a write that is refused holds up no other.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
 
 from webhookd.cluster.references import Ref, configurations_of, secret_of
-from webhookd.gates.planning import GatePlan
 from webhookd.installation.annotations import MESSAGE, PUBLISHED, STATE, belongs_to_argo_cd
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.leader import patches, rotation
-from webhookd.leader.gating import with_gates
 from webhookd.leader.refused_entries import refusal_message, with_old_entries
-from webhookd.leader.registration import canary_webhook
 from webhookd.pki.bundles import bundle_patch, bundles_for
 from webhookd.pki.certificates import Certificate, join_bundle
 from webhookd.pki.keyring import Keyring, encode_base64, fingerprints, read_keyring, split_list
 from webhookd.pki.supplied import Supplied
+from webhookd.registration.fitting import with_gates
+from webhookd.registration.planning import GatePlan
+from webhookd.registration.webhooks import canary_webhook
 
 # How much of an error from the API server is kept. It may quote every entry.
 MAX_ERROR_LENGTH = 2000
@@ -40,8 +40,6 @@ class Goal:
     namespace_owns: bool = True
     gates: GatePlan = field(default_factory=GatePlan)
     refused: Mapping[str, str] = field(default_factory=dict)  # the API server's words, by the entry's hash
-    # Returns `webhooks` and `gates` as they are with these policies paused.
-    without_policies: Callable[[Collection[str]], tuple[Mapping[str, Sequence[Object]], GatePlan]] | None = None
 
     @cached_property
     def configurations(self) -> dict[str, Ref]:

@@ -15,6 +15,7 @@ from webhookd.cluster.events import EventQueue
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
+from webhookd.engine.snapshot import Current
 from webhookd.installation.annotations import configuration_problem, paused_until, state_of
 from webhookd.installation.policy_pauses import policy_pauses
 from webhookd.installation.stored_entries import hash_of
@@ -26,6 +27,7 @@ from webhookd.leader.steps import MAX_ERROR_LENGTH, Goal, Observed, Step, TermSt
 from webhookd.leader.write_failures import WriteFailures
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import Supplied
+from webhookd.registration.registering import register
 
 _AT_REST_SECONDS = 30
 _WHILE_WAITING_SECONDS = 1
@@ -68,14 +70,21 @@ class Stopwatch:
 
 class Term:
     def __init__(
-        self, client: Client, goal: Goal, replica: OwnReplica, events: EventQueue, ownership: Ownership
+        self,
+        client: Client,
+        goal: Goal,
+        current: Current,
+        replica: OwnReplica,
+        events: EventQueue,
+        ownership: Ownership,
     ) -> None:
         self.state: str | None = None
         self.problems = Problems()
         self._wake = asyncio.Event()
-        self.canary = Canary(client, goal, self.wake)
+        self.canary = Canary(client, goal.installation, current, self.wake)
         self._client = client
         self._goal = goal
+        self._current = current
         self._replica = replica
         self._events = events
         self._ownership = ownership
@@ -85,7 +94,7 @@ class Term:
         self._writes_in_rotation: Counter[Ref] = Counter()
         self._after_refusal = Backoff(1, _AFTER_REFUSAL_SECONDS)
         self._namespace_uid: str | None = None
-        self._paused: frozenset[str] | None = None  # the policies that the goal leaves out, once it has been adapted
+        self._adapted_to: tuple[int, frozenset[str]] | None = None  # a revision, and the policies that were paused
         self._rotating = False
         self._leafless = False  # there is no leaf, and this version has none to offer
 
@@ -176,14 +185,16 @@ class Term:
         )
 
     async def _adapt_goal(self, paused: frozenset[str]) -> None:
-        if paused == self._paused:
+        """Fill in the entries and gates of the current snapshot, without the paused policies."""
+        snapshot, placement = self._current.snapshot, self._current.placement
+        if (snapshot.revision, paused) == self._adapted_to:
             return
-        goal = self._goal
-        webhooks, gates = goal.webhooks, goal.gates
-        if goal.without_policies and (paused or self._paused):
-            webhooks, gates = await asyncio.to_thread(goal.without_policies, paused)
-        self._goal = replace(goal, webhooks=await with_served_versions(self._client, webhooks), gates=gates)
-        self._paused = paused
+        webhooks, gates = snapshot.registration
+        if placement and paused:
+            webhooks, gates = await asyncio.to_thread(register, snapshot.policy_set.entries, placement, paused)
+        webhooks = await with_served_versions(self._client, webhooks)
+        self._goal = replace(self._goal, webhooks=webhooks, gates=gates, fingerprint=snapshot.fingerprint, refused={})
+        self._adapted_to = snapshot.revision, paused
 
     async def _observe(self) -> Observed:
         # A target that another writer keeps resetting would delay a new CA for ever, so treat it as unwritable.

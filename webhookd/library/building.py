@@ -4,20 +4,21 @@ import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, ParamSpec, TypeVar, cast
 
 import msgspec
 
+from webhookd.engine.policy_set import digest
 from webhookd.errors import LoadError, OptionError
 from webhookd.kube.fields import field_problems
 from webhookd.kube.objects import CONTAINER_LISTS, Object, without_nulls
-from webhookd.policy.cache import Cache
-from webhookd.policy.definition import BuiltInCall, Policy, PolicyFunction, Traits, define
+from webhookd.policy.definition import Policy, define
+from webhookd.policy.parts import Body, BuiltInCall, Match, Needs, PolicyFunction
 
 T = TypeVar("T")
 Parameters = ParamSpec("Parameters")
 _NEEDS_WORKER = "needs_worker"
-_NO_TRAITS = Traits()
 SIZED_CONTAINERS = ("initContainers", "containers")  # an ephemeral container can have no resources
 
 
@@ -27,12 +28,18 @@ def built_in(make: Callable[Parameters, Policy]) -> Callable[Parameters, Policy]
     @functools.wraps(make)
     def recording(*positional: Parameters.args, **arguments: Parameters.kwargs) -> Policy:
         policy = make(*positional, **arguments)
-        # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
-        object.__setattr__(policy, "remake", lambda changes: cast(Any, recording)(**arguments | changes))
-        if _is_plain_data(arguments) and not hasattr(policy.function, _NEEDS_WORKER):
-            object.__setattr__(policy, "built_in", BuiltInCall(make.__name__, copy.deepcopy(arguments)))
-        elif policy.traits and (policy.traits.reads_namespace or policy.traits.image_rule):
+        in_server = _is_plain_data(arguments) and not hasattr(policy.body.function, _NEEDS_WORKER)
+        if not in_server and (policy.needs.namespaces or policy.needs.registries):
             raise LoadError("this policy can run only in the server; give it plain lists, dicts and strings")
+        body = replace(
+            policy.body,
+            is_from_library=True,
+            built_in=BuiltInCall(make.__name__, copy.deepcopy(arguments)) if in_server else None,
+            arguments=digest([make.__name__, arguments]),
+            remake=lambda changes: cast(Any, recording)(**{**arguments, **changes}),
+        )
+        # The loader knows the policy by its identity, so it cannot be replaced by a changed copy.
+        object.__setattr__(policy, "body", body)
         return policy
 
     return recording
@@ -40,7 +47,7 @@ def built_in(make: Callable[Parameters, Policy]) -> Callable[Parameters, Policy]
 
 def needing_worker(policy: Policy) -> Policy:
     """For a built-in whose arguments make its cost unbounded."""
-    setattr(policy.function, _NEEDS_WORKER, True)
+    setattr(policy.body.function, _NEEDS_WORKER, True)
     return policy
 
 
@@ -55,8 +62,9 @@ def _is_plain_data(value: object) -> bool:
 def validator(
     resources: Sequence[str],
     options: Mapping[str, Any],
-    traits: Traits = _NO_TRAITS,
-    caches: tuple[Cache, ...] = (),
+    body: Body,
+    needs: Needs = Needs(),
+    also: Match = Match(),
     **defaults: Any,
 ) -> Callable[[PolicyFunction], Policy]:
     given = {"allow_existing": True, **defaults, **options}
@@ -65,13 +73,13 @@ def validator(
         if "DELETE" in asked:
             raise OptionError("operations", "this policy would keep bad objects from being deleted; remove DELETE")
         given["operations"] = ["CREATE", "UPDATE"] if "*" in asked else options["operations"]
-    return define(as_list(resources), given, mutates=False, traits=traits, caches=caches)
+    return define(as_list(resources), given, mutates=False, body=body, needs=needs, also=also)
 
 
 def mutator(
-    resources: Sequence[str], options: Mapping[str, Any], traits: Traits = _NO_TRAITS, **defaults: Any
+    resources: Sequence[str], options: Mapping[str, Any], body: Body, **defaults: Any
 ) -> Callable[[PolicyFunction], Policy]:
-    return define(as_list(resources), {"reinvoke": True, **defaults, **options}, mutates=True, traits=traits)
+    return define(as_list(resources), {"reinvoke": True, **defaults, **options}, mutates=True, body=body)
 
 
 def containers_of(pod: dict[str, Any], lists: Iterable[str] = CONTAINER_LISTS) -> list[tuple[str, dict[str, Any]]]:

@@ -131,6 +131,8 @@ class _LoopSkipper:
 
 def is_about_one_item(validation: Validation, rules: Rules) -> bool:
     """Whether its field names a container or a volume by position, and the expression reads no other."""
+    if "[" not in (validation.field or ""):
+        return False
     nodes = list(_walk(validation.program.tree, {name: program.tree for name, program in rules.variables.items()}))
     named = [
         node

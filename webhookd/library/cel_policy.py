@@ -1,6 +1,7 @@
 """Rules in CEL."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
@@ -10,10 +11,11 @@ from webhookd.engine.calls import Unanswered
 from webhookd.errors import OptionError
 from webhookd.library.building import as_list, built_in, validator
 from webhookd.policy.context import running_context
-from webhookd.policy.definition import Policy, PolicyFunction, Traits, define
+from webhookd.policy.definition import Policy, define
 from webhookd.policy.exemption import Subjects
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
+from webhookd.policy.parts import Body, Needs, Right
 
 if TYPE_CHECKING:
     from webhookd.cel.meter import Meter
@@ -37,8 +39,8 @@ def cel(
     """
     if not resources:
         raise OptionError("resources", "name what the rules are for, as in [pods]")
-    function, traits = _compile(cel, variables, validations)
-    return define(as_list(resources), options, mutates=False, traits=traits)(function)
+    body, needs = _compile(cel, variables, validations)
+    return define(as_list(resources), options, mutates=False, body=body, needs=needs)(body.function)
 
 
 def cel_built_in(
@@ -46,14 +48,15 @@ def cel_built_in(
     resources: Sequence[str],
     validations: Items,
     options: Mapping[str, Any],
+    rights: tuple[Right, ...] = (),
     **defaults: Any,
 ) -> Policy:
     """For a built-in that is written in CEL. It takes its name and its summary from `maker`."""
-    function, traits = _compile(maker, (), validations)
-    return validator(resources, options, traits, **defaults)(function)
+    body, needs = _compile(maker, (), validations)
+    return validator(resources, options, body, replace(needs, rights=rights), **defaults)(body.function)
 
 
-def _compile(maker: Callable[..., Policy], variables: Items, validations: Items) -> tuple[PolicyFunction, Traits]:
+def _compile(maker: Callable[..., Policy], variables: Items, validations: Items) -> tuple[Body, Needs]:
     # Imported here, so that a program with no CEL does not pay for it.
     from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs, namespace_input
     from webhookd.engine.cel_rules import Rules
@@ -112,4 +115,4 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
     sources = tuple((name, program.source) for name, program in shared.items())
     gate = GateChecks(tuple(map(check_of, rules.validations)), variables=sources, trusts_types=False)
     names_containers = bool(skipping or about_one_item)
-    return judge, Traits(gate, reads_namespace=reads_namespace, names_containers=names_containers, drops_itself=True)
+    return Body(gate, judge, names_containers=names_containers, drops_itself=True), Needs(namespaces=reads_namespace)

@@ -6,7 +6,6 @@ from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
-from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
 from webhookd.kube.pod_resources import amounts_of
@@ -23,9 +22,11 @@ from webhookd.library.building import (
 )
 from webhookd.library.gate_parts import all_hold, each_container, pod_gate
 from webhookd.library.unusual_pods import pod_defaulter
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.options import MutateOptions, ValidateOptions
+from webhookd.policy.parts import Body
+from webhookd.registration.safe_terms import literal
 
 Quantities = Mapping[str, str | int | float]
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")
@@ -55,7 +56,7 @@ def required_resources(
     if not (ceilings or any(required.values())):
         raise OptionError("requests", "give requests, limits or max")
 
-    @validator(["pods"], options, Traits(_required_gate(required, ceilings), names_containers=True))
+    @validator(["pods"], options, Body(_required_gate(required, ceilings), names_containers=True))
     def required_resources(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers set their requests and limits."""
         spec = request.object.get("spec") or {}
@@ -136,7 +137,7 @@ def default_resources(
     )
     gate = pod_gate(each_container(is_set, SIZED_CONTAINERS), _READS)
 
-    @mutator(["pods"], options, Traits(gate, edits_containers=True), operations=["CREATE", "UPDATE"])
+    @mutator(["pods"], options, Body(gate, edits_containers=True), operations=["CREATE", "UPDATE"])
     @pod_defaulter
     def default_resources(request: AdmissionRequest) -> None:
         """Missing requests and limits are filled in."""

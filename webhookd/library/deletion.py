@@ -6,7 +6,6 @@ from typing import Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
-from webhookd.cel.safe_terms import literal
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
 from webhookd.kube.objects import GroupVersionResource, Object, labels_of, metadata_of
@@ -14,9 +13,11 @@ from webhookd.kube.resources import ANY, Resource, parse_resource
 from webhookd.kube.selectors import Requirement, Selector, check_label_key, parse_selector
 from webhookd.library.building import as_list, built_in, checking, validator
 from webhookd.policy.context import Search, current_context
-from webhookd.policy.definition import Policy, Rule, Traits, parse_resources
+from webhookd.policy.definition import Policy, parse_resources
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
+from webhookd.policy.parts import Body, Match, Needs, Right, Rule
+from webhookd.registration.safe_terms import literal
 
 _NAMESPACES, _CRDS = parse_resource("namespaces"), parse_resource("customresourcedefinitions")
 # Kubernetes copies a Service's labels to these, and a template's labels to the others.
@@ -28,6 +29,9 @@ _POD_KEEPERS = (
     *("system:node:", "system:kube-scheduler"),
     *(f"system:serviceaccount:kube-system:{name}" for name in ("node-controller", "pod-garbage-collector")),
 )
+# What is looked for in a namespace under a wildcard, unless more is granted. Listing Secrets would be too much to ask.
+_WORKLOADS = ("deployments", "statefulsets", "daemonsets", "cronjobs")
+_USUALLY_HELD = parse_resources(["configmaps", "persistentvolumeclaims", "pods", "services", *_WORKLOADS, "ingresses"])
 _SHOWN = 5
 
 
@@ -77,16 +81,21 @@ def protect_deletion(
 
     holders = [(_NAMESPACES, any(resource.namespaced is not False for resource in guarded))]
     holders += [(_CRDS, any(resource.plural == ANY or resource.namespaced is None for resource in guarded))]
-    traits = Traits(
-        _gate(label, sorted(allowed_users), sorted(allowed_groups)),
-        extra_rules=tuple(_status_rules(guarded)) if who else (),
+    searched = (_USUALLY_HELD if own.plural == ANY else [own] for own in guarded if own.namespaced is not False)
+    rights = tuple(
+        Right(one.group, one.plural, ("list",)) for found in searched for one in found if not one.subresource
+    )
+    also = Match(
+        rules=tuple(_status_rules(guarded)) if who else (),
         unselected_rules=tuple((holder, ("DELETE",)) for holder, can_hold in holders if can_hold),
     )
 
     @validator(
         resources,
         options,
-        traits,
+        Body(_gate(label, sorted(allowed_users), sorted(allowed_groups))),
+        Needs(rights=rights),
+        also,
         operations=["UPDATE", "DELETE"] if who else ["DELETE"],
         object_selector={"matchExpressions": [{"key": label, "operator": "Exists"}]},
         allow_existing=False,

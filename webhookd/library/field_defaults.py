@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
-from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
@@ -15,9 +14,11 @@ from webhookd.kube.workloads import PREVIEWED
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, checked_fields, containers_of, mutator
 from webhookd.library.gate_parts import all_hold, each_container
 from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
-from webhookd.policy.definition import Policy, Traits, parse_resources
+from webhookd.policy.definition import Policy, parse_resources
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import MutateOptions
+from webhookd.policy.parts import Body
+from webhookd.registration.safe_terms import literal
 
 # Each holds one of several alternatives, so filling in part of one would mix them.
 TAKEN_WHOLE = (
@@ -99,8 +100,8 @@ def default_fields(
         is_update = request.operation == "UPDATE"
         _fill(request.object, _shared_with(own_fields, request.old_object) if is_update else own_fields)
 
-    traits = Traits(_gate(own_fields, container_fields, are_pods=are_pods), edits_containers=are_pods)
-    define = mutator(resources, options, traits, name="default-fields", operations=["CREATE", "UPDATE"])
+    body = Body(_gate(own_fields, container_fields, are_pods=are_pods), edits_containers=are_pods)
+    define = mutator(resources, options, body, name="default-fields", operations=["CREATE", "UPDATE"])
     return define(pod_defaulter(fill_pod) if are_pods else fill_other)
 
 

@@ -1,4 +1,4 @@
-"""Pieces of CEL that the built-ins' gates share. cel/proving.py adds the guards and the limits."""
+"""Pieces of CEL that the built-ins' gates share. registration/proving.py adds the guards and the limits."""
 
 from collections.abc import Iterable
 

@@ -5,15 +5,16 @@ from typing import Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
-from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import follow
 from webhookd.kube.objects import CONTAINER_LISTS, mappings_in
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, containers_of, validator
 from webhookd.library.gate_parts import IS_WINDOWS, all_hold, each_container, each_volume, pod_gate
 from webhookd.library.unusual_pods import is_windows
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
+from webhookd.policy.parts import Body
+from webhookd.registration.safe_terms import literal
 
 _READS = (*CONTAINER_LISTS, "os", "nodeSelector")
 _PROBES = ("liveness", "readiness", "startup")
@@ -43,7 +44,7 @@ def required_probes(
     has_probes = each_container(all_hold(f"size(c.{probe}Probe) > 0" for probe in wanted), ["containers"])
     passes = f"object.spec.?restartPolicy.orValue('') in ['Never', 'OnFailure'] || {has_probes}"
 
-    @validator(["pods"], options, Traits(pod_gate(passes, ["containers", "restartPolicy"]), names_containers=True))
+    @validator(["pods"], options, Body(pod_gate(passes, ["containers", "restartPolicy"]), names_containers=True))
     def required_probes(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers have probes."""
         finishes = follow(request.object, "spec.restartPolicy")[1] in ("Never", "OnFailure")
@@ -64,7 +65,7 @@ def read_only_root(**options: Unpack[ValidateOptions]) -> Policy:
     """
     is_read_only = each_container("c.?securityContext.?readOnlyRootFilesystem.orValue(false)", SIZED_CONTAINERS)
 
-    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {is_read_only}", _READS), names_containers=True))
+    @validator(["pods"], options, Body(pod_gate(f"{IS_WINDOWS} || {is_read_only}", _READS), names_containers=True))
     def read_only_root(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers have a read-only root filesystem."""
         field = "securityContext.readOnlyRootFilesystem"
@@ -88,7 +89,7 @@ def drop_capabilities(*, allow: Sequence[str] = (), **options: Unpack[ValidateOp
     dropped, added = (f"c.?securityContext.?capabilities.?{field}.orValue([])" for field in ("drop", "add"))
     drops_all = each_container(f"('ALL' in {dropped} || 'all' in {dropped}) && {added}.all(a, a in {literal(allowed)})")
 
-    @validator(["pods"], options, Traits(pod_gate(f"{IS_WINDOWS} || {drops_all}", _READS), names_containers=True))
+    @validator(["pods"], options, Body(pod_gate(f"{IS_WINDOWS} || {drops_all}", _READS), names_containers=True))
     def drop_capabilities(request: AdmissionRequest) -> Iterator[Violation]:
         """Containers drop all capabilities."""
         for path, container in () if is_windows(request.object) else containers_of(request.object):
@@ -119,7 +120,7 @@ def no_runtime_sockets(*, paths: Sequence[str] = (), **options: Unpack[ValidateO
     spellings = sorted(f"/{'/'.join(parts)}{end}" for parts in exposing for end in ("", "/"))
     is_other = f"v.hostPath.path.matches('^(/[^/.][^/]*)+/?$') && !(v.hostPath.path in {literal(spellings)})"
 
-    @validator(["pods"], options, Traits(pod_gate(each_volume(f"!has(v.hostPath) || {is_other}"), ["volumes"])))
+    @validator(["pods"], options, Body(pod_gate(each_volume(f"!has(v.hostPath) || {is_other}"), ["volumes"])))
     def no_runtime_sockets(request: AdmissionRequest) -> Iterator[Violation]:
         """No Pod mounts a container runtime's socket."""
         for index, volume in enumerate(mappings_in(request.object.get("spec") or {}, "volumes")):

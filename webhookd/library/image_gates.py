@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from webhookd.cel.safe_terms import literal
 from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS
 from webhookd.kube.objects import CONTAINER_LISTS
 from webhookd.library.gate_parts import pod_gate
 from webhookd.policy.gate_checks import GateChecks
+from webhookd.registration.safe_terms import literal
 
 _WORD = "[a-z0-9]+"
 _COMPONENT = f"{_WORD}(([._]|__|-+){_WORD})*"

@@ -11,8 +11,9 @@ from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
 from webhookd.library.building import as_list, built_in, checking, image_fields, mutator, validator
 from webhookd.library.image_gates import allowed_registries_gate, pinned_images_gate, rewrite_registry_gate
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
+from webhookd.policy.parts import Body
 
 
 @built_in
@@ -37,7 +38,7 @@ def allowed_registries(*, registries: Sequence[str], **options: Unpack[ValidateO
             return None
         return f"is from {image.registry}, which is not allowed here; use an image from {' or '.join(prefixes)}"
 
-    @validator(["pods"], options, Traits(allowed_registries_gate(prefixes), names_containers=True))
+    @validator(["pods"], options, Body(allowed_registries_gate(prefixes), names_containers=True))
     def allowed_registries(request: AdmissionRequest) -> list[Violation]:
         """Images come only from the allowed registries."""
         return list(_judge_images(request.object, problem))
@@ -76,7 +77,7 @@ def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpac
             return "has no digest; append @sha256:..."
         return f"{'uses' if image.tag else 'implies'} the tag latest; name a version or a digest"
 
-    @validator(["pods"], options, Traits(pinned_images_gate(require), names_containers=True))
+    @validator(["pods"], options, Body(pinned_images_gate(require), names_containers=True))
     def pinned_images(request: AdmissionRequest) -> list[Violation]:
         """Images name a version."""
         return list(_judge_images(request.object, problem))
@@ -109,9 +110,9 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
     updates = {"UPDATE", "*"} & {str(operation).upper() for operation in as_list(options.get("operations", "*"))}
 
     resources = ["pods", "pods/ephemeralcontainers"] if updates else ["pods"]
-    traits = Traits(rewrite_registry_gate(source, target), edits_containers=True)
+    body = Body(rewrite_registry_gate(source, target), edits_containers=True)
 
-    @mutator(resources, options, traits, operations=["CREATE", "UPDATE"])
+    @mutator(resources, options, body, operations=["CREATE", "UPDATE"])
     def rewrite_registry(request: AdmissionRequest) -> None:
         """Images are pulled through a mirror."""
         running = {(name, holder.get(key)) for _, name, holder, key in image_fields(request.old_object or {})}

@@ -10,9 +10,10 @@ from webhookd.kube.objects import Object, annotations_of, mappings_in
 from webhookd.library.building import built_in, validator
 from webhookd.library.gate_parts import in_spec
 from webhookd.policy.cache import Cache
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
+from webhookd.policy.parts import Body, Needs
 
 
 @built_in
@@ -29,7 +30,7 @@ def https_ingress(**options: Unpack[ValidateOptions]) -> Policy:
           object.spec.tls.exists(tls, !has(tls.hosts) || rule.host in tls.hosts ||
             '*.' + rule.host.split('.', 2)[1] in tls.hosts))"""
 
-    @validator(["ingresses"], options, Traits(GateChecks((Check(passes, in_spec("tls", "rules")),))))
+    @validator(["ingresses"], options, Body(GateChecks((Check(passes, in_spec("tls", "rules")),))))
     def https_ingress(request: AdmissionRequest) -> Iterator[Violation]:
         """Every host of an Ingress has TLS."""
         certificates = list(mappings_in(request.object.get("spec"), "tls"))
@@ -58,7 +59,7 @@ def unique_ingress_hosts(*, within_namespace: bool = False, **options: Unpack[Va
     ingresses = Cache("ingresses", indexes={"host": lambda ingress: [host for _, host in _hosts_in(ingress)]})
 
     @validator(
-        ["ingresses"], options, Traits("it needs the other Ingresses"), caches=(ingresses,), allow_existing=False
+        ["ingresses"], options, Body("it needs the other Ingresses"), Needs(caches=(ingresses,)), allow_existing=False
     )
     async def unique_ingress_hosts(request: AdmissionRequest) -> AsyncIterator[Violation]:
         """No Ingress takes a host that another namespace uses."""

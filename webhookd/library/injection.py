@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
-from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import follow
 from webhookd.kube.fields import CONTAINER, VOLUME
@@ -15,9 +14,11 @@ from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import built_in, checked_fields, checking, containers_of, mutator, section
 from webhookd.library.gate_parts import all_hold, each_container, pod_gate
 from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.options import MutateOptions, check_dns_label
+from webhookd.policy.parts import Body
+from webhookd.registration.safe_terms import literal
 
 Items = Sequence[Mapping[str, Any]]
 
@@ -71,7 +72,7 @@ def inject_container(
         yield from _container_obstacles(pod, sidecars)
         yield from _budget_obstacles(result, sidecars)
 
-    @mutator(["pods"], options, Traits(_gate(wanted), adds_containers=True), operations=["CREATE", "UPDATE"])
+    @mutator(["pods"], options, Body(_gate(wanted), adds_containers=True), operations=["CREATE", "UPDATE"])
     @pod_defaulter
     def inject_container(request: AdmissionRequest) -> None:
         """Sidecars are added."""

@@ -5,7 +5,6 @@ from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
-from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path
 from webhookd.kube.controller_pods import CONTROLLERS_LABELS
@@ -13,9 +12,11 @@ from webhookd.kube.objects import metadata_of
 from webhookd.kube.selectors import check_label_key, check_label_value
 from webhookd.library.building import as_list, built_in, checking, mutator, needing_worker, section, validator
 from webhookd.library.patterns import Pattern, compile_pattern
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import MutateOptions, ValidateOptions
+from webhookd.policy.parts import Body
+from webhookd.registration.safe_terms import literal
 
 _SHOWN_LENGTH = 100
 
@@ -83,8 +84,8 @@ def _required(
 
     judge.__name__, judge.__doc__ = f"required_{noun}s", f"Objects carry the required {noun}s."
     if all(pattern.is_bounded for pattern in required.values() if pattern):
-        return validator(resources, options, Traits(_required_gate(f"{noun}s", required)))(judge)
-    no_gate = Traits("a pattern needs more than RE2's syntax; write it without lookarounds and backreferences")
+        return validator(resources, options, Body(_required_gate(f"{noun}s", required)))(judge)
+    no_gate = Body("a pattern needs more than RE2's syntax; write it without lookarounds and backreferences")
     return needing_worker(validator(resources, options, no_gate)(judge))
 
 
@@ -131,7 +132,7 @@ def default_labels(
 
     gate = GateChecks(tuple(is_left_alone(field, key) for field in defaults for key in defaults[field]), "true")
 
-    @mutator(resources, options, Traits(gate), operations=["CREATE", "UPDATE"])
+    @mutator(resources, options, Body(gate), operations=["CREATE", "UPDATE"])
     def default_labels(request: AdmissionRequest) -> None:
         """Missing labels and annotations are added."""
         metadata: dict[str, dict[str, str]] = section(request.object, "metadata", {})

@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from webhookd.cel.safe_terms import literal
 from webhookd.errors import OptionError, suggest
 from webhookd.kube.workloads import PREVIEWED
 from webhookd.library.building import as_list, built_in
 from webhookd.library.cel_policy import cel_built_in
 from webhookd.policy.definition import Policy, parse_resources
 from webhookd.policy.options import ValidateOptions
+from webhookd.policy.parts import Right
+from webhookd.registration.safe_terms import literal
 
 _SERVICE_TYPES = ("ClusterIP", "NodePort", "LoadBalancer", "ExternalName")
 _WORKLOADS = tuple(workload.resource.plural for workload in PREVIEWED if workload.is_built_in)
@@ -131,6 +132,8 @@ def replica_limits(
     names = as_list(resources)
     if any(resource.subresource for resource in parse_resources(names)):
         raise OptionError("resources", "name the workloads; their scale is judged too")
+    # A request to scale carries no labels, so an exception by labels reads the workload.
+    rights = tuple(Right(resource.group, resource.plural, ("get",)) for resource in parse_resources(names))
     if not options.get("object_selector") and "operations" not in options:
         names += [f"{name}/scale" for name in names]
-    return cel_built_in(replica_limits, names, rules, options, allow_existing=False)
+    return cel_built_in(replica_limits, names, rules, options, rights, allow_existing=False)

@@ -11,8 +11,9 @@ from webhookd.field_paths import child_path
 from webhookd.kube.objects import APPARMOR_ANNOTATION
 from webhookd.library.building import as_list, built_in, containers_of, validator
 from webhookd.library.pod_security_gate import Allowed, pod_security_gate
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
+from webhookd.policy.parts import Body
 
 OLDEST, LATEST = 30, 37
 _NONE: dict[str, Any] = {}
@@ -255,9 +256,7 @@ def pod_security(
     )
     gate = pod_security_gate(dict(controls), allowed)
 
-    @validator(
-        ["pods"], options, Traits(gate, names_containers=True, judges_new_images=True, controls=tuple(RESTRICTED))
-    )
+    @validator(["pods"], options, Body(gate, names_containers=True, judges_new_images=True, controls=tuple(RESTRICTED)))
     def pod_security(request: AdmissionRequest) -> list[Violation]:
         """Pods meet the Pod Security Standards."""
         pod = _Pod(request.object, minor, restricted)

@@ -6,6 +6,7 @@ The two share nothing but a cache, since a write's two calls may reach different
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, Unpack
 
 from webhookd.admission.request import AdmissionRequest
@@ -18,11 +19,12 @@ from webhookd.library.building import as_list, built_in, checking, image_fields,
 from webhookd.library.image_gates import pinning_gate, verify_images_gate
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
 from webhookd.policy.context import running_context
-from webhookd.policy.definition import Policy, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Subjects
 from webhookd.policy.image_patterns import Coverage
-from webhookd.policy.image_rules import PIN_SUFFIX, UNKNOWN_DIGEST, ImageAnswer, ImageRule, Keyless, without_usual_port
 from webhookd.policy.options import ValidateOptions
+from webhookd.policy.parts import Body, Needs
+from webhookd.policy.registries import UNKNOWN_DIGEST, ImageAnswer, ImageRule, Keyless, without_usual_port
 
 _KEYLESS_KEYS = ("issuer", "identity", "trustedRoot")
 _HOST = re.compile(r"((\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)+|[a-z0-9-]+|\[[0-9a-f:]+\])(:\d{1,5})?")
@@ -89,9 +91,9 @@ def verify_images(
         plain_http=plain_http,
         dockerconfigjson=dockerconfigjson,
     )
-    traits = Traits(verify_images_gate(prefixes), names_containers=True, image_rule=rule, pin_reinvokes=reinvoke)
+    body = Body(verify_images_gate(prefixes), names_containers=True, companion=partial(_pinning, rule, reinvoke))
 
-    @validator(["pods"], options, traits, timeout_seconds=_TIMEOUT_SECONDS)
+    @validator(["pods"], options, body, Needs(registries=rule), timeout_seconds=_TIMEOUT_SECONDS)
     async def verify_images(request: AdmissionRequest) -> AsyncIterator[Violation | Excepted]:
         """Images are signed."""
         covered = []
@@ -129,14 +131,7 @@ def verify_images(
     return verify_images
 
 
-def with_pinning(policies: Sequence[Policy]) -> tuple[Policy, ...]:
-    """Add a mutator for each `verify-images` that enforces. They go last, so that they see rewritten images."""
-    given = [policy for policy in policies if not policy.name.endswith(PIN_SUFFIX)]
-    enforcing = (policy for policy in given if policy.options.mode == "enforce")
-    return (*given, *(_pinning(policy, policy.image_rule) for policy in enforcing if policy.image_rule))
-
-
-def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
+def _pinning(rule: ImageRule, reinvoke: bool, verifying: Policy) -> Policy:
     async def pin(request: AdmissionRequest) -> AsyncIterator[Violation]:
         """Refuse a missing tag here: if it were pushed before the validator ran, the Pod would get in unpinned."""
         tags, running, subjects = [], _images_by_owner(request.old_object), Subjects(request.object)
@@ -166,17 +161,15 @@ def _pinning(verifying: Policy, rule: ImageRule) -> Policy:
                 field.holder[field.key] = f"{field.written}@{answer.digest}"
         _report_outages(request, tags, answers)
 
-    assert verifying.traits
-    options, reinvoke = verifying.options, verifying.traits.pin_reinvokes
+    options, match = verifying.options, verifying.match
     return replace(
         verifying,
-        name=verifying.name + PIN_SUFFIX,
-        function=pin,
+        name=f"{verifying.name}.pin",
         mutates=True,
-        rules=tuple((resource, verbs) for resource, verbs in verifying.rules if resource.subresource != "resize"),
+        match=replace(match, rules=tuple(rule for rule in match.rules if rule[0].subresource != "resize")),
+        body=replace(verifying.body, gate=pinning_gate(rule.prefixes), function=pin, companion=None),
         options=replace(options, reinvoke=reinvoke, gate=False if reinvoke and options.gate else options.gate),
         summary="Tags are pinned to their digests.",
-        traits=Traits(pinning_gate(rule.prefixes), image_rule=rule),
     )
 
 

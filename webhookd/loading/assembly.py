@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from webhookd.engine.grouping import entries_of
+from webhookd.engine.policy_set import PolicySet, with_companions
 from webhookd.engine.scope import compile_condition
 from webhookd.errors import LoadError, suggest
 from webhookd.kube.workloads import PREVIEWED, Workload
@@ -15,10 +15,6 @@ from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, Extension, HealthCheck, LeaderTask
 from webhookd.policy.introspection import keyword_parameters
-from webhookd.policy.policy_set import PolicySet
-
-if TYPE_CHECKING:
-    from webhookd.native.definitions import NativeSet
 
 _IN_YAML = re.compile(r"\.ya?ml:\d+$", re.IGNORECASE)
 Named = TypeVar("Named", Policy, HealthCheck, LeaderTask, Conversion)
@@ -33,12 +29,9 @@ class PendingUse(NamedTuple):
 
 def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offline: bool) -> PolicySet:
     items = _with_uses_applied(items)
-    policies, native = _uniquely_named(items, Policy, "policies"), _native_set(items)
-    if native and not offline:
-        raise LoadError(
-            f"{native.origin}: the cluster runs a ValidatingAdmissionPolicy itself; apply it with kubectl and "
-            "test it with `webhookd check`, or copy its rules into `use: cel`"
-        )
+    policies = _uniquely_named(items, Policy, "policies")
+    native = tuple(item for item in items if not isinstance(item, Policy | Exemption | Cache | Extension | Workload))
+    notes = _notes_on_native(native, offline=offline) if native else ()
     exemptions = tuple(item for item in items if isinstance(item, Exemption))
     policies = _with_exemptions(policies, exemptions)
     for policy in policies:
@@ -47,16 +40,14 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
     kinds = {str(kind.resource): kind for kind in (*PREVIEWED, *items) if isinstance(kind, Workload)}
     remarks = dict.fromkeys(remark for policy in policies for remark in remarks_on(policy))
     own_warnings = (remark.text for remark in remarks if not remark.is_mistake)
-    policies = with_companions(policies)
-    return PolicySet(
-        policies=policies,
-        entries=entries_of(policies, tuple(kinds.values())),
-        warnings=tuple(dict.fromkeys([*warnings, *own_warnings, *(native.notes if native else ())])),
+    policy_set = PolicySet(
+        policies=with_companions(policies),
+        warnings=tuple(dict.fromkeys([*warnings, *own_warnings, *notes])),
         mistakes=tuple(remark.text for remark in remarks if remark.is_mistake),
         exemptions=exemptions,
         caches=(
             *(item for item in items if isinstance(item, Cache)),
-            *(cache for policy in policies if not policy.built_in for cache in policy.caches),
+            *(cache for policy in policies if not policy.body.built_in for cache in policy.needs.caches),
         ),
         checks=_uniquely_named(items, HealthCheck, "checks"),
         leader_tasks=_uniquely_named(items, LeaderTask, "leader tasks"),
@@ -65,15 +56,8 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
         source_digest=digest,
         native=native,
     )
-
-
-def with_companions(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
-    """Add the policies that follow from others."""
-    if not any(policy.image_rule for policy in policies):
-        return policies
-    from webhookd.library.signed_images import with_pinning  # brings in the whole library
-
-    return with_pinning(policies)
+    _ = policy_set.entries  # raises if a path would be too long
+    return policy_set
 
 
 def _with_uses_applied(items: Sequence[Any]) -> list[Any]:
@@ -84,8 +68,8 @@ def _with_uses_applied(items: Sequence[Any]) -> list[Any]:
     in_python = {name: policy for name, policy in loaded.items() if not _IN_YAML.search(policy.origin)}
     configured = {id(use): use.configure(in_python) for use in uses}
     used = {loaded[use.name] for use in uses}
-    for policy in (policy for policy in loaded.values() if policy not in used and not policy.traits):
-        for name, parameter in keyword_parameters(policy.function).items():
+    for policy in (policy for policy in loaded.values() if policy not in used and not policy.body.is_from_library):
+        for name, parameter in keyword_parameters(policy.body.function).items():
             if parameter.default is parameter.empty:
                 raise LoadError(
                     f"{policy.origin}: nothing fills the parameter {name}; give it a default, "
@@ -94,12 +78,16 @@ def _with_uses_applied(items: Sequence[Any]) -> list[Any]:
     return [configured.get(id(item), item) for item in items if not (isinstance(item, Policy) and item in used)]
 
 
-def _native_set(items: Sequence[Any]) -> "NativeSet | None":
-    if all(isinstance(item, Policy | Exemption | Cache | Extension | Workload) for item in items):
-        return None
+def _notes_on_native(native: Sequence[object], *, offline: bool) -> Sequence[str]:
     from webhookd.native.definitions import native_set  # brings in CEL
 
-    return native_set(items)
+    found = native_set(native)
+    if not offline:
+        raise LoadError(
+            f"{found.origin}: the cluster runs a ValidatingAdmissionPolicy itself; apply it with kubectl and "
+            "test it with `webhookd check`, or copy its rules into `use: cel`"
+        )
+    return found.notes
 
 
 def _check_gate(policy: Policy) -> None:
@@ -122,8 +110,11 @@ def _with_exemptions(policies: Sequence[Policy], exemptions: Sequence[Exemption]
             hint = suggest(exemption.policy, by_name)
             raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
         _check_exemption(exemption, policy)
-        found.setdefault(policy, []).append(replace(exemption, checks_tags=bool(policy.image_rule)))
-    return tuple(replace(policy, exemptions=tuple(found[policy])) if policy in found else policy for policy in policies)
+        found.setdefault(policy, []).append(replace(exemption, checks_tags=bool(policy.needs.registries)))
+    return tuple(
+        replace(policy, match=replace(policy.match, exemptions=tuple(found[policy]))) if policy in found else policy
+        for policy in policies
+    )
 
 
 def _check_exemption(exemption: Exemption, policy: Policy) -> None:
@@ -132,9 +123,9 @@ def _check_exemption(exemption: Exemption, policy: Policy) -> None:
             f"{exemption.origin}: {policy.name} is a mutator, and containers, images and controls only drop "
             "violations; except whole objects from it, by names or labels"
         )
-    for control in exemption.controls if policy.traits else ():
-        if policy.traits and control not in policy.traits.controls:
-            hint = suggest(control, policy.traits.controls) or "; it has none, so remove `controls`"
+    for control in exemption.controls if policy.body.is_from_library else ():
+        if control not in policy.body.controls:
+            hint = suggest(control, policy.body.controls) or "; it has none, so remove `controls`"
             raise LoadError(f"{exemption.origin}: {policy.name} has no control {control!r}{hint}")
 
 

@@ -30,8 +30,10 @@ class _Use:
         if not (policy := loaded.get(self.name)):
             hint = suggest(self.name, [*BUILT_IN_POLICIES, *loaded]) or "; `webhookd policies` lists the built-ins"
             raise self.document.error(self.item, "use", f"unknown use {self.name!r}{hint}")
-        parameters = {yaml_key(name): found for name, found in keyword_parameters(policy.function).items()}
-        options = option_hints(MutateOptions if policy.mutates else ValidateOptions, resources=policy.traits is None)
+        parameters = {yaml_key(name): found for name, found in keyword_parameters(policy.body.function).items()}
+        options = option_hints(
+            MutateOptions if policy.mutates else ValidateOptions, resources=not policy.body.is_from_library
+        )
 
         def read_parameter(given: dict[str, Any], key: str, parameter: inspect.Parameter) -> Any:
             return self._convert(given, key, _hint_of(policy, parameter))
@@ -117,7 +119,7 @@ def _hint_of(policy: Policy, parameter: inspect.Parameter) -> Any:
     # Only this one is resolved, since the request's own type may be imported just for a type checker.
     holder = type("Parameter", (), {"__annotations__": {"value": parameter.annotation}})
     try:
-        names = getattr(inspect.unwrap(policy.function), "__globals__", {})
+        names = getattr(inspect.unwrap(policy.body.function), "__globals__", {})
         return typing.get_type_hints(holder, names, include_extras=True)["value"]
     except Exception as error:
         raise LoadError(f"{policy.origin}: the type of {parameter.name}: {exception_text(error)}") from None

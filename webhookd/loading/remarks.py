@@ -18,17 +18,17 @@ class Remark(NamedTuple):
 
 
 def remarks_on(policy: Policy) -> Iterator[Remark]:
-    for name, expression in policy.options.match_conditions:
+    for name, expression in policy.match.conditions:
         text, is_mistake = _remark_on_condition(expression) or ("", False)
         if text:
             yield Remark(f"{policy.origin}: the match condition {name} of {policy.name} {text}", is_mistake)
-    for resource in policy.resources if policy.options.object_selector else ():
+    for resource in policy.match.resources if policy.match.object_selector else ():
         if resource.subresource in UNLABELLED_SUBRESOURCES:
             yield Remark(
                 f"{policy.origin}: a request to {resource} carries no labels, so the object selector of {policy.name} "
                 "sees none there; select by namespace or by name"
             )
-    for exemption in policy.exemptions:
+    for exemption in policy.match.exemptions:
         opening = f"{exemption.origin}: the exception to {policy.name}"
         for text in _why_it_never_applies(exemption, policy):
             yield Remark(f"{opening} can never apply, since {text}", is_mistake=True)
@@ -50,7 +50,7 @@ def _remark_on_condition(expression: str) -> Remark | None:
 
 
 def _why_it_never_applies(exemption: Exemption, policy: Policy) -> Iterator[str]:
-    if (exemption.containers or exemption.images) and policy.traits and not policy.traits.names_containers:
+    if (exemption.containers or exemption.images) and policy.body.is_from_library and not policy.body.names_containers:
         yield (
             "none of that policy's violations is in a container; except whole objects, or in CEL write "
             "`object.spec.containers.all(c, ...)` as a validation of its own"
@@ -59,20 +59,22 @@ def _why_it_never_applies(exemption: Exemption, policy: Policy) -> Iterator[str]
         yield f"no name holds a slash; write `workloads: [{exemption.names[0]}]`"
     if exemption.workloads and not any(
         resource.plural == ANY or resource.is_named(*owned)
-        for resource in policy.resources
+        for resource in policy.match.resources
         for workload in exemption.workloads
         for owned in workload.resources
     ):
         yield "that policy judges neither those workloads nor their Pods; use `names`"
     by_namespace = exemption.namespaces or exemption.namespace_selector
-    if by_namespace and all(found.namespaced is False and found.plural != "namespaces" for found in policy.resources):
+    if by_namespace and all(
+        found.namespaced is False and found.plural != "namespaces" for found in policy.match.resources
+    ):
         yield "what that policy judges is in no namespace; use `names` or `labels`"
 
 
 def _surprises(exemption: Exemption, policy: Policy) -> Iterator[str]:
     for pattern in () if exemption.checks_tags else filter(names_a_tag, exemption.images):
         yield f"also covers any digest after {pattern}, and a runtime pulls the digest; to narrow it, add @sha256:..."
-    judges_only_pods = all((resource.group, resource.plural) == ("", "pods") for resource in policy.resources)
+    judges_only_pods = all((resource.group, resource.plural) == ("", "pods") for resource in policy.match.resources)
     for name in exemption.names if judges_only_pods else ():
         # A StatefulSet's Pods are the only ones whose whole names can be known.
         if not re.search(r"[*?\[/]|-\d+$", name):
@@ -80,7 +82,7 @@ def _surprises(exemption: Exemption, policy: Policy) -> Iterator[str]:
                 f"covers only a Pod that is itself named {name}; "
                 f"for the Pods of a workload, write `workloads: [Deployment/{name}]`"
             )
-    of_another_kind = [found for found in policy.resources if found.subresource in SUBRESOURCES_OF_ANOTHER_KIND]
+    of_another_kind = [found for found in policy.match.resources if found.subresource in SUBRESOURCES_OF_ANOTHER_KIND]
     if exemption.labels and of_another_kind:
         yield (
             f"covers {', '.join(map(str, of_another_kind))} only if webhookd may get the whole object, since those "

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from webhookd.documents.text import files_under, read_text
+from webhookd.engine.policy_set import PolicySet
 from webhookd.errors import LoadError, closest
 from webhookd.loading.assembly import assemble
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.definition import Policy
-from webhookd.policy.policy_set import PolicySet
 
 _YAML_SUFFIXES = (".yaml", ".yml")
 _SUFFIXES = (".py", *_YAML_SUFFIXES)

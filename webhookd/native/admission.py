@@ -16,6 +16,7 @@ from webhookd.kube.objects import Object, labels_of, metadata_of
 from webhookd.native.definitions import ASSUMED_BINDING, NativeBinding, NativePolicy
 from webhookd.native.matching import all_of, selector_of, selects
 from webhookd.native.schema import ParamKind
+from webhookd.policy.context import ClusterView
 
 _POLICY_GROUP = "admissionregistration.k8s.io"
 _NEVER_JUDGED = (
@@ -49,19 +50,19 @@ class Findings:
     may_deny: bool = False
 
 
-def judge(
+async def judge(
     policy: NativePolicy,
     binding: NativeBinding,
     review: Review,
-    namespace: Object | None,
+    cluster: ClusterView,
     parameters_of: Callable[[ParamKind], Parameters],
 ) -> Findings:
     resource = review.attributes.resource
     matches = (policy.spec.match_constraints, binding.spec.match_resources)
-    selected = all_of(*(selects(match, review, namespace) for match in matches))
+    selected = all_of(*[await selects(match, review, cluster) for match in matches])
     if selected is False or (resource.group == _POLICY_GROUP and resource.resource in _NEVER_JUDGED):
         return Findings()
-    run = _Run(policy, binding, review, namespace_input(review, namespace))
+    run = _Run(policy, binding, review, namespace_input(review, await cluster.namespace(review.attributes.namespace)))
     try:
         if not (chosen := _parameters(policy, binding, review, parameters_of)):
             run.findings.notes.append(

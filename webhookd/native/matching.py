@@ -2,11 +2,12 @@
 
 from webhookd.admission.review import Review
 from webhookd.cel.errors import Unknown
-from webhookd.engine.scope import matches_either_object, matches_namespace
-from webhookd.kube.objects import Object
+from webhookd.engine.scope import applicability
 from webhookd.kube.resources import ANY
 from webhookd.kube.selectors import Requirement, Selector
 from webhookd.native.schema import LabelSelector, MatchResources, ResourceRule
+from webhookd.policy.context import ClusterView, Context, Deadline
+from webhookd.policy.parts import Match
 
 
 def selector_of(written: LabelSelector) -> Selector:
@@ -15,23 +16,20 @@ def selector_of(written: LabelSelector) -> Selector:
     return Selector((*labels, *expressions))
 
 
-def selects(match: MatchResources, review: Review, namespace: Object | None) -> bool | Unknown:
+async def selects(match: MatchResources, review: Review, cluster: ClusterView) -> bool | Unknown:
     """The result is an Unknown, which says why, if it depends on something that is not known offline."""
-    if not matches_either_object(selector_of(match.object_selector), review):
-        return False
-    return all_of(_selects_resource(match, review), _selects_namespace(match, review, namespace))
+    selectors = Match((), selector_of(match.namespace_selector), selector_of(match.object_selector))
+    found = await applicability(selectors, review, Context(Deadline.after(1), cluster=cluster))
+    return all_of(_selects_resource(match, review), Unknown(found.doubt) if found.doubt else found.may_apply)
 
 
 def all_of(*results: bool | Unknown) -> bool | Unknown:
     return False not in results and next((result for result in results if result is not True), True)
 
 
-def _selects_namespace(match: MatchResources, review: Review, namespace: Object | None) -> bool | Unknown:
-    selected = matches_namespace(selector_of(match.namespace_selector), review, namespace)
-    return Unknown(f"the Namespace {review.attributes.namespace} was not given") if selected is None else selected
-
-
 def _selects_resource(match: MatchResources, review: Review) -> bool | Unknown:
+    """These rules can name objects and exclude resources, which a webhook's cannot."""
+
     def in_this_version(rule: ResourceRule) -> bool:
         return _is_listed(review.attributes.resource.version, rule.api_versions)
 

@@ -1,6 +1,7 @@
 """One pass of a write through the entries, as the API server makes it: selectors, mutators, then validators."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -8,17 +9,17 @@ import msgspec
 from webhookd.admission.patch import diff
 from webhookd.admission.review import Review
 from webhookd.engine.api_server import mutate_as_api_server
-from webhookd.engine.calls import Unanswered
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
 from webhookd.engine.outcome import Outcome, Verdict
-from webhookd.engine.routing import Route, selects_object
-from webhookd.engine.scope import meets_conditions, selects_namespace
+from webhookd.engine.routing import Route
+from webhookd.engine.scope import Applicability, applicability
 from webhookd.errors import LoadError
-from webhookd.gates.verifying import GateVerifier
 from webhookd.offline.converting import Versions
-from webhookd.policy.cache import Cache, Store
-from webhookd.policy.entries import Binding, Entry
+from webhookd.offline.gate_faults import GateVerifier
+from webhookd.policy.cache import Cache
+from webhookd.policy.store import Store
+from webhookd.registration.entries import Binding, Entry
 from webhookd.worker.runner import Runner
 
 
@@ -27,12 +28,6 @@ class Run(NamedTuple):
     validated: Review  # as the validators got it
     whole: Verdict
     notes: list[str]
-
-
-class _Scope(NamedTuple):
-    applies: bool
-    doubt: str = ""  # why the entry might be passed over all the same
-    error: Unanswered | None = None  # of a match condition
 
 
 class ApiServerPass:
@@ -64,18 +59,15 @@ class ApiServerPass:
         failed: list[Outcome] = []
 
         async def applies(entry: Entry, current: Review) -> bool:
-            matching = self._matching(entry, current)
-            if not matching or not selects_object(matching[0], current):
+            if not (matching := self._matching(entry, current)):
                 return False
-            scope = await self._scope_of(
-                entry, await self._versions.convert(current, self._versions.version_for(entry, current))
-            )
+            scope = await self._scope_of(entry, current)
             if scope.error and (not scope.doubt or assumed[entry.shared.verb]):
                 failed.extend(Outcome(binding, scope.error.answer()) for binding in matching)
             if not (why := scope.doubt):
-                return scope.applies
+                return scope.may_apply
             unknown[entry] = f"{', '.join(binding.policy.name for binding in matching)} may or may not apply: {why}"
-            return scope.applies and assumed[entry.shared.verb]
+            return scope.may_apply and assumed[entry.shared.verb]
 
         limit_ranges = await self._engine.cluster.limit_ranges(review.attributes.namespace)
         mutation, mutated = (
@@ -103,23 +95,15 @@ class ApiServerPass:
         version = self._versions.version_for(entry, review)
         return self._engine.router.matching(entry, self._versions.relabel(review, version))
 
-    async def _scope_of(self, entry: Entry, review: Review) -> _Scope:
-        context = self._engine.evaluation(entry.shared.timeout_seconds).context
-        selected = await selects_namespace(entry.shared.namespace_selector, review, context)
-        if selected is False:
-            return _Scope(applies=False)
-        doubt = "" if selected else f"the Namespace {review.attributes.namespace} was not given"
-        try:
-            met = self._assume_conditions or await meets_conditions(entry.shared.match_conditions, review, context)
-        except Unanswered as error:
-            return _Scope(False, doubt, error)
-        if met is None:
-            return _Scope(True, doubt or "only the API server can evaluate its match conditions")
-        return _Scope(True, doubt) if met else _Scope(applies=False)
+    async def _scope_of(self, entry: Entry, review: Review) -> Applicability:
+        match = replace(entry.shared.match, conditions=()) if self._assume_conditions else entry.shared.match
+        if match.conditions:
+            review = await self._versions.convert(review, self._versions.version_for(entry, review))
+        return await applicability(match, review, self._engine.context(entry.shared.timeout_seconds))
 
     async def _edits_again(self, outcome: Outcome, review: Review) -> bool:
         route = self._engine.router.route(f"/mutate/{outcome.name}") if outcome.answer.edited else None
-        if outcome.binding.policy.traits:
+        if outcome.binding.policy.body.is_from_library:
             return False  # built-ins are idempotent, and each has a test for that
         return bool(route and (await self._answer(route, review.with_object(outcome.answer.edited))).patch)
 

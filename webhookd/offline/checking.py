@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from webhookd.admission.review import MalformedReview, Operation, User
+from webhookd.engine.policy_set import PolicySet
 from webhookd.errors import LoadError, suggest
 from webhookd.kube.fields import POD_TEMPLATE, FieldProblem, field_problems, object_problems
 from webhookd.kube.objects import Object, metadata_of
@@ -15,8 +16,7 @@ from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
 from webhookd.offline.result import Judgement
-from webhookd.policy.image_rules import ImageVerifier
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.registries import ImageVerifier
 
 _DEFAULTS_NOTE = "only the common defaults were filled in; in a cluster, policies see all of the API server's"
 
@@ -133,7 +133,7 @@ async def _judge(
 
 def _resources_without_crd(policy_set: PolicySet, cluster: OfflineCluster) -> Iterator[str]:
     for policy in policy_set.policies:
-        for resource in (resource for resource in policy.resources if resource.plural != ANY):
+        for resource in (resource for resource in policy.match.resources if resource.plural != ANY):
             defined = [plural for reading in resource.readings for plural in cluster.plurals_in(reading.group)]
             if defined and resource.plural not in defined and resource.namespaced is None:
                 problem = f"{policy.name} is on {resource}, which none of the given CRDs of that group defines"

@@ -11,8 +11,8 @@ from webhookd.errors import LoadError
 from webhookd.kube.resources import ANY
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, Deadline
-from webhookd.policy.entries import Entry
 from webhookd.policy.extensions import Conversion
+from webhookd.registration.entries import Entry
 from webhookd.worker.runner import Runner
 
 

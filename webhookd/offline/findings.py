@@ -3,11 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from webhookd.engine.grouping import entries_of
 from webhookd.engine.outcome import Outcome
-from webhookd.loading.assembly import with_companions
+from webhookd.engine.policy_set import PolicySet, with_companions
 from webhookd.offline.result import Finding
-from webhookd.policy.policy_set import PolicySet
 
 
 def findings_of(outcome: Outcome, mode: str, *, is_about_template: bool) -> Iterator[Finding]:
@@ -23,5 +21,4 @@ def findings_of(outcome: Outcome, mode: str, *, is_about_template: bool) -> Iter
 def enforcing(policy_set: PolicySet) -> PolicySet:
     """Return it with every policy in the mode `enforce`. Exceptions still hold."""
     policies = tuple(replace(policy, options=replace(policy.options, mode="enforce")) for policy in policy_set.policies)
-    policies = with_companions(policies)
-    return replace(policy_set, policies=policies, entries=entries_of(policies, policy_set.workloads))
+    return replace(policy_set, policies=with_companions(policies))

@@ -14,7 +14,10 @@ from webhookd.engine.api_server import as_validated
 from webhookd.engine.engine import Engine
 from webhookd.engine.exceptions import is_covered
 from webhookd.engine.executor import Live
+from webhookd.engine.policy_set import PolicySet
+from webhookd.engine.snapshot import Current
 from webhookd.engine.workload_pods import locator, pod_review, workload_of
+from webhookd.installation.names import owner_of
 from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND
 from webhookd.kube.resources import ANY
 from webhookd.kube.workloads import PODS, template_paths
@@ -25,10 +28,9 @@ from webhookd.offline.manifests import object_problem
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.result import Edit, Judgement, PolicyViolation
 from webhookd.policy.cache import offering_to_threads
-from webhookd.policy.entries import Entry
 from webhookd.policy.exemption import Subjects
-from webhookd.policy.image_rules import ImageVerifier, owner_of
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.registries import ImageVerifier
+from webhookd.registration.entries import Entry
 from webhookd.worker.runner import Runner
 
 # Takes a workload's Pod, and returns a function that moves a violation from it to the template.
@@ -57,15 +59,15 @@ class Judge:
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
-        self._engine = Engine(policy_set, live.python if live else self._runner)
+        self._engine = Engine(Current(policy_set), live.python if live else self._runner)
         self._engine.cluster, self._engine.images = cluster, live.images if live else images or ImageVerifier()
         self._engine.judges_stored = is_in_cluster
         self._versions = Versions(() if live else policy_set.conversions, cluster, self._runner)
         self._native = None
-        if policy_set.native:
+        if cluster.native:
             from webhookd.offline.native_verdicts import NativeJudge  # brings in CEL
 
-            self._native = NativeJudge(policy_set.native, cluster, enforce=enforce)
+            self._native = NativeJudge(cluster.native, cluster, enforce=enforce)
         self._cluster = cluster
         self._excluded = excluded
         caches = None if live else cluster.store_for
@@ -77,7 +79,7 @@ class Judge:
             assume_conditions=assume_conditions,
             validates_anyway=as_stored,
         )
-        self._resources = {resource for policy in policy_set.policies for resource in policy.resources}
+        self._resources = {resource for policy in policy_set.policies for resource in policy.match.resources}
 
     def __enter__(self) -> Self:
         return self
@@ -95,7 +97,7 @@ class Judge:
         result.object = review.object
         if request.namespace in self._excluded:
             if self._native:
-                self._native.add_to(result, as_validated(review))
+                await self._native.add_to(result, as_validated(review))
             if not self._native or self._policy_set.policies:
                 whose = " by webhookd's policies" if self._native else ""
                 result.notes.append(f"not judged{whose}: the namespace {request.namespace} is excluded")
@@ -108,7 +110,7 @@ class Judge:
                 result.object = msgspec.json.decode(run.mutation.final.encoded)
                 result.patch = diff(review.object, result.object)
             if self._native and run.mutation.allowed:
-                self._native.add_to(result, run.validated)
+                await self._native.add_to(result, run.validated)
             if with_pods:
                 await self._judge_pods(review, result)
         result.notes += (
@@ -194,7 +196,7 @@ class Judge:
             found = [PolicyViolation(outcome.name, finding.message, finding.field) for finding in outcome.findings]
             (result.violations if outcome.refuses else result.tolerated).extend(found)
             # An image that could not be verified has not passed, even under `failurePolicy: Ignore`.
-            is_unverified = outcome.binding.policy.image_rule and outcome.binding.mode == "enforce"
+            is_unverified = outcome.binding.policy.needs.registries and outcome.binding.mode == "enforce"
             if outcome.answer.failure and (outcome.refuses or is_unverified):
                 result.broken.add(outcome.name)
             if outcome.excepted_for:
@@ -210,11 +212,11 @@ class Judge:
 
     async def _may_be_excepted(self, run: Run) -> bool:
         """Whether every policy that refuses has an exception that depends on an object that is not known."""
-        context, subjects = self._engine.evaluation(1).context, Subjects(run.validated.object)
+        context, subjects = self._engine.context(1), Subjects(run.validated.object)
         for outcome in (outcome for outcome in run.whole.outcomes if outcome.refuses):
             possible = [
                 exemption
-                for exemption in outcome.binding.policy.exemptions
+                for exemption in outcome.binding.policy.match.exemptions
                 if await is_covered(exemption, run.validated, context) is None
             ]
             if not possible or not all(

@@ -16,10 +16,9 @@ class NativeJudge:
         self._cluster = cluster
         self._parameters: dict[tuple[str, str], Parameters] = {}
 
-    def add_to(self, result: Judgement, review: Review) -> None:
-        namespace = self._cluster.namespaces.get(review.attributes.namespace)
+    async def add_to(self, result: Judgement, review: Review) -> None:
         for policy, binding in self._native.bound:
-            found = judge(policy, binding, review, namespace, self._parameters_of)
+            found = await judge(policy, binding, review, self._cluster, self._parameters_of)
             result.matched |= found.matched
             refusals = [PolicyViolation(policy.name, message, None) for message in found.denials]
             tolerated = [PolicyViolation(policy.name, message, None) for message in (*found.warnings, *found.audited)]

@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from webhookd.engine.policy_set import PolicySet
 from webhookd.errors import suggest
 from webhookd.field_paths import follow
 from webhookd.kube.builtin_resources import BY_KIND, guess_plural, split_api_version
 from webhookd.kube.objects import GroupVersionKind, GroupVersionResource, Object, labels_of, metadata_of
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Selector
-from webhookd.policy.cache import Cache, Store
+from webhookd.policy.cache import Cache
 from webhookd.policy.context import ClusterView, Search
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.store import Store
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,12 @@ class OfflineCluster(ClusterView):
         self._limit_ranges: dict[str, list[Object]] = {}
         self.unconverted: set[tuple[str, str]] = set()  # the kinds whose versions differ only in name
         self.schemas: dict[GroupVersionKind, Any] = {}
-        self._learn_from([*(policy_set.native.objects if policy_set.native else ()), *self._objects])
+        self.native = None
+        if policy_set.native:
+            from webhookd.native.definitions import native_set  # brings in CEL
+
+            self.native = native_set(policy_set.native)
+        self._learn_from([*(self.native.objects if self.native else ()), *self._objects])
 
     def _learn_from(self, objects: Iterable[Object]) -> None:
         """Take note of the Namespaces, the LimitRanges and the CRDs among them."""
@@ -172,6 +178,7 @@ class OfflineCluster(ClusterView):
         return bool(
             cache._resource.is_named(resource.group, resource.resource)
             and cache._namespace in (None, self.namespace_of(obj))
+            and cache._name in (None, metadata_of(obj).get("name"))
             and cache._selector.matches(labels_of(obj))
             and metadata_of(obj).get("name")
         )

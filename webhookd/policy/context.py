@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -11,10 +11,8 @@ from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
 from webhookd.policy.exemption import Exemption
-from webhookd.policy.image_rules import ImageVerifier
-
-if TYPE_CHECKING:
-    from webhookd.policy.cache import Cache, Store
+from webhookd.policy.registries import ImageVerifier
+from webhookd.policy.store import Store
 
 # No API server waits longer than this for a webhook.
 LONGEST_TIMEOUT_SECONDS = 30
@@ -71,8 +69,8 @@ class ClusterView:
 
 class Context(NamedTuple):
     deadline: Deadline
-    # Where caches read from offline. In a replica it is None, and each cache holds its own objects.
-    caches: "Callable[[Cache], Store] | None" = None
+    # Where each Cache reads from offline. In a replica it is None, and each cache holds its own objects.
+    caches: Callable[[Any], Store] | None = None
     cluster: ClusterView = ClusterView()
     images: ImageVerifier = ImageVerifier()
     judges_stored: bool = False  # the object is in the cluster already, and its writer is not known

@@ -4,52 +4,18 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, Unpack
+from typing import Any, Unpack, cast
 
-from webhookd.admission.request import AdmissionRequest
 from webhookd.errors import LoadError, OptionError
 from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.resources import Resource, parse_resource
-from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
-from webhookd.policy.exemption import Exemption
-from webhookd.policy.gate_checks import GateChecks
-from webhookd.policy.image_rules import ImageRule
+from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Selector
 from webhookd.policy.introspection import check_signature, is_async, note_definition, origin_of, yields
 from webhookd.policy.options import MutateOptions, Options, ValidateOptions, name_of, parse_options
-
-if TYPE_CHECKING:
-    from webhookd.policy.cache import Cache
-
-PolicyFunction = Callable[Concatenate[AdmissionRequest, ...], Any]
-Rule = tuple[Resource, tuple[str, ...]]  # a resource and the operations judged on it
+from webhookd.policy.parts import Body, Match, Needs, PolicyFunction, Rule
 
 # Both change a running Pod's containers without an update of `pods` itself.
 _POD_SUBRESOURCES = ("ephemeralcontainers", "resize")
-
-
-class BuiltInCall(NamedTuple):
-    """The call of a function in `webhookd.library` that made a policy."""
-
-    function: str
-    arguments: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What the engine must know about a built-in. It is plain data, so that a worker can pass it to the server."""
-
-    gate: GateChecks | str = "it has no gate"  # or why there can be none
-    reads_namespace: bool = False
-    adds_containers: bool = False
-    edits_containers: bool = False  # so it runs again on containers that are added later
-    judges_new_images: bool = False  # an update that sets an image has no old violations forgiven
-    names_containers: bool = False  # its violations can be in a container or an image volume
-    drops_itself: bool = False  # the fields of its violations do not say which container is at fault
-    controls: tuple[str, ...] = ()  # those that its violations name
-    extra_rules: tuple[Rule, ...] = ()
-    unselected_rules: tuple[Rule, ...] = ()  # extra rules to which its object selector does not apply
-    image_rule: ImageRule | None = None  # set if it waits for registries
-    pin_reinvokes: bool = True  # of the mutator that goes with an image rule
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,20 +23,14 @@ class Policy:
     """What `validate`, `mutate` and the functions of `webhookd.library` return. Only `name` is public."""
 
     name: str
-    function: PolicyFunction
     mutates: bool
-    resources: tuple[Resource, ...]
-    rules: tuple[Rule, ...]
+    match: Match
+    body: Body
+    needs: Needs
     options: Options
-    is_async: bool
     origin: str
     summary: str
-    built_in: BuiltInCall | None = None  # set if the server can make this policy itself, and so may run it
-    traits: Traits | None = None  # set for every built-in
-    caches: "tuple[Cache, ...]" = ()  # a built-in's own
     declared: Mapping[str, Any] = field(default_factory=dict)  # the options as they were given
-    exemptions: tuple[Exemption, ...] = ()
-    remake: "Callable[[Mapping[str, Any]], Policy] | None" = None  # calls a built-in again, with other options
 
     @property
     def verb(self) -> str:
@@ -79,24 +39,20 @@ class Policy:
     @property
     def is_python_on_trial(self) -> bool:
         """Such a policy only warns or audits, so its faults must not reach those that enforce."""
-        return self.built_in is None and self.options.mode != "enforce"
+        return self.body.built_in is None and self.options.mode != "enforce"
 
     @property
     def sees_new_pods(self) -> bool:
-        return any(resource.is_pods and "CREATE" in operations for resource, operations in self.rules)
-
-    @property
-    def image_rule(self) -> ImageRule | None:
-        return self.traits.image_rule if self.traits else None
+        return any(resource.is_pods and "CREATE" in operations for resource, operations in self.match.rules)
 
     @property
     def needs_namespaces(self) -> bool:
-        keys = {requirement.key for requirement in self.options.namespace_selector.requirements}
-        keys.update(found.key for exemption in self.exemptions for found in exemption.namespace_selector.requirements)
-        return bool(keys - {NAMESPACE_NAME_LABEL}) or bool(self.traits and self.traits.reads_namespace)
+        selectors = [self.match.namespace_selector, *(one.namespace_selector for one in self.match.exemptions)]
+        keys = {requirement.key for selector in selectors for requirement in selector.requirements}
+        return bool(keys - {NAMESPACE_NAME_LABEL}) or self.needs.namespaces
 
     def __repr__(self) -> str:
-        return f"<Policy {self.name}: {self.verb} {', '.join(map(str, self.resources))}>"
+        return f"<Policy {self.name}: {self.verb} {', '.join(map(str, self.match.resources))}>"
 
 
 def validate(*resources: str, **options: Unpack[ValidateOptions]) -> Callable[[PolicyFunction], Policy]:
@@ -114,13 +70,15 @@ def define(
     given: Mapping[str, Any],
     *,
     mutates: bool,
-    traits: Traits | None = None,
-    caches: "tuple[Cache, ...]" = (),
+    body: Body = Body(),
+    needs: Needs = Needs(),
+    also: Match = Match(),
 ) -> Callable[[PolicyFunction], Policy]:
+    """`also` has the rules that a built-in adds to those of its resources."""
     if not names or callable(names[0]):
         raise OptionError("resources", f'name at least one, as in @{"mutate" if mutates else "validate"}("pods")')
-    options, resources = parse_options(given, mutates=mutates), parse_resources(names)
-    rules = _rules(resources, options, traits, mutates=mutates)
+    options, match = _parse(given, names, mutates=mutates)
+    match = replace(match, rules=match.rules + also.rules, unselected_rules=also.unselected_rules)
 
     def decorate(function: PolicyFunction) -> Policy:
         check_signature(function, "request", may_take_keywords=True)
@@ -128,58 +86,56 @@ def define(
         if mutates and yields(function):
             raise LoadError(f"the mutator {name} yields; edit request.object in place, or use @validate to refuse")
         summary, origin = (inspect.getdoc(function) or "").partition("\n")[0], origin_of(function)
-        own = (name, function, mutates, resources, rules, options, is_async(function), origin, summary)
-        return note_definition(Policy(*own, traits=traits, caches=caches, declared=given))
+        own = replace(body, function=function, is_async=is_async(function))
+        return note_definition(Policy(name, mutates, match, own, needs, options, origin, summary, given))
 
     return decorate
 
 
 def reconfigure(policy: Policy, changes: Mapping[str, Any], parameters: Mapping[str, Any]) -> Policy:
     """Return it with other options or `resources`, and with its keyword-only parameters filled."""
-    if policy.remake:
-        return policy.remake(changes)  # a built-in checks its options, and its rules and gate may depend on them
+    if policy.body.remake:
+        return cast(Policy, policy.body.remake(changes))  # its rules and its gate may depend on its options
     given = {**policy.declared, **changes}
-    resources = parse_resources(given.pop("resources")) if "resources" in given else policy.resources
-    options = parse_options(given, mutates=policy.mutates)
-    return replace(
-        policy,
-        name=options.name or policy.name,
-        function=partial(policy.function, **parameters) if parameters else policy.function,
-        resources=resources,
-        rules=_rules(resources, options, policy.traits, mutates=policy.mutates),
-        options=options,
-        declared=given,
-    )
+    options, match = _parse(given, given.pop("resources", policy.match.resources), mutates=policy.mutates)
+    body = replace(policy.body, function=partial(policy.body.function, **parameters)) if parameters else policy.body
+    return replace(policy, name=options.name or policy.name, match=match, body=body, options=options, declared=given)
 
 
-def parse_resources(names: Sequence[str]) -> tuple[Resource, ...]:
+def _parse(given: Mapping[str, Any], names: Sequence[str | Resource], *, mutates: bool) -> tuple[Options, Match]:
+    parsed = parse_options(given, mutates=mutates)
+    selectors = (parsed.pop(f"{of}_selector", Selector()) for of in ("namespace", "object"))
+    match = Match((), next(selectors), next(selectors), parsed.pop("match_conditions", ()), parse_resources(names))
+    options = Options(**parsed)
+    return options, replace(match, rules=_rules(match, options, mutates=mutates))
+
+
+def parse_resources(names: Sequence[str | Resource]) -> tuple[Resource, ...]:
     if not names:
         raise OptionError("resources", "name at least one, as in [pods]")
     try:
-        return tuple(dict.fromkeys(map(parse_resource, names)))
+        return tuple(dict.fromkeys(name if isinstance(name, Resource) else parse_resource(name) for name in names))
     except LoadError as error:
         raise OptionError("resources", str(error)) from None
 
 
-def _rules(
-    resources: tuple[Resource, ...], options: Options, traits: Traits | None, *, mutates: bool
-) -> tuple[Rule, ...]:
-    if options.workloads == "enforce" and options.match_conditions:
+def _rules(match: Match, options: Options, *, mutates: bool) -> tuple[Rule, ...]:
+    if options.workloads == "enforce" and match.conditions:
         raise OptionError("workloads", "a match condition may read what a template cannot tell; drop one of them")
     if options.gate and options.reinvoke:
         raise OptionError("gate", "the API server never reinvokes a webhook that it skipped; set reinvoke to false")
     if mutates and "DELETE" in options.operations:
         raise OptionError("operations", "a DELETE has no object to mutate; use a validator")
     rules: dict[Resource, tuple[str, ...]] = {}
-    for resource in resources:
+    for resource in match.resources:
         if resource.group == EXEMPT_GROUP:
             raise OptionError("resources", f"the API server never sends {resource} to a webhook; use RBAC instead")
         rules[resource] = operations = _operations_on(resource, options.operations, mutates=mutates)
-        if operations == ("CONNECT",) and options.object_selector:
+        if operations == ("CONNECT",) and match.object_selector:
             raise OptionError("object_selector", f"{resource} has no labels, so it would never match; remove it")
         if resource.is_pods and not mutates and "UPDATE" in operations:
             rules.update({replace(resource, subresource=subresource): ("UPDATE",) for subresource in _POD_SUBRESOURCES})
-    return (*rules.items(), *(traits.extra_rules if traits else ()))
+    return tuple(rules.items())
 
 
 def _operations_on(resource: Resource, asked: tuple[str, ...], *, mutates: bool) -> tuple[str, ...]:

@@ -54,9 +54,6 @@ class Options:
     operations: tuple[str, ...] = ()
     mode: str = "enforce"
     message: str = ""
-    namespace_selector: Selector = Selector()
-    object_selector: Selector = Selector()
-    match_conditions: tuple[tuple[str, str], ...] = ()
     failure_policy: str = "Fail"
     timeout_seconds: int = 5
     side_effects: str = "None"
@@ -67,7 +64,8 @@ class Options:
     gate: str | bool | None = None  # CEL, or False for none; never True
 
 
-def parse_options(given: Mapping[str, Any], *, mutates: bool) -> Options:
+def parse_options(given: Mapping[str, Any], *, mutates: bool) -> dict[str, Any]:
+    """Return the fields of Options that were given, and the selectors and `match_conditions`."""
     known = (MutateOptions if mutates else ValidateOptions).__annotations__
     parsed: dict[str, Any] = {}
     for option, value in given.items():
@@ -86,7 +84,7 @@ def parse_options(given: Mapping[str, Any], *, mutates: bool) -> Options:
             parsed["namespace_selector"] = Selector(tuple(sorted(requirements)))
             if operator == "NotIn" and not parsed["namespace_selector"].could_match():
                 raise OptionError(option, "leaves out every namespace that the policy selects; remove one of them")
-    return Options(**parsed)
+    return parsed
 
 
 def check_dns_label(name: object) -> str:

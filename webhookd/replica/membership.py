@@ -1,7 +1,7 @@
 """A replica's part in the cluster: watching the Secret, filling caches, and running for election."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -22,20 +22,18 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import configurations_of, lease_of, parse_inject_target, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.engine.executor import Live
+from webhookd.engine.policy_set import PolicySet
+from webhookd.engine.snapshot import Current
 from webhookd.errors import Problem, WebhookdError
-from webhookd.gates.planning import GatePlan
 from webhookd.installation.annotations import FINGERPRINT, REPORT
 from webhookd.installation.status import LeaderReport
-from webhookd.kube.objects import Object
 from webhookd.kube.resources import parse_resource
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal
 from webhookd.leader.term import OwnReplica, Term
 from webhookd.logs import Problems
-from webhookd.policy.policy_set import PolicySet
 from webhookd.replica.certificate import CertificateSource
 from webhookd.replica.paused_policies import PausedPolicies
-from webhookd.replica.registering import registration_of
 from webhookd.replica.settings import Settings
 from webhookd.worker.leading import TaskLeader
 from webhookd.worker.workers import Workers
@@ -44,22 +42,15 @@ if TYPE_CHECKING:
     from webhookd.audit.auditor import Auditor
 
 
-def goal_of(
-    settings: Settings,
-    webhooks: Mapping[str, Sequence[Object]],
-    gates: GatePlan,
-    fingerprint: str,
-    policy_set: PolicySet,
-) -> Goal:
+def _goal_of(settings: Settings, policy_set: PolicySet) -> Goal:
+    """A term fills in the entries."""
     converted = [f"crd/{conversion.name}" for conversion in policy_set.conversions]
     targets = dict.fromkeys(map(parse_inject_target, [*settings.inject, *converted]))
     own = configurations_of(settings.installation).values()
     return Goal(
         installation=settings.installation,
-        webhooks=webhooks,
-        gates=gates,
-        without_policies=partial(registration_of, settings, policy_set),
-        fingerprint=fingerprint,
+        webhooks={},
+        fingerprint="",
         lifetimes=Lifetimes(settings.ca_lifetime, settings.leaf_lifetime, settings.settle_time),
         inject=[target for target in targets if target not in own],
         own_authority=settings.tls_dir is None,
@@ -90,13 +81,14 @@ class Membership:
         self,
         client: Client,
         settings: Settings,
-        policy_set: PolicySet,
-        goal: Goal,
+        current: Current,
         replica: OwnReplica,
         certificate: CertificateSource,
         problems: Problems,
         workers: Workers | None,
     ) -> None:
+        policy_set = current.snapshot.policy_set
+        goal = _goal_of(settings, policy_set)
         self.term: Term | None = None
         reads_caches = settings.answers_reviews or (settings.may_lead and (policy_set.leader_tasks or settings.audit))
         self.feeds = (
@@ -117,15 +109,20 @@ class Membership:
         self._workers = workers
         self._client = client
         self._settings = settings
-        self._policy_set = policy_set
+        self._current = current
         self._goal = goal
         self._replica = replica
         self._certificate = certificate
         self._problems = problems
         self._events = EventQueue(client, goal.installation)
         certificate.on_change.append(self.wake_leader)
+        current.on_change.append(self.wake_leader)
         if workers:
             workers.follow(lambda: self.caches_check() is None, self._report_replacement)
+
+    @property
+    def _policy_set(self) -> PolicySet:
+        return self._current.snapshot.policy_set
 
     def _report_replacement(self, cause: str) -> None:
         self._events.add("WorkerReplaced", f"{self._replica.identity}: {cause}", warning=True)
@@ -192,7 +189,7 @@ class Membership:
         report = LeaderReport(self._replica.identity, idle=idle_reason(self._settings, self._policy_set))
         if term := self.term:
             report.invalid, report.problem = bool(term.refusal), term.problem or ""
-        return {FINGERPRINT: self._goal.fingerprint, REPORT: msgspec.json.encode(report).decode()}
+        return {FINGERPRINT: self._current.snapshot.fingerprint, REPORT: msgspec.json.encode(report).decode()}
 
     def _running_leader_tasks(self) -> AbstractAsyncContextManager[None]:
         if not (self._workers and self._policy_set.leader_tasks):
@@ -211,7 +208,7 @@ class Membership:
         installation, paused = self._goal.installation, self.paused
         excluded = {installation.namespace, *self._settings.excluded_namespaces}
         self.auditor = Auditor(
-            self._client, installation.name, settings, self._policy_set, self.live, excluded, lambda: paused.current
+            self._client, installation.name, settings, self._current, self.live, excluded, lambda: paused.current
         )
 
         def is_ready() -> bool:
@@ -228,7 +225,9 @@ class Membership:
         async with self._running_leader_tasks(), self._auditing():
             try:
                 if self._settings.webhooks:
-                    self.term = Term(self._client, self._goal, self._replica, self._events, self.ownership)
+                    self.term = Term(
+                        self._client, self._goal, self._current, self._replica, self._events, self.ownership
+                    )
                     await self.term.run()
                 else:
                     await self._until_webhooks_are_wanted()

@@ -9,11 +9,12 @@ from contextlib import AsyncExitStack, suppress
 
 import uvloop
 
+from webhookd.engine.snapshot import Current
 from webhookd.logs import naming_cluster
 from webhookd.replica.replica import Replica
 from webhookd.replica.settings import Settings
 from webhookd.server.listener import EVERY_ADDRESS, Listener, bind
-from webhookd.server.probes import clusters_probe_app, probe_app
+from webhookd.server.probes import probe_app
 from webhookd.worker.starting import PolicyLoading
 
 
@@ -30,7 +31,9 @@ async def _run(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
         replicas: dict[str, Replica] = {}
         for settings, policies in clusters:
             with naming_cluster(settings.cluster):
-                replicas[settings.cluster] = Replica(settings, *await stack.enter_async_context(policies.loaded()))
+                policy_set, workers = await stack.enter_async_context(policies.loaded())
+                current = await asyncio.to_thread(Current, policy_set, settings.placement)
+                replicas[settings.cluster] = Replica(settings, current, workers)
         hosts = {settings.host for settings, _ in clusters}
         probe_socket = bind(hosts.pop() if len(hosts) == 1 else EVERY_ADDRESS, settings.probe_port, "--probe-port")
 
@@ -46,6 +49,5 @@ async def _run(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
         for stop_signal in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(stop_signal, stop)
         probed = {name: replica.probed for name, replica in replicas.items()}
-        probes = clusters_probe_app(probed) if settings.cluster else probe_app(probed[""])
-        async with Listener(probes).serving(probe_socket):  # up first and down last
+        async with Listener(probe_app(probed)).serving(probe_socket):  # up first and down last
             await asyncio.gather(*map(run, replicas))

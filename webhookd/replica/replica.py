@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING
 from webhookd.background import Backoff, running, tune_collector, wait_for_event
 from webhookd.engine.engine import Engine
 from webhookd.engine.executor import Live
+from webhookd.engine.snapshot import Current
 from webhookd.errors import WebhookdError, describe_exception
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
-from webhookd.leader.gating import with_gates
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import read_certificates
-from webhookd.policy.policy_set import PolicySet
+from webhookd.registration.fitting import TOO_LARGE
+from webhookd.registration.size import size_problem
 from webhookd.replica.certificate import CertificateSource
-from webhookd.replica.registering import registration_of
 from webhookd.replica.settings import Settings
 from webhookd.replica.standalone import introduce
 from webhookd.server.conversion import Converter
@@ -30,7 +30,7 @@ from webhookd.server.health import Checks
 from webhookd.server.listener import Listener, bind, local_address
 from webhookd.server.metrics import Tally
 from webhookd.server.probes import Probed
-from webhookd.server.reviews import review_app
+from webhookd.server.reviews import Services, review_app
 from webhookd.server.self_review import SelfReview
 from webhookd.server.tls import ServingTls
 from webhookd.version import __version__
@@ -51,18 +51,18 @@ _LOGGING_IN = "logging in"
 
 
 class Replica:
-    def __init__(self, settings: Settings, policy_set: PolicySet, workers: Workers | None) -> None:
+    def __init__(self, settings: Settings, current: Current, workers: Workers | None) -> None:
         """Everything that can be wrong with the flags or the policies is raised here, before any election."""
         self._settings = settings
         self._workers = workers
-        self._engine = Engine(policy_set, workers)
-        if policy_set.image_rules:
+        self._current = current
+        self._engine = Engine(current, workers)
+        policy_set = current.snapshot.policy_set
+        if policy_set.registries:
             from webhookd.signatures.verifier import RegistryVerifier
 
-            self._engine.images = RegistryVerifier(policy_set.image_rules)
+            self._engine.images = RegistryVerifier(policy_set.registries)
         self._converter = Converter(self._engine, workers.convert if workers else None)
-        self._webhooks, self._gates = registration_of(settings, policy_set)
-        self._fingerprint = policy_set.fingerprint_with(with_gates(self._webhooks, self._gates).values())
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         self._problems = Problems()
         self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
@@ -114,7 +114,7 @@ class Replica:
             if settings.clustered:
                 fields = {
                     "identity": self._identity,
-                    "fingerprint": self._fingerprint,
+                    "fingerprint": self._current.snapshot.fingerprint,
                     "policies": len(self._engine.policy_set.policies),
                 }
                 log.info("webhookd %s started", __version__, extra={"fields": fields})
@@ -125,17 +125,18 @@ class Replica:
 
     async def _join_cluster(self, stack: AsyncExitStack) -> None:
         # Imported here, since the Kubernetes client costs half a second that a laptop run need not pay.
-        from webhookd.leader.size import size_problem
         from webhookd.leader.term import OwnReplica
-        from webhookd.replica.membership import Membership, goal_of, idle_reason
+        from webhookd.replica.membership import Membership, idle_reason
 
         settings = self._settings
-        goal = goal_of(settings, self._webhooks, self._gates, self._fingerprint, self._engine.policy_set)
         client = await self._log_in(stack)
         if reason := idle_reason(settings, self._engine.policy_set):
             log.warning(str(reason))
-        for problem in filter(None, map(size_problem, self._webhooks.values())):
+        webhooks, gates = self._current.snapshot.registration
+        for problem in filter(None, map(size_problem, webhooks.values())):
             log.warning(str(problem))
+        if dropped := sum(TOO_LARGE in reasons.values() for reasons in gates.ungated.values()):
+            log.warning("%d of the entries go without their gates, which would make a configuration too large", dropped)
         this = OwnReplica(
             self._identity,
             self._readiness.failing,
@@ -144,7 +145,7 @@ class Replica:
             settings.answers_reviews,
         )
         self._membership = Membership(
-            client, settings, self._engine.policy_set, goal, this, self._certificate, self._problems, self._workers
+            client, settings, self._current, this, self._certificate, self._problems, self._workers
         )
         self._engine.cluster = self._membership.view
         self._membership.live = Live(self._workers, self._engine.images)
@@ -197,9 +198,9 @@ class Replica:
     def _review_listener(self) -> Listener:
         def canary_reply(nonce: str) -> CanaryReply:
             can_lead = self._settings.may_lead and not self._readiness.failing()
-            return CanaryReply(nonce, self._fingerprint, self._identity, can_lead)
+            return CanaryReply(nonce, self._current.snapshot.fingerprint, self._identity, can_lead)
 
-        app = review_app(self._engine, self._converter, self._tally, canary_reply)
+        app = review_app(Services(self._engine, self._converter, self._tally, canary_reply))
         clustered = self._settings.clustered
         self._reviews = Listener(
             app,
@@ -237,12 +238,12 @@ class Replica:
         failing, membership = self._readiness.failing(), self._membership
         term = membership.term if membership else None
         audit = membership.auditor.status if membership and membership.auditor else None
-        leaf, issuer = self._tls.leaf, self._tls.issuer
+        leaf, issuer, snapshot = self._tls.leaf, self._tls.issuer, self._current.snapshot
         return ReplicaStatus(
             identity=self._identity,
             version=__version__,
             role=self._settings.role,
-            fingerprint=self._fingerprint,
+            fingerprint=snapshot.fingerprint,
             ready=not failing,
             leader=bool(membership and membership.election.leading),
             failing_checks=failing,
@@ -263,12 +264,12 @@ class Replica:
             state=term.state if term else None,
             canary=term.canary.reachable if term else None,
             policies=[
-                PolicyStatus(policy.name, policy.verb, policy.options.mode, list(map(str, policy.resources)))
-                for policy in self._engine.policy_set.policies
+                PolicyStatus(policy.name, policy.verb, policy.options.mode, list(map(str, policy.match.resources)))
+                for policy in snapshot.policy_set.policies
             ],
             exceptions=[
                 ExceptionStatus(exemption.policy, exemption.reason, exemption.expires, exemption.scope)
-                for exemption in self._engine.policy_set.exemptions
+                for exemption in snapshot.policy_set.exemptions
             ],
             caches=[feed.status() for feed in membership.feeds] if membership else [],
             worker=self._workers.status() if self._workers else WorkerStatus(),

@@ -10,6 +10,7 @@ from webhookd.audit.settings import AuditSettings
 from webhookd.errors import WebhookdError
 from webhookd.installation.names import Installation
 from webhookd.policy.options import check_dns_label
+from webhookd.registration.registering import Placement
 
 Role = Literal["all", "webhook", "leader"]
 # Renewal starts with a third left, and certificates count in whole seconds.
@@ -85,6 +86,11 @@ class Settings:
     @property
     def answers_reviews(self) -> bool:
         return self.webhooks and self.role != "leader"
+
+    @property
+    def placement(self) -> Placement | None:
+        is_registered = self.registration and self.clustered
+        return Placement(self.installation, self.excluded_namespaces, self.gates) if is_registered else None
 
     @property
     def may_lead(self) -> bool:

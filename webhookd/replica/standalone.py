@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from webhookd.policy.listing import policy_table
-from webhookd.policy.policy_set import PolicySet
+from webhookd.engine.policy_set import PolicySet
+from webhookd.loading.listing import policy_table
 from webhookd.replica.certificate import CertificateSource
 from webhookd.server.listener import local_address
 

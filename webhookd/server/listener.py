@@ -63,7 +63,7 @@ class Listener(uvicorn.Server):
             app,
             http=cast(Any, partial(Connection, tls, count_refused)),
             ws="none",
-            lifespan="off",
+            lifespan="on",
             log_config=None,
             access_log=False,
             proxy_headers=False,

@@ -6,6 +6,7 @@ policies cost more than the policies did.
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import Any
@@ -43,7 +44,7 @@ class Tally:
         self.unknown_policies = 0
         self.refused = dict.fromkeys(_REFUSED_STATUSES, 0)
         self.reviews = {verb: _Series(("allowed", "denied", "error")) for verb in ("validate", "mutate", "convert")}
-        self.policies = {name: _Series(RESULTS) for name in policies}
+        self.policies = defaultdict(lambda: _Series(RESULTS), {name: _Series(RESULTS) for name in policies})
 
     def count_refused(self, status: int) -> None:
         self.refused[status] = self.refused.get(status, 0) + 1

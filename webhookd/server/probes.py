@@ -1,16 +1,19 @@
 """The FastAPI app on the plain port: probes, metrics and status."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from typing import Annotated, NamedTuple
 
 import msgspec
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import PlainTextResponse
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
 
 from webhookd.installation.status import ClustersStatus, ClusterStatus, ReplicaStatus
 from webhookd.logs import printable
+from webhookd.server import reviews
 from webhookd.server.health import Checks
 from webhookd.server.metrics import Metrics, Tally
+from webhookd.server.openapi import bodies, describe
 
 
 class Probed(NamedTuple):
@@ -23,66 +26,98 @@ class Probed(NamedTuple):
     url: str | None
 
 
-def probe_app(replica: Probed) -> FastAPI:
-    app = _app({"": replica}, replica.status)
-    for probe, checks in _probes(replica).items():
-        _add_probe(app, probe, f"/{probe}", checks)
+router = APIRouter(tags=["Plain port"], default_response_class=PlainTextResponse)
+# It is included once under the name of each probe.
+probe_router = APIRouter(tags=["Plain port"], default_response_class=PlainTextResponse)
+
+
+def probe_app(replicas: Mapping[str, Probed]) -> FastAPI:
+    """`replicas` is keyed by the cluster's name, which is empty without --clusters."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
+        metrics = Metrics({name: (replica.tally, replica.status) for name, replica in replicas.items()})
+        yield {"replicas": replicas, "metrics": metrics}
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False, max_body_size=0)
+    app.include_router(router)
+    for probe in ("readyz", "livez", "healthz"):
+        app.include_router(probe_router, prefix=f"/{probe}")
     return app
 
 
-def clusters_probe_app(replicas: Mapping[str, Probed]) -> FastAPI:
-    """A probe of the whole process passes while that of any cluster does, so that no cluster affects another."""
-
-    def status() -> ClustersStatus:
-        return ClustersStatus([ClusterStatus(name, found.url, found.status()) for name, found in replicas.items()])
-
-    app = _app(replicas, status)
-    summaries: dict[str, Checks] = {}
-    for name, replica in replicas.items():
-        for probe, checks in _probes(replica).items():
-            _add_probe(app, probe, f"/{probe}/clusters/{name}", checks)
-            summaries.setdefault(probe, Checks())[f"clusters/{name}"] = checks.first_failure
-    for probe, checks in summaries.items():
-        _add_probe(app, probe, f"/{probe}", checks, fails_if=all)
-    return app
+@router.get("/metrics")
+@router.head("/metrics", include_in_schema=False)
+async def metrics_page(request: Request) -> Response:
+    """Prometheus metrics."""
+    return Response(request.state.metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
-def _probes(replica: Probed) -> dict[str, Checks]:
-    return {"readyz": replica.readiness, "livez": replica.liveness, "healthz": replica.liveness}
+@router.get("/statusz", response_class=Response, openapi_extra=bodies(gives=[ReplicaStatus, ClustersStatus]))
+@router.head("/statusz", include_in_schema=False)
+async def status_page(request: Request) -> Response:
+    """This replica's status, or with --clusters that for each cluster."""
+    each = [ClusterStatus(name, found.url, found.status()) for name, found in request.state.replicas.items()]
+    status = each[0].status if "" in request.state.replicas else ClustersStatus(each)
+    return Response(msgspec.json.encode(status), media_type="application/json")
 
 
-def _app(replicas: Mapping[str, Probed], status: Callable[[], object]) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False, max_body_size=0)
-    metrics = Metrics({name: (replica.tally, replica.status) for name, replica in replicas.items()})
-
-    async def metrics_page(_: Request) -> Response:
-        return Response(metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
-
-    async def status_page(_: Request) -> Response:
-        return Response(msgspec.json.encode(status()), media_type="application/json")
-
-    app.add_route("/metrics", metrics_page)
-    app.add_route("/statusz", status_page)
-    return app
+@router.get("/openapi.json", response_class=JSONResponse)
+async def description(request: Request) -> Response:
+    """The routes of both ports."""
+    return JSONResponse(describe([*reviews.router.routes, *request.app.routes]))
 
 
-def _add_probe(
-    app: FastAPI, probe: str, path: str, checks: Checks, fails_if: Callable[[Iterable[object]], bool] = any
-) -> None:
-    async def answer(request: Request) -> Response:
-        results, excluded = checks.results(), request.query_params.getlist("exclude")
-        if (name := request.path_params.get("name")) is not None:
-            if name not in results:
-                return PlainTextResponse(f"no such check; there are: {', '.join(results)}\n", 404)
-            results = {name: results[name]}
-        reasons = [why for name, why in results.items() if name not in excluded]
-        failed = bool(reasons) and fails_if(reasons)
-        if not failed and "verbose" not in request.query_params:
-            return PlainTextResponse("ok\n")
-        return _report(probe, results, excluded, failed)
+class Asked:
+    """What a request to a probe asks for."""
 
-    app.add_route(path, answer)
-    app.add_route(f"{path}/{{name}}", answer)
+    def __init__(self, request: Request, excluded: list[str], is_verbose: bool) -> None:
+        self.probe = request.scope["path"].split("/")[1]
+        self.excluded = excluded
+        self.is_verbose = is_verbose
+        self.checks: dict[str, Checks] = {
+            name: replica.readiness if self.probe == "readyz" else replica.liveness
+            for name, replica in request.state.replicas.items()
+        }
+
+
+async def _asked(
+    request: Request, exclude: Annotated[list[str] | None, Query()] = None, verbose: str | None = None
+) -> Asked:
+    return Asked(request, exclude or [], verbose is not None)
+
+
+@probe_router.get("")
+@probe_router.head("", include_in_schema=False)
+async def all_checks(asked: Annotated[Asked, Depends(_asked)]) -> Response:
+    """With --clusters it passes while the probe of any cluster does, so that no cluster affects another."""
+    if "" in asked.checks:
+        return _answer(asked, asked.checks[""].results())
+    return _answer(asked, {f"clusters/{name}": own.first_failure() for name, own in asked.checks.items()}, all)
+
+
+@probe_router.get("/{name:path}")
+@probe_router.head("/{name:path}", include_in_schema=False)
+async def some_checks(asked: Annotated[Asked, Depends(_asked)], name: str) -> Response:
+    """`name` is a check's, or with --clusters `clusters/CLUSTER` or `clusters/CLUSTER/CHECK`."""
+    for cluster, checks in asked.checks.items():
+        if cluster and name == f"clusters/{cluster}":
+            return _answer(asked, checks.results())
+        if name.startswith(prefix := f"clusters/{cluster}/" if cluster else ""):
+            if (check := name.removeprefix(prefix)) not in checks:
+                return PlainTextResponse(f"no such check; there are: {', '.join(checks)}\n", 404)
+            return _answer(asked, {check: checks[check]()})
+    return PlainTextResponse(f"no such check; there are: {', '.join(f'clusters/{one}' for one in asked.checks)}\n", 404)
+
+
+def _answer(
+    asked: Asked, results: dict[str, str | None], fails_if: Callable[[Iterable[object]], bool] = any
+) -> Response:
+    reasons = [why for name, why in results.items() if name not in asked.excluded]
+    failed = bool(reasons) and fails_if(reasons)
+    if not (failed or asked.is_verbose):
+        return PlainTextResponse("ok\n")
+    return _report(asked.probe, results, asked.excluded, failed)
 
 
 def _report(probe: str, results: dict[str, str | None], excluded: list[str], failed: bool) -> Response:

@@ -1,14 +1,17 @@
 """The FastAPI app on the HTTPS port: reviews, conversions and the canary."""
 
-from collections.abc import Awaitable, Callable
-from functools import lru_cache
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import lru_cache, partial
 from time import monotonic
+from typing import Annotated, Any, NamedTuple
 from urllib.parse import parse_qs
 
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 
-from webhookd.admission.response import encode_response
-from webhookd.admission.review import decode_review
+from webhookd.admission.conversion import ConversionReply, ConversionReview
+from webhookd.admission.response import AdmissionReply, encode_response
+from webhookd.admission.review import AdmissionReview, decode_review
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
 from webhookd.engine.long_work import aside_if_large
@@ -20,6 +23,7 @@ from webhookd.server.bodies import BodyReader
 from webhookd.server.connection import STARTED_AT
 from webhookd.server.conversion import Converter
 from webhookd.server.metrics import Tally
+from webhookd.server.openapi import bodies
 from webhookd.server.refusals import NO_SUCH_ROUTE, Refused, handle_refusals
 from webhookd.server.verdict_log import VerdictLog
 from webhookd.timestamps import parse_duration
@@ -28,83 +32,99 @@ from webhookd.timestamps import parse_duration
 MAX_IN_FLIGHT = 512
 _JSON = "application/json"
 _USUAL_CONTENT_TYPE = (b"content-type", _JSON.encode())
+_ADMISSION = partial(bodies, takes=AdmissionReview, gives=[AdmissionReply])
 
-# Takes the path, the body and the seconds that the caller will still wait. Returns the reply's body.
-Answerer = Callable[[str, bytes, float], Awaitable[bytes]]
+router = APIRouter(tags=["HTTPS port"], default_response_class=Response)
 
 
-def review_app(
-    engine: Engine, converter: Converter, tally: Tally, canary_reply: Callable[[str], CanaryReply]
-) -> FastAPI:
-    app = FastAPI(
-        openapi_url=None, redirect_slashes=False, telemetry={"tracing": False, "metrics": False, "logs": False}
-    )
-    handle_refusals(app, tally.count_refused)
-    bodies, verdict_log = BodyReader(), VerdictLog()
+class Services(NamedTuple):
+    engine: Engine
+    converter: Converter
+    tally: Tally
+    canary_reply: Callable[[str], CanaryReply]
 
-    async def respond(request: Request, answer: Answerer) -> Response:
-        scope = request.scope
-        if _USUAL_CONTENT_TYPE not in scope["headers"] and not _is_json(request.headers.get("content-type", "")):
-            raise Refused(415, "set the header Content-Type: application/json")
-        try:
-            body = await bodies.read(request)
-            if tally.in_flight >= MAX_IN_FLIGHT and answer not in (prove, judge_for_readiness):
-                raise Overloaded
-            tally.in_flight += 1
-            try:
-                seconds_left = _caller_timeout(scope["query_string"]) - (monotonic() - scope[STARTED_AT])
-                return Response(await answer(scope["path"], body, seconds_left), media_type=_JSON)
-            finally:
-                tally.in_flight -= 1
-        finally:
-            bodies.release(request)
 
-    async def judge(path: str, body: bytes, timeout: float) -> bytes:
-        started = monotonic()
-        if (route := engine.router.route(path)) is None:
-            raise Refused(404, NO_SUCH_ROUTE)
-        verdict = await engine.answer(route, await aside_if_large(len(body), decode_review, body), timeout)
-        reply = await aside_if_large(len(body), verdict.encode)
-        tally.count_verdict(route, verdict, monotonic() - started)
-        if not verdict.is_plain_allow:
-            verdict_log.write(verdict)
-        return reply
+def review_app(services: Services) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, object]]:
+        yield {"services": services, "bodies": BodyReader(), "verdict_log": VerdictLog()}
 
-    async def judge_for_readiness(path: str, body: bytes, timeout: float) -> bytes:
-        """It is neither counted nor logged."""
-        route = engine.router.route(path)
-        assert route
-        return (await engine.answer(route, await aside_if_large(len(body), decode_review, body), timeout)).encode()
-
-    async def convert(_: str, body: bytes, timeout: float) -> bytes:
-        started = monotonic()
-        converted, reply = await converter.answer(body, timeout)
-        tally.count_review("convert", "allowed" if converted else "error", monotonic() - started)
-        return reply
-
-    async def prove(_: str, body: bytes, timeout: float) -> bytes:
-        review = await aside_if_large(len(body), decode_review, body)
-        annotations = (await aside_if_large(len(body), lambda: review.metadata)).get("annotations")
-        nonce = annotations.get(CANARY, "-") if isinstance(annotations, dict) else "-"
-        return encode_response(review, warnings=[f"canary: {canary_reply(str(nonce)[:100])}"])
-
-    async def admission(request: Request) -> Response:
-        return await respond(request, judge_for_readiness if request.scope["path"] == READINESS_PATH else judge)
-
-    async def conversion(request: Request) -> Response:
-        return await respond(request, convert)
-
-    async def canary(request: Request) -> Response:
-        response = await respond(request, prove)
-        response.headers["connection"] = "close"  # so that every probe proves a new handshake
-        return response
-
-    # Not @app.post: these take no parameters, and resolving none would cost as much as judging a Pod does.
-    app.add_route("/validate{policies:path}", admission, ["POST"])
-    app.add_route("/mutate{policies:path}", admission, ["POST"])
-    app.add_route(CONVERT_PATH, conversion, ["POST"])
-    app.add_route(CANARY_PATH, canary, ["POST"])
+    telemetry: Any = {"tracing": False, "metrics": False, "logs": False}
+    app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False, telemetry=telemetry)
+    handle_refusals(app, services.tally.count_refused)
+    app.include_router(router)
     return app
+
+
+class Call(NamedTuple):
+    """A request whose body has been read, and which counts as in flight."""
+
+    services: Services
+    verdict_log: VerdictLog
+    path: str
+    body: bytes
+    seconds_left: float  # until the caller gives up
+
+
+async def _admit_call(request: Request) -> AsyncIterator[Call]:
+    scope, state = request.scope, request.state
+    services, reader = state.services, state.bodies
+    if _USUAL_CONTENT_TYPE not in scope["headers"] and not _is_json(request.headers.get("content-type", "")):
+        raise Refused(415, "set the header Content-Type: application/json")
+    try:
+        body = await reader.read(request)
+        if services.tally.in_flight >= MAX_IN_FLIGHT and scope["path"] not in (CANARY_PATH, READINESS_PATH):
+            raise Overloaded
+        services.tally.in_flight += 1
+        try:
+            seconds_left = _caller_timeout(scope["query_string"]) - (monotonic() - scope[STARTED_AT])
+            yield Call(services, state.verdict_log, scope["path"], body, seconds_left)
+        finally:
+            services.tally.in_flight -= 1
+    finally:
+        reader.release(request)
+
+
+AdmittedCall = Annotated[Call, Depends(_admit_call, scope="function")]
+
+
+# Routes are tried in the order in which they are added, which is from the bottom up.
+@router.post("/mutate", summary="Run every mutator", openapi_extra=_ADMISSION())
+@router.post("/validate", summary="Run every validator", openapi_extra=_ADMISSION())
+@router.post("/mutate/{policies:path}", summary="Run mutators", openapi_extra=_ADMISSION(path_parameter="policies"))
+@router.post("/validate/{policies:path}", summary="Run validators", openapi_extra=_ADMISSION(path_parameter="policies"))
+async def judge(call: AdmittedCall) -> Response:
+    """The rest of the path is one policy's name, or an entry's hash and the names of its policies."""
+    started, engine, size = monotonic(), call.services.engine, len(call.body)
+    if (route := engine.router.route(call.path)) is None:
+        raise Refused(404, NO_SUCH_ROUTE)
+    verdict = await engine.answer(route, await aside_if_large(size, decode_review, call.body), call.seconds_left)
+    reply = await aside_if_large(size, verdict.encode)
+    if call.path != READINESS_PATH:
+        call.services.tally.count_verdict(route, verdict, monotonic() - started)
+        if not verdict.is_plain_allow:
+            call.verdict_log.write(verdict)
+    return Response(reply, media_type=_JSON)
+
+
+@router.post(CONVERT_PATH, openapi_extra=bodies(takes=ConversionReview, gives=[ConversionReply]))
+async def convert(call: AdmittedCall) -> Response:
+    """Convert custom resources to another version."""
+    started = monotonic()
+    converted, reply = await call.services.converter.answer(call.body, call.seconds_left)
+    call.services.tally.count_review("convert", "allowed" if converted else "error", monotonic() - started)
+    return Response(reply, media_type=_JSON)
+
+
+@router.post(CANARY_PATH, openapi_extra=_ADMISSION())
+async def canary(call: AdmittedCall) -> Response:
+    """Repeat the leader's nonce in a warning, with this replica's fingerprint."""
+    review = await aside_if_large(len(call.body), decode_review, call.body)
+    annotations = (await aside_if_large(len(call.body), lambda: review.metadata)).get("annotations")
+    nonce = annotations.get(CANARY, "-") if isinstance(annotations, dict) else "-"
+    reply = encode_response(review, warnings=[f"canary: {call.services.canary_reply(str(nonce)[:100])}"])
+    # Closed, so that every probe proves a new handshake.
+    return Response(reply, media_type=_JSON, headers={"connection": "close"})
 
 
 def _is_json(content_type: str) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from webhookd.policy.image_rules import ImageRule
+from webhookd.policy.registries import ImageRule
 from webhookd.signatures.keyless import bundle_opener
 from webhookd.signatures.keys import is_signed_by, parse_keys
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from webhookd.errors import LoadError
-from webhookd.policy.image_rules import Keyless
+from webhookd.policy.registries import Keyless
 
 # Takes a bundle. Returns its payload's type and its payload, or None if that identity did not sign it.
 BundleOpener = Callable[[bytes], tuple[str, bytes] | None]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from webhookd.errors import describe_exception
 from webhookd.kube.images import Image
-from webhookd.policy.image_rules import ImageAnswer
+from webhookd.policy.registries import ImageAnswer
 from webhookd.signatures.registry import Unavailable
 
 # Short, since the usual cause is that `cosign sign` has not finished yet.

@@ -16,7 +16,7 @@ from yarl import URL
 
 from webhookd.errors import LoadError
 from webhookd.kube.images import DOCKER_HUB, Image
-from webhookd.policy.image_rules import ImageRule
+from webhookd.policy.registries import ImageRule
 from webhookd.proxies import proxy_for
 from webhookd.signatures.logins import Logins
 from webhookd.version import __version__

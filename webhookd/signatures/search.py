@@ -9,7 +9,7 @@ from functools import partial
 import msgspec
 
 from webhookd.kube.images import Image
-from webhookd.policy.image_rules import ImageAnswer, ImageRule
+from webhookd.policy.registries import ImageAnswer, ImageRule
 from webhookd.signatures.claims import (
     BUNDLE_LAYER,
     LEGACY_ATTESTATION_LAYER,

@@ -7,7 +7,7 @@ from functools import partial
 
 from webhookd.errors import LoadError
 from webhookd.kube.images import Image
-from webhookd.policy.image_rules import ImageAnswer, ImageRule, ImageVerifier, tagged
+from webhookd.policy.registries import ImageAnswer, ImageRule, ImageVerifier, tagged
 from webhookd.signatures.claims import Signers
 from webhookd.signatures.lookups import Lookups, review_share
 from webhookd.signatures.registry import RegistryClient

@@ -38,13 +38,13 @@ class Batch:
         return None if self.closed or position == len(self._policies) else self._policies[position]
 
     def run_plain(self) -> None:
-        while (policy := self.next) and not policy.is_async:
+        while (policy := self.next) and not policy.body.is_async:
             given, answer = self._begin(policy)
             call_plain(policy, given, answer)
             self._end(policy, given, answer)
 
     async def run_async(self) -> None:
-        while (policy := self.next) and policy.is_async:
+        while (policy := self.next) and policy.body.is_async:
             given, answer = self._begin(policy)
             await call_async(policy, given, answer)
             if answer.failure and (task := asyncio.current_task()):

@@ -9,7 +9,8 @@ import msgspec
 
 from webhookd.errors import WebhookdError
 from webhookd.kube.objects import Object
-from webhookd.policy.cache import Cache, Store
+from webhookd.policy.cache import Cache
+from webhookd.policy.store import Store
 from webhookd.worker.messages import CacheRows, Channel, Fetch, Fetched
 
 # About a megabyte, which neither process's reviews notice.

@@ -1,40 +1,35 @@
 """What a worker has loaded, as data. The server builds its PolicySet from that, and runs none of the user's code."""
 
-from typing import Any, Literal, NoReturn
+from dataclasses import replace
+from typing import Any, Literal
 
 import msgspec
 
-from webhookd.engine.grouping import entries_of
-from webhookd.kube.resources import Resource
+from webhookd.engine.policy_set import PolicySet, with_companions
 from webhookd.kube.workloads import Workload
-from webhookd.loading.assembly import with_companions
 from webhookd.policy.cache import Cache
-from webhookd.policy.definition import BuiltInCall, Policy, Rule, Traits
+from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.extensions import Conversion, HealthCheck, LeaderTask
 from webhookd.policy.options import Options
-from webhookd.policy.policy_set import PolicySet
+from webhookd.policy.parts import Body, Match, Needs, not_here
 
 
 class _Policy(msgspec.Struct):
     name: str
     mutates: bool
-    resources: tuple[Resource, ...]
-    rules: tuple[Rule, ...]
+    match: Match
+    body: dict[str, Any]  # without its functions
     options: Options
-    is_async: bool
     origin: str
     summary: str
-    built_in: BuiltInCall | None
-    traits: Traits | None
-    exemptions: tuple[Exemption, ...]
 
 
 class Description(msgspec.Struct):
     fingerprint: str
     policies: list[_Policy]
     exemptions: tuple[Exemption, ...]
-    caches: list[tuple[str, str | None, list[dict[str, Any]]]]
+    caches: list[tuple[str, str | None, str | None, list[dict[str, Any]]]]
     checks: list[tuple[str, Literal["readyz", "livez"], float]]
     leader_tasks: list[str]
     conversions: list[tuple[str, str | None]]
@@ -47,9 +42,9 @@ class Description(msgspec.Struct):
 def describe(loaded: PolicySet) -> Description:
     return Description(
         loaded.fingerprint,
-        [msgspec.convert(policy, _Policy, from_attributes=True) for policy in loaded.policies],
+        list(map(_describe_policy, loaded.policies)),
         loaded.exemptions,
-        [(cache._written, cache._namespace, cache._selector.as_expressions()) for cache in loaded.caches],
+        [(cache._written, cache._namespace, cache._name, cache._selector.as_expressions()) for cache in loaded.caches],
         [(check.name, check.probe, check.timeout_seconds) for check in loaded.checks],
         [task.name for task in loaded.leader_tasks],
         [(conversion.name, conversion.kind) for conversion in loaded.conversions],
@@ -61,34 +56,34 @@ def describe(loaded: PolicySet) -> Description:
 
 
 def rebuild(description: Description) -> PolicySet:
-    policies = with_companions(tuple(map(_rebuild_policy, description.policies)))
     return PolicySet(
-        policies=policies,
-        entries=entries_of(policies, description.workloads),
+        policies=with_companions(map(_rebuild_policy, description.policies)),
         workloads=description.workloads,
         exemptions=description.exemptions,
         caches=tuple(
-            Cache(resource, namespace=namespace, labels={"matchExpressions": expressions})
-            for resource, namespace, expressions in description.caches
+            Cache(resource, namespace=namespace, name=name, labels={"matchExpressions": expressions})
+            for resource, namespace, name, expressions in description.caches
         ),
-        checks=tuple(HealthCheck(name, _in_worker, probe, timeout) for name, probe, timeout in description.checks),
-        leader_tasks=tuple(LeaderTask(name, _in_worker) for name in description.leader_tasks),
-        conversions=tuple(Conversion(name, _in_worker, kind) for name, kind in description.conversions),
+        checks=tuple(HealthCheck(name, not_here, probe, timeout) for name, probe, timeout in description.checks),
+        leader_tasks=tuple(LeaderTask(name, not_here) for name in description.leader_tasks),
+        conversions=tuple(Conversion(name, not_here, kind) for name, kind in description.conversions),
         source_digest=description.source_digest,
         warnings=description.warnings,
         mistakes=description.mistakes,
     )
 
 
+def _describe_policy(policy: Policy) -> _Policy:
+    body = {name: value for name, value in vars(policy.body).items() if value is not None and not callable(value)}
+    return _Policy(policy.name, policy.mutates, policy.match, body, policy.options, policy.origin, policy.summary)
+
+
 def _rebuild_policy(described: _Policy) -> Policy:
-    fields = msgspec.structs.asdict(described)
-    if not (call := described.built_in):
-        return Policy(function=_in_worker, **fields)
-    from webhookd import library
+    body, needs = msgspec.convert(described.body, Body), Needs()
+    if call := body.built_in:
+        from webhookd import library
 
-    made = getattr(library, call.function)(**call.arguments)
-    return Policy(function=made.function, caches=made.caches, **fields)
-
-
-def _in_worker(*_: object) -> NoReturn:
-    raise RuntimeError("this function exists only in the worker")
+        made = getattr(library, call.function)(**call.arguments)
+        body, needs = replace(made.body, arguments=body.arguments), made.needs
+    fields: dict[str, Any] = msgspec.structs.asdict(described) | {"body": body, "needs": needs}
+    return Policy(**fields)

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Literal, NamedTuple
 
 from webhookd.engine.answer import Answer
-from webhookd.policy.policy_set import PolicySet
+from webhookd.engine.policy_set import PolicySet
 from webhookd.worker.blame import Suspect, prime_suspect
 from webhookd.worker.cache_copies import CacheSender
 from webhookd.worker.description import Description

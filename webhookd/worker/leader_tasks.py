@@ -64,7 +64,7 @@ class LeaderTasks:
             started = monotonic()
             try:
                 await (login := self._new_login()).load()
-                async with login.api_client() as client:
+                async with login.client_for_tasks() as client:
                     await task.function(client)
                 return
             except BaseException as error:  # sys.exit() too, and the cancellation of something that it awaited

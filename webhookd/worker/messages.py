@@ -8,8 +8,8 @@ import msgspec
 
 from webhookd.admission.review import Attributes, Review
 from webhookd.engine.answer import Answer
-from webhookd.policy.cache import Row
 from webhookd.policy.context import Deadline
+from webhookd.policy.store import Row
 from webhookd.worker.description import Description
 
 _LENGTH_BYTES = 4

@@ -7,7 +7,7 @@ import mmap
 import threading
 from time import monotonic
 
-from webhookd.policy.policy_set import PolicySet
+from webhookd.engine.policy_set import PolicySet
 
 # Room for every review in flight, with those whose callers have left but which the worker has not answered yet.
 SLOTS = 2048

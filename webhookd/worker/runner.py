@@ -82,7 +82,7 @@ class Runner:
         """Return fewer than `count` answers only if the last one is late."""
         waited = 0.0
         while policy := batch.next:
-            if policy.is_async:
+            if policy.body.is_async:
                 running: asyncio.Future[None] = asyncio.create_task(batch.run_async())
             else:
                 if not self.threads.try_to_take(policy):

@@ -10,10 +10,10 @@ from time import monotonic
 from webhookd.background import running
 from webhookd.engine.answer import Answer, not_run
 from webhookd.engine.calls import end_if_forked, record_error
+from webhookd.engine.policy_set import PolicySet
 from webhookd.logs import log
 from webhookd.policy.context import Context
 from webhookd.policy.extensions import HealthCheck
-from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.cache_copies import CacheCopies
 from webhookd.worker.leader_tasks import LeaderTasks
 from webhookd.worker.loop_watch import LoopWatch, task_owner

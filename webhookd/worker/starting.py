@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from webhookd.background import running
+from webhookd.engine.policy_set import PolicySet
 from webhookd.loading.sources import holds_only_yaml, load
-from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.process import WorkerProcess
 from webhookd.worker.settings import WorkerSettings
 from webhookd.worker.supervisor import Supervisor
@@ -19,7 +19,7 @@ class PolicyLoading:
         self._settings = settings
         self._built_ins = load(settings.sources) if holds_only_yaml(settings.sources) else None
         # A built-in needs the worker too if it has a pattern that only Python can compile.
-        if self._built_ins and not all(policy.built_in for policy in self._built_ins.policies):
+        if self._built_ins and not all(policy.body.built_in for policy in self._built_ins.policies):
             self._built_ins = None
         self._process = None if self._built_ins else WorkerProcess(settings)
 

@@ -15,12 +15,12 @@ from time import monotonic
 import msgspec
 
 from webhookd.background import Backoff, wait_for_event
+from webhookd.engine.policy_set import PolicySet
 from webhookd.errors import LoadError
 from webhookd.installation.status import WorkerReplacement, WorkerStatus
 from webhookd.logs import log
 from webhookd.policy.cache import Cache
 from webhookd.policy.extensions import HealthCheck
-from webhookd.policy.policy_set import PolicySet
 from webhookd.worker.description import rebuild
 from webhookd.worker.handle import Fault, Worker
 from webhookd.worker.process import WorkerProcess

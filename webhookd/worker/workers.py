@@ -19,7 +19,7 @@ class Workers:
     def __init__(self, main: Supervisor) -> None:
         """`main` has loaded the policies."""
         loaded = main.policy_set
-        on_trial = {policy.is_python_on_trial for policy in loaded.policies if not policy.built_in}
+        on_trial = {policy.is_python_on_trial for policy in loaded.policies if not policy.body.built_in}
         has_other_work = False in on_trial or loaded.checks or loaded.leader_tasks or loaded.conversions
         main.is_on_trial = not has_other_work
         self.main = main

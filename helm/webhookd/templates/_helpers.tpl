@@ -8,7 +8,7 @@ app.kubernetes.io/name: webhookd
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
-{{/* Takes the root, a suffix for the name and, for a cluster-scoped object, any third item. */}}
+{{/* Takes the root, a suffix for the name and, for an object outside our namespace, any third item. */}}
 {{- define "webhookd.metadata" -}}
 {{- $root := index . 0 -}}
 name: {{ printf "%s%s" (include "webhookd.name" $root) (index . 1) | quote }}

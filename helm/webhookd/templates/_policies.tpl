@@ -36,3 +36,36 @@ docs/installing.md has an example.
 {{- fail "policies: more than 200 KiB do not fit in a Pod's annotations. Put them in the image, under /policies." }}
 {{- end }}
 {{- end -}}
+
+{{/* The RBAC rules of the built-ins that the value `policies` uses. A Python file can only be searched for the call. */}}
+{{- define "webhookd.builtInRules" -}}
+{{- $known := .Files.Get "built-in-rules.yaml" | fromYaml }}
+{{- $used := list }}
+{{- range $file, $content := .Values.policies }}
+{{- $text := ternary $content (toYaml $content) (kindIs "string" $content) | toString }}
+{{- if hasSuffix ".py" $file }}
+{{- range $use, $_ := $known }}
+{{- if regexMatch (printf `(?m)^[^#\n]*\b%s\s*\(` (replace "-" "_" $use)) $text }}
+{{- $used = append $used $use }}
+{{- end }}
+{{- end }}
+{{- else }}
+{{- range regexSplit `(?m)^---` (trimPrefix "\ufeff" $text) -1 }}
+{{- $listed := (fromYaml .).policies }}
+{{- range ternary $listed list (kindIs "slice" $listed) }}
+{{- $used = append $used (ternary . dict (kindIs "map" .) | dig "use" "" | toString | lower) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $rules := list }}
+{{- range $used | uniq | sortAlpha }}
+{{- $rules = concat $rules (get $known . | default list) }}
+{{- end }}
+{{- toYaml $rules }}
+{{- end -}}
+
+{{/* Takes an item of rbac.read. */}}
+{{- define "webhookd.readRule" -}}
+{{- merge (omit . "namespaces") (dict "verbs" (list "get" "list" "watch")) | toJson }}
+{{- end -}}

@@ -62,23 +62,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, limitranges]
     verbs: [get, list, watch]
-  {{- $inline := toYaml $.Values.policies }}
-  {{- if regexMatch "use\"?: *[\"']?protect-deletion|protect_deletion\\(" $inline }}
-  # protect-deletion looks for protected objects in a namespace before that is deleted.
-  - apiGroups: ["", apps, batch, networking.k8s.io]
-    resources: [configmaps, persistentvolumeclaims, pods, services, deployments, statefulsets, daemonsets, cronjobs, ingresses]
-    verbs: [list]
-  {{- end }}
-  {{- if regexMatch "use\"?: *[\"']?unique-ingress-hosts|unique_ingress_hosts\\(" $inline }}
-  - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
-    verbs: [get, list, watch]
-  {{- end }}
-  {{- if regexMatch "use\"?: *[\"']?replica-limits|replica_limits\\(" $inline }}
-  # A request to scale carries no labels, so an exception by labels reads the workload.
-  - apiGroups: [apps]
-    resources: [deployments, statefulsets]
-    verbs: [get]
+  {{- with include "webhookd.builtInRules" $ | fromYamlArray }}
+  # What the built-ins in the value `policies` read.
+  {{- toYaml . | nindent 2 }}
   {{- end }}
   {{- if $leads }}
   - apiGroups: [admissionregistration.k8s.io]
@@ -118,9 +104,9 @@ rules:
     verbs: [get, list, watch]
   {{- end }}
   {{- range $.Values.rbac.read }}
-  - apiGroups: {{ toJson .apiGroups }}
-    resources: {{ toJson .resources }}
-    verbs: [get, list, watch]
+  {{- if not .namespaces }}
+  - {{ include "webhookd.readRule" . }}
+  {{- end }}
   {{- end }}
 {{- range $role := list "Role" "ClusterRole" }}
 ---
@@ -137,6 +123,40 @@ subjects:
     name: {{ printf "%s%s" $name $suffix | quote }}
     namespace: {{ $.Release.Namespace | quote }}
 {{- end }}
+{{- end }}
+{{- $readIn := dict }}
+{{- range $read := .Values.rbac.read }}
+{{- range $read.namespaces }}
+{{- $_ := set $readIn . (append (get $readIn . | default list) $read) }}
+{{- end }}
+{{- end }}
+{{- range $namespace, $reads := $readIn }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "webhookd.metadata" (list $ "-read" "elsewhere") | nindent 2 }}
+  namespace: {{ $namespace | quote }}
+rules:
+  {{- range $reads }}
+  - {{ include "webhookd.readRule" . }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "webhookd.metadata" (list $ "-read" "elsewhere") | nindent 2 }}
+  namespace: {{ $namespace | quote }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: {{ printf "%s-read" $name | quote }}
+subjects:
+  {{- range $suffix := ternary (list "" "-webhook") (list "") $.Values.leader.separate }}
+  - kind: ServiceAccount
+    name: {{ printf "%s%s" $name $suffix | quote }}
+    namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
 {{- end }}
 {{- if $audit.enabled }}
 ---

@@ -11,7 +11,7 @@ from webhookd.cluster.probe import ProbeFailed
 from webhookd.errors import Problem
 from webhookd.installation.names import SERVICE_PORT
 from webhookd.kube.objects import Object
-from webhookd.leader.size import OWN_AUTHORITY_BYTES, size_problem
+from webhookd.registration.size import OWN_AUTHORITY_BYTES, size_problem
 
 NO_DEPLOYMENT = Problem(
     "there is no Deployment",

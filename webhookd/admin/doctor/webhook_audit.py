@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from webhookd.admin.doctor.findings import Finding, risk
-from webhookd.gates.planning import GATE_CONDITION
 from webhookd.kube.objects import Object
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, matches_label_selector
 from webhookd.pki.bundles import authorities_in
+from webhookd.registration.planning import GATE_CONDITION
 from webhookd.timestamps import format_time
 
 # What a webhook's own Pods need before they can answer.

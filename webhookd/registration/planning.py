@@ -8,9 +8,8 @@ from itertools import islice
 from webhookd.installation.status import ReplicaNeeds
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import ANY, Resource
-from webhookd.policy.entries import Entry
 from webhookd.policy.options import MAX_MATCH_CONDITIONS, OWN_CONDITION_PREFIX
-from webhookd.policy.policy_set import PolicySet
+from webhookd.registration.entries import Entry
 
 GATE_CONDITION = f"{OWN_CONDITION_PREFIX}gate"
 _POLICIES_SHOWN = 10
@@ -61,24 +60,23 @@ class GatePlan:
         """Yield a resource, a policy on it, and why that needs a replica there, if it does."""
         for binding in entry.bindings:
             policy, reason = binding.policy, self.ungated[entry.shared.hash].get(binding.policy.name, "")
-            if policy.traits and binding.rules == policy.traits.unselected_rules:
+            if binding.rules == policy.match.unselected_rules:
                 reason = reason or "it looks for protected objects inside what is deleted"
             for resource, _ in binding.rules:
                 if binding.on_workloads and "." in resource.group:
                     yield resource, policy.name, reason or "the preview of a custom kind has no gate"
-                elif binding.on_workloads or not resource.subresource or resource in policy.resources:
+                elif binding.on_workloads or not resource.subresource or resource in policy.match.resources:
                     yield resource, policy.name, reason
 
 
-def plan_gates(policy_set: PolicySet, *, enabled: bool = True) -> GatePlan:
-    entries = policy_set.entries
+def plan_gates(entries: tuple[Entry, ...], *, enabled: bool = True) -> GatePlan:
     every_hash = {entry.shared.hash for entry in entries}
     if not (enabled and entries):
         return GatePlan(entries, {}, {key: {} for key in every_hash}).without(every_hash, "gates are turned off")
-    from webhookd.gates.entry_gates import PodMutators, gate_of  # brings in CEL
+    from webhookd.registration.entry_gates import PodMutators, gate_of  # brings in CEL
 
-    mutators = PodMutators(policy_set.policies)
-    gates = {entry.shared.hash: gate_of(entry, policy_set.workloads, mutators) for entry in entries}
+    mutators = PodMutators({binding.policy for entry in entries for binding in entry.bindings})
+    gates = {entry.shared.hash: gate_of(entry, mutators) for entry in entries}
     expressions = {key: gate.expression for key, gate in gates.items() if gate.expression}
     plan = GatePlan(entries, expressions, {key: gate.ungated for key, gate in gates.items()})
     crowded = {entry.shared.hash for entry in entries if len(entry.shared.match_conditions) >= MAX_MATCH_CONDITIONS}

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+from webhookd.admission.review import REQUEST_FIELDS
 from webhookd.cel.errors import CompileError
 from webhookd.cel.parser import parse
-from webhookd.cel.proving import Prover
-from webhookd.cel.safe_calls import Calls
-from webhookd.cel.safe_terms import Clause, Limits, Term, Unprovable, all_of, any_of, literal, same_spelling
 from webhookd.cel.syntax import Node
-from webhookd.engine.cel_inputs import REQUEST_FIELDS
 from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import GateChecks
+from webhookd.registration.proving import Prover
+from webhookd.registration.safe_calls import Calls
+from webhookd.registration.safe_terms import Clause, Limits, Term, Unprovable, all_of, any_of, literal, same_spelling
 
 # From the widest to the cheapest. An object that is over the limits in use goes to a replica.
 LIMITS = (Limits(100, 50), Limits(50, 25), Limits(25, 20), Limits(12, 10), Limits(6, 6))
@@ -43,9 +43,9 @@ def spared(policy: Policy, limits: Limits) -> Clause:
     if policy.options.gate:
         # On a line of its own, since it may end with a comment. Its cost is its author's to bound.
         return Clause(f"!(\n{policy.options.gate}\n)", 0)
-    resources = [resource for resource, _ in policy.rules]
+    resources = [resource for resource, _ in policy.match.rules]
     # A violation that an exception covered in the old object is not forgiven once the exception stops matching.
-    exemptions = () if policy.mutates else policy.exemptions
+    exemptions = () if policy.mutates else policy.match.exemptions
     claims = _Claims(
         checks_of(policy),
         policy.mutates or policy.options.allow_existing,
@@ -117,11 +117,9 @@ def widest(policy: Policy) -> Clause:
 
 
 def checks_of(policy: Policy) -> GateChecks:
-    if not policy.traits:
-        raise Unprovable("it is Python; give it a `gate`")
-    if isinstance(policy.traits.gate, str):
-        raise Unprovable(policy.traits.gate)
-    return policy.traits.gate
+    if isinstance(policy.body.gate, str):
+        raise Unprovable(policy.body.gate)
+    return policy.body.gate
 
 
 def unchanged(paths: Iterable[tuple[str, ...]], *, may_hold_doubles: bool = False) -> Clause:

@@ -8,8 +8,8 @@ from webhookd.installation.canary import CANARY, CANARY_TIMEOUT_SECONDS
 from webhookd.installation.names import CANARY_PATH, CONFIGURATION_KINDS, Installation
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
-from webhookd.leader.essential_writes import own_conditions
-from webhookd.policy.entries import Entry, SharedOptions
+from webhookd.registration.entries import Entry, SharedOptions
+from webhookd.registration.essential_writes import own_conditions
 
 Webhook = dict[str, Any]
 

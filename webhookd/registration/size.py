@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from webhookd.errors import Problem
-from webhookd.pki.bundles import with_bundle
 
 # etcd's default for --max-request-bytes.
 ETCD_LIMIT_BYTES = 1536 * 1024
@@ -16,8 +15,8 @@ OWN_AUTHORITY_BYTES = 650
 def size_in_rotation(webhooks: Sequence[dict[str, Any]], authority_bytes: int = OWN_AUTHORITY_BYTES) -> int:
     """The estimate counts JSON, which is larger than the protobuf that etcd stores, so it errs on the safe side."""
     # An annotation repeats each entry's namespace selector. managedFields do not count: they are dropped to make room.
-    parts = [(with_bundle(entry, ""), entry["name"], entry.get("namespaceSelector")) for entry in webhooks]
-    return len(json.dumps(parts, separators=(",", ":"))) + len(webhooks) * 2 * authority_bytes
+    parts = [(entry, entry["name"], entry.get("namespaceSelector")) for entry in webhooks]
+    return len(json.dumps(parts, separators=(",", ":"))) + len(webhooks) * (len(',"caBundle":""') + 2 * authority_bytes)
 
 
 def size_problem(webhooks: Sequence[dict[str, Any]], authority_bytes: int = OWN_AUTHORITY_BYTES) -> Problem | None:

@@ -1,4 +1,4 @@
-"""What `verify-images` asks about an image, and the interface of whatever answers."""
+"""What a policy may ask registries about an image, and the interface of whatever answers."""
 
 import hashlib
 import re
@@ -8,14 +8,7 @@ from typing import NamedTuple
 
 from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, Image
 
-# The mutator that goes with a `verify-images` policy has its name and this. No other name can hold a dot.
-PIN_SUFFIX = ".pin"
 UNKNOWN_DIGEST = f"sha256:{'0' * 64}"
-
-
-def owner_of(policy_name: str) -> str:
-    """Return the name by which people know a policy, and pause it."""
-    return policy_name.removesuffix(PIN_SUFFIX)
 
 
 class Keyless(NamedTuple):

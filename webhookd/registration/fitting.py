@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from webhookd.gates.planning import GATE_CONDITION, GatePlan, stored_size
 from webhookd.installation.stored_entries import hash_of
 from webhookd.kube.objects import Object
-from webhookd.leader.size import ETCD_LIMIT_BYTES, size_in_rotation
+from webhookd.registration.planning import GATE_CONDITION, GatePlan, stored_size
+from webhookd.registration.size import ETCD_LIMIT_BYTES, size_in_rotation
 
 Webhooks = Mapping[str, Sequence[Object]]
+TOO_LARGE = "its gate would make the configuration too large to compile, or for a CA rotation"
 # For the annotation that says what needs a replica, and for others' entries.
 _SPARE_BYTES = 128 * 1024
 # The API server compiles every gate while it takes our write, and needs a second or two for this much.
@@ -34,4 +35,4 @@ def fitting(plan: GatePlan, webhooks: Webhooks) -> GatePlan:
         for entry in sorted(gated, key=lambda entry: (entry["failurePolicy"], sizes[hash_of(entry)], entry["name"])):
             if (room := room - sizes[hash_of(entry)]) < 0:
                 dropped.add(hash_of(entry))
-    return plan.without(dropped, "its gate would make the configuration too large to compile, or for a CA rotation")
+    return plan.without(dropped, TOO_LARGE)

@@ -7,13 +7,22 @@ from functools import partial
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from webhookd.cel.safe_terms import Clause, Limits, Unprovable, all_of, literal, same_spelling
-from webhookd.gates.deriving import COST_BUDGET, IS_UPDATE, LENGTH_BUDGET, LIMITS, spared, spared_on_template, unchanged
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
-from webhookd.policy.definition import Policy, Rule
-from webhookd.policy.entries import Binding, Entry
+from webhookd.policy.definition import Policy
+from webhookd.policy.parts import Rule
+from webhookd.registration.deriving import (
+    COST_BUDGET,
+    IS_UPDATE,
+    LENGTH_BUDGET,
+    LIMITS,
+    spared,
+    spared_on_template,
+    unchanged,
+)
+from webhookd.registration.entries import Binding, Entry
+from webhookd.registration.safe_terms import Clause, Limits, Unprovable, all_of, literal, same_spelling
 
 _TOO_MUCH = "its gate would make its entry's too long or too costly; give it another timeoutSeconds, or simplify it"
 _SCOPE_COST = 30  # for each rule
@@ -47,10 +56,10 @@ class EntryGate(NamedTuple):
     ungated: dict[str, str]  # why, by the name of each policy that has no gate here
 
 
-def gate_of(entry: Entry, workloads: Sequence[Workload], mutators: "PodMutators") -> EntryGate:
+def gate_of(entry: Entry, mutators: "PodMutators") -> EntryGate:
     # By name, so that the text does not depend on the order in which they were loaded.
     bindings = sorted(entry.bindings, key=lambda binding: binding.policy.name)
-    if bindings[0].on_workloads:
+    if workloads := bindings[0].on_workloads:
         policies = [binding.policy for binding in bindings]
         return _preview_gate(policies, workloads, mutators.within(entry.shared.namespace_selector))
     clauses, ungated = _fitted({binding.policy.name: partial(spared, binding.policy) for binding in bindings})
@@ -133,7 +142,7 @@ class PodMutators:
         mutators = sorted((one for one in policies if one.mutates and one.sees_new_pods), key=lambda one: one.name)
         by_namespace: dict[str | None, list[Policy]] = {None: []}
         for policy in mutators:
-            for name in policy.options.namespace_selector.namespace_names or [None]:
+            for name in policy.match.namespace_selector.namespace_names or [None]:
                 by_namespace.setdefault(name, []).append(policy)
         self._by_namespace = {name: _telling(found) for name, found in by_namespace.items()}
         self._anywhere = _telling(mutators)

@@ -25,7 +25,9 @@ class GateVerifier:
             dropped = outcome.dropped and (policy.options.gate or review.attributes.operation != "UPDATE")
             acted = bool(answer.violations or answer.warnings or answer.edited or dropped or answer.failure == "error")
             # A derived gate cannot raise, so it matters only where the policy acted.
-            if (policy.options.gate or (acted and policy.traits)) and (fault := self._fault(policy, review, acted)):
+            if (policy.options.gate or (acted and not isinstance(policy.body.gate, str))) and (
+                fault := self._fault(policy, review, acted)
+            ):
                 yield policy.name, fault
             review = review.with_object(answer.edited) if answer.edited else review
 
@@ -33,11 +35,11 @@ class GateVerifier:
         # Imported here, so that a run in which nothing is found does not pay for CEL.
         from webhookd.cel.errors import CelError, TooMuchWork
         from webhookd.cel.meter import Meter
-        from webhookd.cel.safe_terms import Unprovable
         from webhookd.engine.cel_inputs import Inputs
         from webhookd.engine.cel_rules import is_true
         from webhookd.engine.scope import compile_condition
-        from webhookd.gates.deriving import widest
+        from webhookd.registration.deriving import widest
+        from webhookd.registration.safe_terms import Unprovable
 
         if policy not in self._conditions:
             try:
@@ -51,7 +53,7 @@ class GateVerifier:
             is_spared = is_true(condition, Inputs(review, Meter(), {}, {}))
         except (CelError, TooMuchWork) as error:
             # In a cluster, a false match condition outweighs an error in the gate.
-            may_be_guarded = self._conditions_are_assumed and policy.options.match_conditions
+            may_be_guarded = self._conditions_are_assumed and policy.match.conditions
             return (
                 f"its gate raises, so the API server would follow failurePolicy: {error}"
                 if policy.options.gate and not may_be_guarded

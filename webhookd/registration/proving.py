@@ -9,8 +9,6 @@ that Kubernetes 1.30 lacks.
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from webhookd.cel.safe_calls import Calls
-from webhookd.cel.safe_terms import FALSE, Clause, Term, Unprovable, all_of, any_of, constant, join, of_one_type
 from webhookd.cel.syntax import (
     Call,
     Conditional,
@@ -23,6 +21,18 @@ from webhookd.cel.syntax import (
     Node,
     Select,
     dotted_name,
+)
+from webhookd.registration.safe_calls import Calls
+from webhookd.registration.safe_terms import (
+    FALSE,
+    Clause,
+    Term,
+    Unprovable,
+    all_of,
+    any_of,
+    constant,
+    join,
+    of_one_type,
 )
 
 _MACROS = ("all", "exists", "exists_one", "filter", "map")

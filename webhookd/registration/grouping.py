@@ -7,8 +7,9 @@ from webhookd.errors import LoadError
 from webhookd.kube.resources import ANY
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
-from webhookd.policy.definition import Policy, Rule
-from webhookd.policy.entries import Binding, Entry, SharedOptions
+from webhookd.policy.definition import Policy
+from webhookd.policy.parts import Rule
+from webhookd.registration.entries import Binding, Entry, SharedOptions
 
 # Half of what the server accepts as request line and headers.
 MAX_PATH_LENGTH = 32 * 1024
@@ -17,29 +18,29 @@ MAX_PATH_LENGTH = 32 * 1024
 def _bindings_of(policy: Policy, workloads: Sequence[Workload]) -> Iterator[Binding]:
     options = policy.options
     by_version_key: dict[str, list[Rule]] = {}
-    for rule in policy.rules:
+    for rule in policy.match.rules:
         by_version_key.setdefault("wildcard" if rule[0].plural == ANY else rule[0].version, []).append(rule)
     for version_key, rules in by_version_key.items():
         yield Binding(policy, _shared(policy, version_key, options.mode), tuple(rules), options.mode)
-    if policy.traits and policy.traits.unselected_rules:
+    if policy.match.unselected_rules:
         shared = replace(_shared(policy, "v1", options.mode), object_selector=Selector())
-        yield Binding(policy, shared, policy.traits.unselected_rules, options.mode)
+        yield Binding(policy, shared, policy.match.unselected_rules, options.mode)
     if policy.sees_new_pods and not policy.mutates and options.workloads != "off":
         mode = options.workloads if options.mode == "enforce" else options.mode
         # The selector and the conditions are meant for the template's Pod, which only we can look at.
         shared = replace(_shared(policy, "workloads", mode), object_selector=Selector(), match_conditions=())
         rules = [(workload.resource, ("CREATE", "UPDATE")) for workload in workloads]
-        yield Binding(policy, shared, tuple(rules), mode, on_workloads=True)
+        yield Binding(policy, shared, tuple(rules), mode, tuple(workloads))
 
 
 def _shared(policy: Policy, version_key: str, mode: str) -> SharedOptions:
     options = policy.options
     return SharedOptions(
         verb=policy.verb,
-        version_key=" ".join([version_key, *(policy.image_rule.registries if policy.image_rule else ())]),
-        namespace_selector=options.namespace_selector,
-        object_selector=options.object_selector,
-        match_conditions=options.match_conditions,
+        version_key=" ".join([version_key, *(policy.needs.registries.registries if policy.needs.registries else ())]),
+        namespace_selector=policy.match.namespace_selector,
+        object_selector=policy.match.object_selector,
+        match_conditions=policy.match.conditions,
         failure_policy=options.failure_policy if mode == "enforce" else "Ignore",
         timeout_seconds=options.timeout_seconds,
         side_effects=options.side_effects,

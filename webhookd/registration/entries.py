@@ -6,13 +6,14 @@ another during a rollout, so the path and the hash are a stored format.
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
-from webhookd.policy.definition import Policy, Rule
+from webhookd.kube.workloads import Workload
+from webhookd.policy.definition import Policy
+from webhookd.policy.parts import Match, Rule
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class SharedOptions:
         ]
         return hashlib.sha256(json.dumps(stored, separators=(",", ":")).encode()).hexdigest()[:10]
 
+    @cached_property
+    def match(self) -> Match:
+        return Match((), self.namespace_selector, self.object_selector, self.match_conditions)
+
     @property
     def needs_api_server(self) -> bool:
         return bool(self.namespace_selector or self.match_conditions)
@@ -60,13 +65,11 @@ class Binding:
     shared: SharedOptions
     rules: tuple[Rule, ...]
     mode: str
-    on_workloads: bool = False
+    on_workloads: tuple[Workload, ...] = ()  # those whose Pods it previews
 
-    def matches(self, resource: GroupVersionResource, subresource: str, operation: str, *, namespaced: bool) -> bool:
-        return any(
-            operation in operations and rule.matches(resource, subresource, namespaced=namespaced)
-            for rule, operations in self.rules
-        )
+    @cached_property
+    def match(self) -> Match:
+        return replace(self.shared.match, rules=self.rules)
 
 
 @dataclass(frozen=True)

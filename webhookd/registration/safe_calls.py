@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from webhookd.cel.safe_terms import (
+from webhookd.registration.safe_terms import (
     Clause,
     Limits,
     Term,

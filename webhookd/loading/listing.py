@@ -1,12 +1,12 @@
 """What was loaded, as a table for people."""
 
-from webhookd.policy.policy_set import PolicySet
+from webhookd.engine.policy_set import PolicySet
 from webhookd.tables import table
 
 
 def policy_table(policy_set: PolicySet) -> str:
     rows = [
-        [policy.name, policy.verb, policy.options.mode, ",".join(map(str, policy.resources)), policy.summary]
+        [policy.name, policy.verb, policy.options.mode, ",".join(map(str, policy.match.resources)), policy.summary]
         for policy in policy_set.policies
     ]
     others = [
