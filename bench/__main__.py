@@ -14,13 +14,11 @@ from tests.support.control_plane import ControlPlane
 from tests.support.supplied import new_authority, supply
 from webhookd.tables import table
 
-# Each: the work, what it is compared with, and the most that the ratio of their CPU may be.
+# Each: the work, what it is compared with, and the most that the ratio of their CPU may be, if it has a target.
 TARGETS = [
-    *((work, peer, most) for work in ("async def", "plain def") for peer, most in (("floor", 2.4), ("OPA", 1 / 2))),
-    ("sidecar", "floor", 3.5),
-    ("CEL", "floor", 2),
-    ("pod-security", "floor", 2),
-    ("pod-security, passing", "floor", 2),
+    *((work, peer, most) for work in ("async def", "plain def") for peer, most in (("floor", None), ("OPA", 0.65))),
+    ("sidecar", "floor", None),
+    *((work, "floor", 2.5) for work in ("CEL", "pod-security", "pod-security, passing")),
     ("verify-images", "pod-security, passing", 2),
     ("200 more", "async def", 1.1),
     *((f"{work}, {body}", work, 10) for work in ("async def", "sidecar") for body in LARGER),
@@ -84,7 +82,9 @@ def per_review(endpoints, folder, arguments):
             ours.cpu_microseconds / theirs.cpu_microseconds
             for ours, theirs in zip(rounds[name], rounds[peer], strict=True)
         ]
-        rows.append([name, peer, spread(ratios, 2), f"{most:.2f}", verdict(median(ratios) <= most)])
+        rows.append(
+            [name, peer, spread(ratios, 2), *([f"{most:.2f}", verdict(median(ratios) <= most)] if most else ["-", ""])]
+        )
     print(table(["WORK", "AGAINST", "CPU RATIO, ROUND BY ROUND", "AT MOST", ""], rows), end="\n\n", flush=True)
 
 

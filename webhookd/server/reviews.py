@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import lru_cache, partial
 from time import monotonic
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
-from fastapi import APIRouter, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 
 from webhookd.admission.conversion import ConversionReply, ConversionReview
 from webhookd.admission.response import AdmissionReply, encode_response
@@ -66,9 +66,11 @@ class Call(NamedTuple):
     seconds_left: float  # until the caller gives up
 
 
-async def _admit_call(request: Request) -> AsyncIterator[Call]:
-    scope, state = request.scope, request.state
-    services, reader = state.services, state.bodies
+@asynccontextmanager
+async def _admitted(request: Request) -> AsyncIterator[Call]:
+    """As a dependency, this would add a third to the cost of a review."""
+    scope, state = request.scope, request.scope["state"]
+    services, reader = state["services"], state["bodies"]
     if _USUAL_CONTENT_TYPE not in scope["headers"] and not _is_json(request.headers.get("content-type", "")):
         raise Refused(415, "set the header Content-Type: application/json")
     try:
@@ -78,14 +80,11 @@ async def _admit_call(request: Request) -> AsyncIterator[Call]:
         services.tally.in_flight += 1
         try:
             seconds_left = _caller_timeout(scope["query_string"]) - (monotonic() - scope[STARTED_AT])
-            yield Call(services, state.verdict_log, scope["path"], body, seconds_left)
+            yield Call(services, state["verdict_log"], scope["path"], body, seconds_left)
         finally:
             services.tally.in_flight -= 1
     finally:
         reader.release(request)
-
-
-AdmittedCall = Annotated[Call, Depends(_admit_call, scope="function")]
 
 
 # Routes are tried in the order in which they are added, which is from the bottom up.
@@ -93,36 +92,39 @@ AdmittedCall = Annotated[Call, Depends(_admit_call, scope="function")]
 @router.post("/validate", summary="Run every validator", openapi_extra=_ADMISSION())
 @router.post("/mutate/{policies:path}", summary="Run mutators", openapi_extra=_ADMISSION(path_parameter="policies"))
 @router.post("/validate/{policies:path}", summary="Run validators", openapi_extra=_ADMISSION(path_parameter="policies"))
-async def judge(call: AdmittedCall) -> Response:
+async def judge(request: Request) -> Response:
     """The rest of the path is one policy's name, or an entry's hash and the names of its policies."""
-    started, engine, size = monotonic(), call.services.engine, len(call.body)
-    if (route := engine.router.route(call.path)) is None:
-        raise Refused(404, NO_SUCH_ROUTE)
-    verdict = await engine.answer(route, await aside_if_large(size, decode_review, call.body), call.seconds_left)
-    reply = await aside_if_large(size, verdict.encode)
-    if call.path != READINESS_PATH:
-        call.services.tally.count_verdict(route, verdict, monotonic() - started)
-        if not verdict.is_plain_allow:
-            call.verdict_log.write(verdict)
+    async with _admitted(request) as call:
+        started, engine, size = monotonic(), call.services.engine, len(call.body)
+        if (route := engine.router.route(call.path)) is None:
+            raise Refused(404, NO_SUCH_ROUTE)
+        verdict = await engine.answer(route, await aside_if_large(size, decode_review, call.body), call.seconds_left)
+        reply = await aside_if_large(size, verdict.encode)
+        if call.path != READINESS_PATH:
+            call.services.tally.count_verdict(route, verdict, monotonic() - started)
+            if not verdict.is_plain_allow:
+                call.verdict_log.write(verdict)
     return Response(reply, media_type=_JSON)
 
 
 @router.post(CONVERT_PATH, openapi_extra=bodies(takes=ConversionReview, gives=[ConversionReply]))
-async def convert(call: AdmittedCall) -> Response:
+async def convert(request: Request) -> Response:
     """Convert custom resources to another version."""
-    started = monotonic()
-    converted, reply = await call.services.converter.answer(call.body, call.seconds_left)
-    call.services.tally.count_review("convert", "allowed" if converted else "error", monotonic() - started)
+    async with _admitted(request) as call:
+        started = monotonic()
+        converted, reply = await call.services.converter.answer(call.body, call.seconds_left)
+        call.services.tally.count_review("convert", "allowed" if converted else "error", monotonic() - started)
     return Response(reply, media_type=_JSON)
 
 
 @router.post(CANARY_PATH, openapi_extra=_ADMISSION())
-async def canary(call: AdmittedCall) -> Response:
+async def canary(request: Request) -> Response:
     """Repeat the leader's nonce in a warning, with this replica's fingerprint."""
-    review = await aside_if_large(len(call.body), decode_review, call.body)
-    annotations = (await aside_if_large(len(call.body), lambda: review.metadata)).get("annotations")
-    nonce = annotations.get(CANARY, "-") if isinstance(annotations, dict) else "-"
-    reply = encode_response(review, warnings=[f"canary: {call.services.canary_reply(str(nonce)[:100])}"])
+    async with _admitted(request) as call:
+        review = await aside_if_large(len(call.body), decode_review, call.body)
+        annotations = (await aside_if_large(len(call.body), lambda: review.metadata)).get("annotations")
+        nonce = annotations.get(CANARY, "-") if isinstance(annotations, dict) else "-"
+        reply = encode_response(review, warnings=[f"canary: {call.services.canary_reply(str(nonce)[:100])}"])
     # Closed, so that every probe proves a new handshake.
     return Response(reply, media_type=_JSON, headers={"connection": "close"})
 
