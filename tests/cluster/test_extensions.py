@@ -40,21 +40,21 @@ def test_the_printed_rights_let_a_cache_read_one_object_and_no_other(install, pl
     home = plane.new_namespace()
     (source := tmp_path / "teams.py").write_text(f"""
 from webhookd import Cache, validate
-teams = Cache("configmaps", namespace="{home}", name="teams")
+teams = Cache("configmaps", namespace="{home}", name="y")
 print("loaded")
 
 @validate("pods")
 async def known(request):
-    request.warn([(await teams.fetch(name) or dict()).get("data") for name in ("teams", "other")])
+    request.warn([(await teams.fetch(name) or dict()).get("data") for name in ("y", "other")])
 """)
     (values := tmp_path / "values.yaml").write_text(webhookd("policies", "--rbac", source).stdout)
     site = install(f"--values={values}")
     site.start(source, count=1)
-    for name in ("other", "teams"):
+    for name in ("other", "y"):
         site.api.create(simple("ConfigMap", name, data={"a": name}), home)
-    eventually(lambda: "known: [{'a': 'teams'}, None]" in "".join(site.write(GOOD).warnings))
+    eventually(lambda: "known: [{'a': 'y'}, None]" in "".join(site.write(GOOD).warnings))
     ours = {"Impersonate-User": f"system:serviceaccount:{site.namespace}:{site.name}"}
-    places = [("teams", home), ("other", home), ("teams", site.workloads)]
+    places = [("y", home), ("other", home), ("y", site.workloads)]
     assert [site.api.call("GET", path_of("ConfigMap", *place), None, ours).status for place in places] == [
         200,
         403,

@@ -10,6 +10,7 @@ import select
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -254,6 +255,9 @@ fastapi.FastAPI.build_middleware_stack = lambda app: build(app) if app.max_body_
 def test_the_plain_port_describes_the_routes_of_both(tmp_path):
     with server_with(tmp_path, "") as server:
         described = json.loads(server.probe("/openapi.json")[1])
+        with closing(http.client.HTTPConnection("127.0.0.1", server.probe_port)) as plain:
+            plain.request("POST", "/readyz")
+            assert sorted(plain.getresponse().headers["allow"].split(", ")) == ["GET", "HEAD"]
         sent = review(pod())
         examples = {"AdmissionReview": sent, "AdmissionReply": json.loads(server.post("/validate", sent)[1])}
         examples["ReplicaStatus"] = server.status

@@ -63,4 +63,5 @@ def _rbac_values(sources: list[str] | None) -> str:
     if policy_set.conversions:
         values["inject"] = [f"crd/{conversion.name}" for conversion in policy_set.conversions]
     note = "# Add what your leader tasks do under rbac.extraRules.\n" if policy_set.leader_tasks else ""
-    return note + yaml.safe_dump(values, default_flow_style=None, sort_keys=False)
+    # All quoted, since Helm reads `y` or `1e3` as no text.
+    return note + yaml.safe_dump(values, default_flow_style=None, default_style='"', sort_keys=False)

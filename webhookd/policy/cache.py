@@ -52,7 +52,7 @@ class Cache:
         if namespace and self._resource.namespaced is False:
             raise LoadError(f"{resource} is cluster-scoped; remove namespace=")
         self._namespace = check_dns_label(namespace) if namespace else None
-        if name is not None and not (isinstance(name, str) and re.fullmatch(r"[^\s/%,=*\\]+", name)):
+        if name is not None and not (isinstance(name, str) and re.fullmatch(r"(?!\.\.?$)[^\s/%,=*\\]+", name)):
             raise LoadError(f"name: {name!r} is not the name of one object; make a Cache for each, or use labels=")
         self._name = name
         self._selector = parse_selector(labels)

@@ -28,7 +28,11 @@ class Probed(NamedTuple):
 
 router = APIRouter(tags=["Plain port"], default_response_class=PlainTextResponse)
 # It is included once under the name of each probe.
-probe_router = APIRouter(tags=["Plain port"], default_response_class=PlainTextResponse)
+probe_router = APIRouter(
+    tags=["Plain port"],
+    default_response_class=PlainTextResponse,
+    responses={"4XX": {"description": "There is no such check"}, 503: {"description": "A check fails"}},
+)
 
 
 def probe_app(replicas: Mapping[str, Probed]) -> FastAPI:
@@ -47,14 +51,14 @@ def probe_app(replicas: Mapping[str, Probed]) -> FastAPI:
 
 
 @router.get("/metrics")
-@router.head("/metrics", include_in_schema=False)
+@router.api_route("/metrics", methods=["GET", "HEAD"], include_in_schema=False)
 async def metrics_page(request: Request) -> Response:
     """Prometheus metrics."""
     return Response(request.state.metrics.render(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
 @router.get("/statusz", response_class=Response, openapi_extra=bodies(gives=[ReplicaStatus, ClustersStatus]))
-@router.head("/statusz", include_in_schema=False)
+@router.api_route("/statusz", methods=["GET", "HEAD"], include_in_schema=False)
 async def status_page(request: Request) -> Response:
     """This replica's status, or with --clusters that for each cluster."""
     each = [ClusterStatus(name, found.url, found.status()) for name, found in request.state.replicas.items()]
@@ -88,7 +92,7 @@ async def _asked(
 
 
 @probe_router.get("")
-@probe_router.head("", include_in_schema=False)
+@probe_router.api_route("", methods=["GET", "HEAD"], include_in_schema=False)
 async def all_checks(asked: Annotated[Asked, Depends(_asked)]) -> Response:
     """With --clusters it passes while the probe of any cluster does, so that no cluster affects another."""
     if "" in asked.checks:
@@ -97,7 +101,7 @@ async def all_checks(asked: Annotated[Asked, Depends(_asked)]) -> Response:
 
 
 @probe_router.get("/{name:path}")
-@probe_router.head("/{name:path}", include_in_schema=False)
+@probe_router.api_route("/{name:path}", methods=["GET", "HEAD"], include_in_schema=False)
 async def some_checks(asked: Annotated[Asked, Depends(_asked)], name: str) -> Response:
     """`name` is a check's, or with --clusters `clusters/CLUSTER` or `clusters/CLUSTER/CHECK`."""
     for cluster, checks in asked.checks.items():

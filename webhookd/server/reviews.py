@@ -33,8 +33,12 @@ MAX_IN_FLIGHT = 512
 _JSON = "application/json"
 _USUAL_CONTENT_TYPE = (b"content-type", _JSON.encode())
 _ADMISSION = partial(bodies, takes=AdmissionReview, gives=[AdmissionReply])
+_NO_VERDICT: dict[int | str, dict[str, Any]] = {
+    429: {"description": "The replica is overloaded; try again"},
+    "4XX": {"description": "The request is not a review, is too large, or names no policy"},
+}
 
-router = APIRouter(tags=["HTTPS port"], default_response_class=Response)
+router = APIRouter(tags=["HTTPS port"], default_response_class=Response, responses=_NO_VERDICT)
 
 
 class Services(NamedTuple):
