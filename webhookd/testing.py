@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -36,6 +36,12 @@ class Result:
     object: Any  # after the mutators
     matched: bool  # whether any policy was asked
     _notes: list[str] = field(compare=False)
+    _needs_replica: Callable[[], bool] = field(compare=False, default=lambda: True)
+
+    @property
+    def needs_replica(self) -> bool:
+        """Whether the write, or the creation of a workload's Pods, would fail with every replica down."""
+        return self._needs_replica()
 
     def __repr__(self) -> str:
         details = [*map(str, self.violations), *(f"warning: {warning}" for warning in self.warnings), *self._notes]
@@ -85,6 +91,7 @@ def admit(
         Judge(policy_set, cluster, (), assume_conditions=not match_conditions, images=_stand_in(signed)) as judge,
         ThreadPoolExecutor(1) as thread,
     ):
+        calls = judge.keep_calls()
         judged = thread.submit(run_to_completion, judge.judge(review)).result()
     if judged.gate_faults:
         raise LoadError(f"{judged.title}: {'; '.join(map(': '.join, judged.gate_faults))}")
@@ -93,9 +100,14 @@ def admit(
     if judged.allowed is None:
         raise LoadError(f"{judged.title} cannot be judged: {'; '.join(judged.notes)}")
     notes = judged.notes if judged.matched else ["no policy matched", *judged.notes]
-    return Result(
-        judged.allowed, judged.violations, judged.warnings, judged.patch, judged.object, judged.matched, notes
-    )
+
+    def in_an_outage() -> bool:
+        from webhookd.offline.outage import needs_replica  # brings in CEL
+
+        return needs_replica(policy_set, calls)
+
+    found = judged.violations, judged.warnings, judged.patch, judged.object, judged.matched
+    return Result(judged.allowed, *found, notes, in_an_outage)
 
 
 def _stand_in(signed: Iterable[str] | None) -> ImageVerifier | None:

@@ -27,6 +27,7 @@ registration:
   enabled: true # false: write no policy entries, for those who apply `webhookd render` themselves
 gates:
   enabled: true # false: every write that a policy matches needs a replica, even a good one
+  witness: python # whose gates a live replica still checks: those derived from Python, `all` or `none`
 audit: # the leader judges what is stored, and writes a report in each namespace with findings
   enabled: false
   interval: 1h

@@ -12,43 +12,17 @@ from tests.support.gate_cases import Gated, any_write, as_review, good_pod, poli
 from tests.support.installation import MUTATING, VALIDATING
 from tests.support.reviews import deployment, engine_of
 from tests.support.scale import scaled
-from tests.support.waiting import eventually, free_port
+from tests.support.unanswered_entries import register_without_replicas
+from tests.support.waiting import eventually
 from webhookd import library
-from webhookd.installation.names import Installation
 from webhookd.loading.sources import load
-from webhookd.registration.fitting import with_gates
 from webhookd.registration.planning import GATE_CONDITION, plan_gates
-from webhookd.registration.webhooks import policy_webhooks
 
 README = """
     policies:
       - {use: pod-security, with: {level: baseline}}
       - {use: required-labels, with: {keys: [team]}}
 """
-
-
-def register_without_replicas(api, policy_sets):
-    """`policy_sets` are by namespace. A write then passes if its gate spares it, and gets a 500 if not."""
-    nowhere, entries = Installation(url=f"https://127.0.0.1:{free_port()}"), []
-    for namespace, policy_set in policy_sets.items():
-        gated = with_gates(policy_webhooks(policy_set.entries[:1], nowhere, []), plan_gates(policy_set.entries))
-        (entry,) = (entry for found in gated.values() for entry in found)
-        entry.pop("reinvocationPolicy", None)
-        only_there = {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
-        rules = [rule for rule in entry["rules"] if rule["scope"] != "Cluster"]
-        entries.append(
-            entry
-            | {"name": f"{namespace}.a.test", "namespaceSelector": only_there, "failurePolicy": "Fail", "rules": rules}
-        )
-    last = entries[-1] | {
-        "name": "last.a.test",
-        "matchConditions": [],
-        "objectSelector": {"matchLabels": {"last": "a"}},
-    }
-    last["rules"] = [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["secrets"], "operations": ["CREATE"]}]
-    api.create(simple(VALIDATING, namespace, webhooks=[*entries, last]))
-    eventually(lambda: api.dry_run(simple("Secret", labels={"last": "a"}), namespace).status == 500)
-    return namespace
 
 
 def assert_gates_agree(api, policies, calls):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.installation import TEAM
+from tests.support.many_validators import LARGE_POD, fifty_validators
 from tests.support.release import LAST, unpack_release
 
 
@@ -21,5 +22,19 @@ def test_an_upgrade_and_a_rollback_fail_no_write(site, released):
             replicas = [site.replace(replica, *sources, **version) for replica in replicas]
             site.until_enforcing(replicas[0].status["fingerprint"])
             assert (replicas[0].probe("/openapi.json")[0] == 200) == has_description
+            assert ("witness" in str(site.configuration())) == has_description
             assert {entry["name"] for entry in before} <= {entry["name"] for entry in site.entries()}
     assert site.entries() == before
+
+
+def test_a_replica_of_the_last_release_answers_witnesses_and_split_entries(site, released):
+    sources = fifty_validators(site.folder)
+    (leader,) = site.start(*sources, count=1)
+    old = site.spawn(*sources, **released).until_ready()
+    with site.out_of_service(leader):
+        before = old.metric("webhookd_reviews_total")
+        assert [site.write(each).status for each in (LARGE_POD, LARGE_POD | {"metadata": {"name": "a"}})] == [201, 403]
+        assert (old.metric("webhookd_reviews_total") > before, old.metric("webhookd_refused_requests_total")) == (
+            True,
+            0,
+        )

@@ -195,6 +195,7 @@ def test_each_alert_fires_on_its_fault_and_not_before(tmp_path):
         "WebhookdShedding": ("webhookd_refused_requests_total", 'code="429"', "0+0x20 1+1x20"),
         "WebhookdCacheStale": ("webhookd_cache_age_seconds", "", "20+0x20 400+0x20"),
         "WebhookdGateHidesFindings": ("webhookd_audit_gate_faults", 'policy="a"', "0+0x20 1+0x20"),
+        "WebhookdGateIsWrong": ("webhookd_gate_faults_total", 'policy="a"', "0+0x20 1+0x20"),
         "WebhookdAuditStale": ("webhookd_audit_last_scan_timestamp_seconds", "", "0+60x20 1200+0x20"),
         "WebhookdPolicyPaused": ("webhookd_policy_paused_until_timestamp_seconds", 'policy="a"', "_x21 9000+0x20"),
     }

@@ -57,7 +57,7 @@ def _gate_with(policy, text, tree):
         mock.patch.object(deriving, "_parse", lambda own: tree if own == text else parse(own)),
         mock.patch.object(deriving, "_spared", deriving._spared.__wrapped__),
     ):
-        return Program(deriving.widest(policy).text, REVIEW_INPUTS)
+        return Program(deriving.widest(policy)[0].text, REVIEW_INPUTS)
 
 
 def first_catches(policies, writes):

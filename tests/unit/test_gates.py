@@ -26,8 +26,9 @@ from webhookd.installation.names import Installation
 from webhookd.loading.file_format import BUILT_IN_POLICIES
 from webhookd.loading.sources import load
 from webhookd.registration import deriving
-from webhookd.registration.fitting import fitting, with_gates
+from webhookd.registration.fitting import with_gates
 from webhookd.registration.planning import plan_gates
+from webhookd.registration.registering import Placement, register
 from webhookd.registration.safe_terms import Clause
 from webhookd.registration.size import size_problem
 from webhookd.registration.webhooks import policy_webhooks
@@ -204,7 +205,6 @@ UNPROVABLE = {
     "(has(object.a) ? object.?a : dyn(1)) == 1": "optional|dyn",
     "(has(object.a) ? object.?a : object.b).hasValue()": "only one side",
     "object.a.map(x, x.?b).size() == 1": "maps to optional values",
-    "object.a.map(x, true, x).size() == 1": "three arguments",
     "object.?a.or(object.b).hasValue()": "the wrong kind of value",
     "quantity(object.a) == quantity('1')": "use compareTo",
     "object.a / object.b == 1": "divide by a constant|might be zero",
@@ -225,7 +225,7 @@ def test_a_rule_that_cannot_be_proved_safe_gets_no_gate(expression):
 
 
 def test_a_derived_gate_that_is_wrong_is_reported_as_our_bug(monkeypatch):
-    monkeypatch.setattr(deriving, "_spared", lambda *_: Clause("true", 0))
+    monkeypatch.setattr(deriving, "_spared", lambda *_: (Clause("true", 0),))
     with pytest.raises(LoadError, match="its derived gate would have skipped; set `gate: false`"):
         admit(library.pinned_images(), pod(image="nginx"))
 
@@ -249,7 +249,7 @@ def test_gates_go_first_when_a_configuration_would_be_too_large():
     policy_set = load([library.required_labels(name=f"p{n}", keys=keys, namespaces=[f"n{n}"]) for n in range(70)])
     webhooks, plan = policy_webhooks(policy_set.entries, Installation(), []), plan_gates(policy_set.entries)
     assert size_problem(with_gates(webhooks, plan)["validate"])
-    kept = fitting(plan, webhooks)
+    kept = register(policy_set.entries, Placement(Installation())).gates
     assert not size_problem(with_gates(webhooks, kept)["validate"])
     assert 5 < len(kept.expressions) < len(plan.expressions)
     assert "for a CA rotation" in str(kept.ungated)

@@ -19,9 +19,8 @@ from webhookd.installation.names import Installation
 from webhookd.kube.objects import APPARMOR_ANNOTATION
 from webhookd.loading.file_format import BUILT_IN_POLICIES
 from webhookd.policy.registries import StandInVerifier
-from webhookd.registration.fitting import fitting, with_gates
-from webhookd.registration.planning import plan_gates
-from webhookd.registration.webhooks import policy_webhooks
+from webhookd.registration.fitting import with_gates
+from webhookd.registration.registering import Placement, register
 from webhookd.testing import admit
 
 PACKAGE = str(ROOT / "webhookd")
@@ -262,8 +261,7 @@ def test_the_work_on_a_policy_file_is_linear(tmp_path, part):
         # Other numbers each time, so that nothing is remembered from the smaller file.
         (path := tmp_path / f"p{count}.yaml").write_text(json.dumps(FILES[part](range(count, 2 * count))))
         judging = engine_of(path)
-        webhooks = policy_webhooks(judging.policy_set.entries, Installation(), [])
-        plan = fitting(plan_gates(judging.policy_set.entries), webhooks)
+        webhooks, plan = register(judging.policy_set.entries, Placement(Installation()))
         assert with_gates(webhooks, plan) and plan.needs()
         for sent in (review(pod()), review(deployment(pod()), resource="deployments")):
             assert all("allowed" in ask(judging, sent, path) for path in ("/mutate", "/validate"))

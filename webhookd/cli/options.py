@@ -1,7 +1,7 @@
 """Flags that several commands share. Each is also the variable WEBHOOKD_<FLAG>."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -30,6 +30,9 @@ Url = Annotated[str | None, flag("--url", "Where the API server reaches replicas
 Replicas = Annotated[
     list[str] | None,
     flag("--replica", "The probe address of a replica outside the cluster. Repeatable.", metavar="http://HOST:PORT"),
+]
+GateWitness = Annotated[
+    Literal["python", "all", "none"], flag("--gate-witness", "Whose gates a live replica still checks.")
 ]
 ExcludedNamespaces = Annotated[
     str, flag("--excluded-namespaces", "Namespaces that are never judged, beside our own; comma-separated.")

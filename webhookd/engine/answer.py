@@ -28,6 +28,7 @@ class Answer(msgspec.Struct, array_like=True, omit_defaults=True):
     patch: bytes = b""  # the JSON Patch from the object that the mutator was given to `edited`
     edits_object: bool = False  # a validator changed the object, which was then hidden from the others
     excepted: list[Excepted] = []
+    is_lost: bool = False  # the failure is that its worker broke
 
 
 def not_run(count: int) -> list[Answer]:

@@ -5,7 +5,7 @@ from functools import partial
 
 from webhookd.admission.cleanup import is_cleanup
 from webhookd.admission.review import Review
-from webhookd.engine.evaluation import Evaluation
+from webhookd.engine.evaluation import Evaluation, Overloaded
 from webhookd.engine.executor import Executor, PythonRunner
 from webhookd.engine.long_work import LONG_WORK, from_other_threads, in_own_thread
 from webhookd.engine.outcome import Verdict
@@ -14,6 +14,7 @@ from webhookd.engine.preview import preview_workload
 from webhookd.engine.routing import Plan, Route, Router
 from webhookd.engine.scope import applicability
 from webhookd.engine.snapshot import Current
+from webhookd.engine.witnessing import NotWitnessed, without_the_unheard
 from webhookd.policy.cache import Cache
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, ClusterView, Context, Deadline
 from webhookd.policy.parts import Match
@@ -50,7 +51,17 @@ class Engine:
         timeout: float = LONGEST_TIMEOUT_SECONDS,
         caches: Callable[[Cache], Store] | None = None,
     ) -> Verdict:
-        """`timeout` is how long the caller will wait. Raises MalformedReview and Overloaded."""
+        """`timeout` is how long the caller will wait. Raises MalformedReview, Overloaded and NotWitnessed."""
+        if not route.is_witness:
+            return await self._answer(route, review, timeout, caches)
+        try:
+            return without_the_unheard(await self._answer(route, review, timeout, caches))
+        except Overloaded:
+            raise NotWitnessed from None
+
+    async def _answer(
+        self, route: Route, review: Review, timeout: float, caches: Callable[[Cache], Store] | None
+    ) -> Verdict:
         plan = route.router.plan(route, review)
         if not (plan.direct or plan.on_workloads):
             return Verdict(review, [], plan.notices)

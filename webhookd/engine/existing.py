@@ -33,7 +33,7 @@ def _identity(violation: Violation, obj: Any, digests: dict[int, bytes]) -> Hash
     value = follow(obj, field)[1]
     # The value tells a changed violation from the old one. But a finding about the whole spec, or about the
     # labels as a set, would then be renewed by any edit.
-    too_wide = isinstance(value, dict) and (field.startswith("metadata") or "." not in field)
+    too_wide = isinstance(value, dict | None) and (field.startswith("metadata") or "." not in field)
     if not too_wide and id(value) not in digests:
         digests[id(value)] = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
     return violation.message, _INDEX.sub("[]", field), None if too_wide else digests[id(value)]

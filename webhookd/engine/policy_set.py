@@ -8,7 +8,6 @@ from functools import cached_property
 
 from webhookd.installation.names import owner_of
 from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND
-from webhookd.kube.objects import Object
 from webhookd.kube.workloads import PREVIEWED, Workload
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
@@ -20,7 +19,7 @@ from webhookd.registration.entries import Entry
 from webhookd.registration.grouping import entries_of
 
 _ALWAYS_GRANTED = (("", "namespaces"), ("", "limitranges"))
-_LISTING_KEYS = ("path", "url", "expression")
+_LISTING_KEYS = ("path", "url")
 
 
 @dataclass(frozen=True)
@@ -76,10 +75,6 @@ class PolicySet:
         others = [[item.name for item in items] for items in (self.checks, self.leader_tasks, self.conversions)]
         return digest([self.source_digest, policies, others, [cache._key for cache in self.caches]])
 
-    def fingerprint_with(self, webhooks: Iterable[Iterable[Object]]) -> str:
-        """Equal on two replicas that also would register the same entries."""
-        return digest([self.fingerprint, [entry for configuration in webhooks for entry in configuration]])
-
 
 def _as_list(match: Match) -> list[object]:
     return [match.rules, match.namespace_selector, match.object_selector, match.conditions]
@@ -100,7 +95,6 @@ def _unordered(value: object) -> str:
     """Leave out all order, since policies that are made from a set come in another order in each process."""
     if isinstance(value, Mapping):
         # An entry's path or URL lists its policies in the order in which they were loaded.
-        # A gate lists a policy's parameters in the order in which they were given.
         parts = {
             key: re.findall(r"[\w.-]+|\S", str(item)) if key in _LISTING_KEYS else item for key, item in value.items()
         }

@@ -8,8 +8,10 @@ from functools import lru_cache, partial
 from webhookd.admission.review import Review
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.readiness import READINESS_BINDING, READINESS_PATH
+from webhookd.installation.stored_entries import WITNESS_MARKER
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.registration.entries import Binding, Entry
+from webhookd.registration.planning import GatePlan
 
 _ENTRY_HASH = re.compile(r"[0-9a-f]{10}")
 
@@ -23,6 +25,8 @@ class Route:
     unknown_names: int = 0
     runs_all: bool = False
     is_rescoped: bool = False  # the entry was written for another scope than one of these policies now has
+    is_witness: bool = False
+    has_own_gate: bool = False  # the path of a witness names the gate that this replica would write
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +39,7 @@ class Plan:
 
 
 class Router:
-    def __init__(self, policy_set: PolicySet) -> None:
+    def __init__(self, policy_set: PolicySet, gates: GatePlan) -> None:
         self.policy_set = policy_set
         self.mutating_entries = [entry for entry in policy_set.entries if entry.shared.verb == "mutate"]
         load_order = {policy: position for position, policy in enumerate(policy_set.policies)}
@@ -44,13 +48,18 @@ class Router:
         self.catching_up = _catching_up(self.mutating_entries, self._bindings)
         self._own_routes = {
             entry.path: Route(self, entry.shared.verb, entry.bindings, entry.shared.hash)
-            for entry in policy_set.entries
+            for entry in (*policy_set.entries, *gates.entries)
         }
+        for witness in gates.witnesses.values():
+            shared, watched = witness.entry.shared, witness.entry.bindings
+            self._own_routes[witness.path] = Route(
+                self, shared.verb, watched, shared.hash, is_witness=True, has_own_gate=True
+            )
         mutators = [binding for entry in self.mutating_entries for binding in entry.bindings]
         self._own_routes[READINESS_PATH] = Route(self, "validate", (READINESS_BINDING,))
         # Callers choose the paths and resources, so both lookups are bounded. No verdict is kept.
         self._other_route: Callable[[str], Route | None] = lru_cache(256)(self._find_route)
-        self._plan = lru_cache(4096 + 64 * len(policy_set.entries))(partial(_make_plan, len(mutators)))
+        self._plan = lru_cache(4096 + 64 * len(self._own_routes))(partial(_make_plan, len(mutators)))
 
     def route(self, path: str) -> Route | None:
         return self._own_routes.get(path) or self._other_route(path)
@@ -79,13 +88,22 @@ class Router:
         if not _ENTRY_HASH.fullmatch(rest[0]):
             return None
         # Another version wrote this entry. The hash finds a renamed policy, and the name finds a rescoped one.
-        entry_hash, names = rest[0], set(rest[1:])
+        is_witness = bool(WITNESS_MARKER.fullmatch(rest[-1]))
+        entry_hash, names = rest[0], set(rest[1 : -1 if is_witness else None])
         rescoped = names - {binding.policy.name for binding in ours if binding.shared.hash == entry_hash}
         chosen = tuple(
             binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped
         )
         unknown_names = len(names - {binding.policy.name for binding in ours})
-        return Route(self, verb, chosen, entry_hash, unknown_names, is_rescoped=len(rescoped) > unknown_names)
+        return Route(
+            self,
+            verb,
+            chosen,
+            entry_hash,
+            unknown_names,
+            is_rescoped=len(rescoped) > unknown_names,
+            is_witness=is_witness,
+        )
 
 
 def _catching_up(entries: list[Entry], in_load_order: list[Binding]) -> dict[Binding, list[Binding]]:

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from webhookd.engine.policy_set import PolicySet
+from webhookd.engine.policy_set import PolicySet, digest
 from webhookd.engine.routing import Router
 from webhookd.installation.names import Installation
-from webhookd.registration.fitting import with_gates
 from webhookd.registration.registering import Placement, Registration, register
+from webhookd.registration.webhooks import policy_webhooks
+from webhookd.version import __version__
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +39,11 @@ class Current:
             notify()
 
     def _build(self, policy_set: PolicySet, revision: int) -> Snapshot:
-        registration = register(
-            policy_set.entries if self.placement else (), self.placement or Placement(Installation())
-        )
-        fingerprint = policy_set.fingerprint_with(with_gates(*registration).values())
-        return Snapshot(policy_set, Router(policy_set), registration, fingerprint, revision)
+        entries, placement = policy_set.entries if self.placement else (), self.placement or Placement(Installation())
+        registration = register(entries, placement)
+        # It covers what gates follow from, and not their text: one from Python may hold a constant that differs
+        # between replicas, and those must still agree.
+        written = policy_webhooks(entries, placement.installation, placement.excluded_namespaces)
+        gating = [placement.gates, placement.witness, __version__]
+        fingerprint = digest([policy_set.fingerprint, list(written.values()), gating])
+        return Snapshot(policy_set, Router(policy_set, registration.gates), registration, fingerprint, revision)

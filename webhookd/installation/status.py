@@ -74,6 +74,7 @@ class ReplicaStatus(msgspec.Struct, rename="camel"):
     caches: list[CacheStatus] = []
     worker: WorkerStatus = msgspec.field(default_factory=WorkerStatus)
     paused: dict[str, PolicyPause] = {}
+    gate_faults: dict[str, int] = {}  # how often each policy acted on a write that its gate had skipped
     audit: AuditStatus | None = None  # known to the leader only
 
 
@@ -86,6 +87,10 @@ class LeaderReport(msgspec.Struct, omit_defaults=True):
     idle: Problem | None = None  # why no write would be refused even in the state `enforcing`
 
 
+# It starts the reason of a policy that spares some good writes, but not all.
+PARTIAL = "its gate is partial: "
+
+
 class ReplicaNeeds(msgspec.Struct):
     """Which good writes an outage would stop. It is on the configurations, so that it can be read during one."""
 
@@ -93,12 +98,18 @@ class ReplicaNeeds(msgspec.Struct):
     resources: dict[str, list[str]] = {}  # the ungated policies on each
     reasons: dict[str, str] = {}  # by policy
 
-    def rows(self) -> list[dict[str, str]]:
+    def _extent(self, policies: list[str]) -> str:
+        is_partial = all(self.reasons.get(policy, "").startswith(PARTIAL) for policy in policies)
+        return "no" if not policies else "some" if is_partial else "yes"
+
+    def rows(self, *, with_reasons: bool = True) -> list[dict[str, str]]:
         return [
             {
                 "resource": resource,
-                "good writes need a replica": "yes" if policies else "no",
-                "because of": "; ".join(f"{policy} ({self.reasons.get(policy)})" for policy in policies),
+                "good writes need a replica": self._extent(policies),
+                "because of": "; ".join(
+                    f"{policy} ({self.reasons.get(policy)})" if with_reasons else policy for policy in policies
+                ),
             }
             for resource, policies in sorted(self.resources.items())
         ]

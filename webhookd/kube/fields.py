@@ -14,6 +14,8 @@ from webhookd.kube.objects import Object
 from webhookd.kube.quantity import parse_quantity
 
 CONTAINER, VOLUME, POD_TEMPLATE = "core.v1.Container", "core.v1.Volume", "core.v1.PodTemplateSpec"
+# An object of any kind, of which only the metadata is known.
+ANY_OBJECT, _METADATA = "object", "meta.v1.ObjectMeta"
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*=?[\r\n]*=?[\r\n]*")
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text; put it in quotes"),
@@ -46,6 +48,15 @@ def _declared() -> _Declared:
 def type_of_kind(api_version: str, kind: str) -> str | None:
     """Return None unless Kubernetes itself serves it."""
     return _declared().kinds.get(f"{api_version}/{kind}")
+
+
+def type_of_part(type_name: str, key: str | None) -> str | None:
+    """Return the type of a field, of a map's value or, with no key, of any item. None means that it is not known."""
+    if type_name.startswith(("[]", "{}")):
+        return type_name[2:]
+    if type_name == ANY_OBJECT:
+        return _METADATA if key == "metadata" else None
+    return _declared().types.get(type_name, {}).get(key or "")
 
 
 def object_problems(obj: Object) -> list[FieldProblem]:

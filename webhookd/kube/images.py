@@ -13,6 +13,14 @@ _TAG = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128}")
 _MAX_PATH_LENGTH = 255
 
+# For gates, in the syntax of RE2. They leave other spellings to a replica.
+_WORD = "[a-z0-9]+"
+_PART = f"{_WORD}(([._]|__|-+){_WORD})*"
+# A host, or a first component with no dot, which is a user of Docker Hub.
+_FIRST = f"{_WORD}((([.]|-+){_WORD})*(:[0-9]+)?|((_|-+){_WORD})*)"
+USUAL_REFERENCE = rf"^({_FIRST}/({_PART}/)*)?{_PART}(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?$"
+HAS_HOST = "^(localhost|[^/]*[.:][^/]*)/"
+
 
 class Image(NamedTuple):
     registry: str

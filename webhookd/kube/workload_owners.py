@@ -34,6 +34,25 @@ HASH_LABELS = tuple(kind.hash_label for kind in _KINDS.values() if kind.hash_lab
 _CONTROLLER_MANAGER = "system:kube-controller-manager"
 
 
+class Owner(NamedTuple):
+    """How the controlling owner of an object must look."""
+
+    kind: str
+    name: str
+    suffix: str = ""  # a pattern for what follows the name
+    hash_label: str = ""
+
+    @property
+    def group(self) -> str:
+        return _KINDS[self.kind].group
+
+    @property
+    def writers(self) -> tuple[str, ...]:
+        """The users as whom its controller creates objects."""
+        account = _KINDS[self.kind].controller
+        return (f"system:serviceaccount:kube-system:{account}", _CONTROLLER_MANAGER) if account else ()
+
+
 class WorkloadName(NamedTuple):
     kind: str
     name: str
@@ -50,19 +69,28 @@ class WorkloadName(NamedTuple):
     def is_named_by(self, resource: GroupVersionResource, name: str) -> bool:
         return name == self.name and (resource.group, resource.resource) == self.resources[0]
 
+    def owner_of(self, resource: tuple[str, str]) -> Owner:
+        """For one of `resources` that its controllers make."""
+        own = _KINDS[self.kind]
+        if own.through and resource[1] == "pods":
+            return Owner(own.through, self.name, f"-(?:{own.suffix})", own.hash_label)
+        return Owner(self.kind, self.name)
+
     def owns(self, resource: GroupVersionResource, obj: Any) -> bool:
         """Whether it is one of the workload's Pods, ReplicaSets or Jobs, if its owner can be believed."""
-        owner, own = controller_of(obj), _KINDS[self.kind]
-        if not owner or (resource.group, resource.resource) not in self.resources[1:]:
+        found = controller_of(obj)
+        if not found or (resource.group, resource.resource) not in self.resources[1:]:
             return False
-        if not (own.through and resource.resource == "pods"):
-            return _is_a(owner, self.kind) and owner.get("name") == self.name
-        prefix, _, suffix = str(owner.get("name")).rpartition("-")
+        wanted, name = self.owner_of((resource.group, resource.resource)), str(found.get("name"))
+        if (found.get("kind"), str(found.get("apiVersion")).rpartition("/")[0]) != (wanted.kind, wanted.group):
+            return False
+        if not wanted.suffix:
+            return name == self.name
+        prefix, _, suffix = name.rpartition("-")
         return bool(
-            _is_a(owner, own.through)
-            and prefix == self.name[: 252 - len(suffix)]
-            and re.fullmatch(own.suffix, suffix)
-            and (not own.hash_label or labels_of(obj).get(own.hash_label) == suffix)
+            prefix == self.name[: 252 - len(suffix)]
+            and re.fullmatch(wanted.suffix, f"-{suffix}")
+            and (not wanted.hash_label or labels_of(obj).get(wanted.hash_label) == suffix)
         )
 
 
@@ -85,9 +113,4 @@ def controller_of(obj: Any) -> dict[str, Any] | None:
 
 def is_by_its_controller(obj: Any, username: str) -> bool:
     """For an object that a WorkloadName `owns`."""
-    account = _KINDS[(controller_of(obj) or {})["kind"]].controller
-    return bool(account) and username in (f"system:serviceaccount:kube-system:{account}", _CONTROLLER_MANAGER)
-
-
-def _is_a(owner: dict[str, Any], kind: str) -> bool:
-    return owner.get("kind") == kind and str(owner.get("apiVersion")).rpartition("/")[0] == _KINDS[kind].group
+    return username in Owner((controller_of(obj) or {})["kind"], "").writers

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhookd.cluster.api_errors import Cause
 from webhookd.installation.names import Installation
-from webhookd.installation.stored_entries import hash_of, names_in, path_of
+from webhookd.installation.stored_entries import key_of, names_in, path_of
 from webhookd.kube.objects import Object
 from webhookd.registration.planning import GATE_CONDITION
 
@@ -15,7 +15,7 @@ _MAX_REASON_LENGTH = 500
 
 
 class Refused(NamedTuple):
-    """Each maps the hash of an entry to the API server's words."""
+    """Each maps the key of an entry to the API server's words."""
 
     gates: dict[str, str]
     entries: dict[str, str]
@@ -31,7 +31,7 @@ def refused_in(causes: Iterable[Cause], written: Sequence[Object]) -> Refused:
             # The API server quotes the whole expression before it says what is wrong with it.
             words = re.sub(r'^Invalid value: "(?:[^"\\]|\\.)*": ', "", cause.message)[:_MAX_REASON_LENGTH]
             place = f"the match condition {condition}" if condition else cause.field
-            (refused.gates if condition == GATE_CONDITION else refused.entries)[hash_of(entry)] = f"{place}: {words}"
+            (refused.gates if condition == GATE_CONDITION else refused.entries)[key_of(entry)] = f"{place}: {words}"
     return refused
 
 
@@ -39,8 +39,8 @@ def with_old_entries(
     wanted: Sequence[Object], refused: Mapping[str, str], live: Sequence[Object], installation: Installation
 ) -> list[Object]:
     """Put in the place of each refused entry the live ones that have its policies, with only those in their paths."""
-    accepted = {entry["name"]: names_in(entry) for entry in wanted if hash_of(entry) not in refused}
-    waiting = {name for entry in wanted if hash_of(entry) in refused for name in names_in(entry)}
+    accepted = {entry["name"]: names_in(entry) for entry in wanted if key_of(entry) not in refused}
+    waiting = {name for entry in wanted if key_of(entry) in refused for name in names_in(entry)}
     old = {}
     for entry in live:
         if names := [
@@ -48,11 +48,13 @@ def with_old_entries(
         ]:
             # The other policies of the old entry may have a new one of the same name.
             name = f"kept-{entry['name']}" if entry["name"] in accepted else entry["name"]
-            path = "/".join([*path_of(entry).split("/")[:3], *names])
+            left_out = {*names_in(entry)} - {*names}
+            segments = path_of(entry).split("/")
+            path = "/".join([*segments[:3], *(segment for segment in segments[3:] if segment not in left_out)])
             old[name] = entry | {"name": name, "clientConfig": installation.client_config(path)}
     entries = []
     for entry in wanted:
-        if hash_of(entry) not in refused:
+        if key_of(entry) not in refused:
             entries.append(entry)
         else:
             own = set(names_in(entry))
@@ -63,7 +65,7 @@ def with_old_entries(
 def refusal_message(wanted: Sequence[Object], refused: Mapping[str, str]) -> str:
     return "; ".join(
         f"the API server refuses the entry of {', '.join(names_in(entry))}, which keeps its old entry if it had one: "
-        f"{refused[hash_of(entry)]}"
+        f"{refused[key_of(entry)]}"
         for entry in wanted
-        if hash_of(entry) in refused
+        if key_of(entry) in refused
     )

@@ -18,7 +18,7 @@ from webhookd.cluster.watch import watch_object
 from webhookd.engine.snapshot import Current
 from webhookd.installation.annotations import configuration_problem, paused_until, state_of
 from webhookd.installation.policy_pauses import policy_pauses
-from webhookd.installation.stored_entries import hash_of
+from webhookd.installation.stored_entries import key_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
 from webhookd.leader.refused_entries import refused_in
@@ -255,7 +255,8 @@ class Term:
 
     @property
     def _gate_bytes(self) -> int:
-        return sum(map(len, self._goal.gates.expressions.values()))
+        gates = self._goal.gates
+        return sum(len(text) * (2 if key in gates.witnesses else 1) for key, text in gates.expressions.items())
 
     def _do_without_refused(self, step: Step, error: ApiError) -> bool:
         """Return True if the goal has changed. Neither a gate nor one entry may hold up the others, or a new CA."""
@@ -271,7 +272,7 @@ class Term:
             self._events.add(
                 "GateDropped", f"{len(dropped)} of the entries go without their gates: {reason}", warning=True
             )
-        ours = {hash_of(entry) for listed in goal.webhooks.values() for entry in listed}
+        ours = {key_of(entry) for listed in goal.webhooks.values() for entry in listed}
         if new := (entries.keys() & ours) - goal.refused.keys():
             self._goal = replace(self._goal, refused={**goal.refused, **{key: entries[key] for key in new}})
         return self._goal is not goal

@@ -3,19 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS
+from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, HAS_HOST, USUAL_REFERENCE
 from webhookd.kube.objects import CONTAINER_LISTS
 from webhookd.library.gate_parts import pod_gate
 from webhookd.policy.gate_checks import GateChecks
 from webhookd.registration.safe_terms import literal
 
-_WORD = "[a-z0-9]+"
-_COMPONENT = f"{_WORD}(([._]|__|-+){_WORD})*"
-# A host, or a first component with no dot, which is a user of Docker Hub.
-_FIRST = f"{_WORD}((([.]|-+){_WORD})*(:[0-9]+)?|((_|-+){_WORD})*)"
-_WELL_FORMED = rf"^({_FIRST}/({_COMPONENT}/)*)?{_COMPONENT}(:\w[\w.-]{{0,127}})?(@sha256:[0-9a-f]{{64}})?$"
-_IS_WELL_FORMED = f"size(image) <= 255 && image.matches({literal(_WELL_FORMED)})"
-_HAS_HOST = "image.matches('^(localhost|[^/]*[.:][^/]*)/')"
+_IS_WELL_FORMED = f"size(image) <= 255 && image.matches({literal(USUAL_REFERENCE)})"
+_HAS_HOST = f"image.matches('{HAS_HOST}')"
 
 
 def allowed_registries_gate(prefixes: Sequence[str]) -> GateChecks:

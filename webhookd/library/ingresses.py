@@ -11,7 +11,7 @@ from webhookd.library.building import built_in, validator
 from webhookd.library.gate_parts import in_spec
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
-from webhookd.policy.gate_checks import Check, GateChecks
+from webhookd.policy.gate_checks import Check, GateChecks, Stop
 from webhookd.policy.options import ValidateOptions
 from webhookd.policy.parts import Body, Needs
 
@@ -45,6 +45,20 @@ def https_ingress(**options: Unpack[ValidateOptions]) -> Policy:
     return https_ingress
 
 
+_CLASS = (
+    "[{0}.spec.?ingressClassName.orValue(''), {0}.metadata.?annotations[?'kubernetes.io/ingress.class'].orValue('')]"
+)
+_ADDS_NO_HOST = GateChecks(
+    (
+        Check(f"""
+            object.spec.?rules.orValue([]).all(rule, !has(rule.host) || request.operation == 'UPDATE' &&
+              {_CLASS.format("object")} == {_CLASS.format("oldObject")} &&
+              oldObject.spec.rules.exists(old, old.?host.orValue('') == rule.host))"""),
+    ),
+    stops=(Stop("a new host is looked up among the other Ingresses"),),
+)
+
+
 @built_in
 def unique_ingress_hosts(*, within_namespace: bool = False, **options: Unpack[ValidateOptions]) -> Policy:
     """No Ingress takes a host that another namespace uses.
@@ -58,9 +72,7 @@ def unique_ingress_hosts(*, within_namespace: bool = False, **options: Unpack[Va
     """
     ingresses = Cache("ingresses", indexes={"host": lambda ingress: [host for _, host in _hosts_in(ingress)]})
 
-    @validator(
-        ["ingresses"], options, Body("it needs the other Ingresses"), Needs(caches=(ingresses,)), allow_existing=False
-    )
+    @validator(["ingresses"], options, Body(_ADDS_NO_HOST), Needs(caches=(ingresses,)), allow_existing=False)
     async def unique_ingress_hosts(request: AdmissionRequest) -> AsyncIterator[Violation]:
         """No Ingress takes a host that another namespace uses."""
         own_class, old = _class_of(request.object), request.old_object

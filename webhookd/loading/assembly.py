@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from webhookd.engine.policy_set import PolicySet, with_companions
@@ -33,7 +34,7 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
     native = tuple(item for item in items if not isinstance(item, Policy | Exemption | Cache | Extension | Workload))
     notes = _notes_on_native(native, offline=offline) if native else ()
     exemptions = tuple(item for item in items if isinstance(item, Exemption))
-    policies = _with_exemptions(policies, exemptions)
+    policies = _with_gates_from_python(_with_exemptions(policies, exemptions))
     for policy in policies:
         _check_gate(policy)
     # A later item replaces an earlier one for the same resource.
@@ -88,6 +89,18 @@ def _notes_on_native(native: Sequence[object], *, offline: bool) -> Sequence[str
             "test it with `webhookd check`, or copy its rules into `use: cel`"
         )
     return found.notes
+
+
+def _with_gates_from_python(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
+    def is_derived(policy: Policy) -> bool:
+        return not (policy.body.is_from_library or policy.options.gate is not None or policy.options.reinvoke)
+
+    if not any(map(is_derived, policies)):
+        return policies
+    from webhookd.python_gates.deriving import with_derived_gate  # brings in the views and RE2
+
+    derive = partial(with_derived_gate, changes={})
+    return tuple(derive(policy) if is_derived(policy) else policy for policy in policies)
 
 
 def _check_gate(policy: Policy) -> None:

@@ -17,11 +17,10 @@ from webhookd.errors import LoadError, exception_text
 from webhookd.policy.cache import Cache
 from webhookd.policy.definition import Policy
 from webhookd.policy.extensions import Extension
-from webhookd.policy.introspection import DEFINITIONS
+from webhookd.policy.introspection import DEFINITIONS, LOADED_TEXT
 
 _DEFINITIONS = (Policy, Cache, Extension)
 _RELATIVE_IMPORT = re.compile(rb"^(\xef\xbb\xbf)?[ \t]*from \.[\w.]* import ", re.MULTILINE)
-_LOADED_TEXT = "__webhookd_text__"
 _source_folders: list[str] = []  # those that we put on sys.path, the latest last
 
 
@@ -61,7 +60,7 @@ def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
         name = f"{_package_for(root)}.{name}"
     elif not _import_would_find(name, path):
         name = f"_webhookd_source_{abs(hash(path.resolve())):x}"
-    if name in sys.modules and vars(sys.modules[name]).setdefault(_LOADED_TEXT, text) == text:
+    if name in sys.modules and vars(sys.modules[name]).setdefault(LOADED_TEXT, text) == text:
         return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     module = sys.modules[name] = importlib.util.module_from_spec(spec) if spec else ModuleType(name)
@@ -71,7 +70,7 @@ def _run(path: Path, root: Path, text: str, tree: ast.Module) -> ModuleType:
     except BaseException:
         del sys.modules[name]
         raise
-    vars(module)[_LOADED_TEXT] = text
+    vars(module)[LOADED_TEXT] = text
     return module
 
 

@@ -43,6 +43,7 @@ class ApiServerPass:
     ) -> None:
         """With `validates_anyway`, validators are called even if a mutator has failed."""
         self.gate_faults: list[tuple[str, str]] = []  # the caller may replace the list
+        self.calls: list[tuple[Entry, Review]] | None = None  # they are kept only if the caller puts a list here
         self._engine = engine
         self._versions = versions
         self._runner = runner
@@ -84,6 +85,9 @@ class ApiServerPass:
         for entry in self._validating if mutation.allowed or self._validates_anyway else ():
             if await applies(entry, mutated):
                 outcomes += await self._call_entry(entry, mutated)
+        if self.calls is not None:
+            previews = (entry for entry in self._engine.policy_set.entries if entry.bindings[0].on_workloads)
+            self.calls += [(entry, mutated) for entry in previews if (await self._scope_of(entry, mutated)).may_apply]
         notes += (
             f"{outcome.name} edits the object, which a validator must not; use @mutate"
             for outcome in outcomes
@@ -109,6 +113,8 @@ class ApiServerPass:
 
     async def _call_entry(self, entry: Entry, review: Review) -> list[Outcome]:
         sent = await self._versions.convert(review, self._versions.version_for(entry, review))
+        if self.calls is not None:
+            self.calls.append((entry, sent))
         outcomes = (await self._answer(self._engine.router.entry_route(entry), sent)).outcomes
         self.gate_faults += (fault for fault in self._gates.faults_in(outcomes, sent) if fault not in self.gate_faults)
         for answer in (outcome.answer for outcome in outcomes if outcome.answer.edited and sent is not review):

@@ -43,7 +43,7 @@ class GateVerifier:
 
         if policy not in self._conditions:
             try:
-                compiled = compile_condition(widest(policy).text)
+                compiled = compile_condition(widest(policy)[0].text)
             except Unprovable:
                 compiled = ""
             self._conditions[policy] = None if isinstance(compiled, str) else compiled

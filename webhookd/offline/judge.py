@@ -87,6 +87,11 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         self._runner.threads.close()
 
+    def keep_calls(self) -> list[tuple[Entry, Review]]:
+        """Return a list that gets each call to an entry from now on."""
+        self._pass.calls = []
+        return self._pass.calls
+
     def skip(self, policies: Collection[str]) -> None:
         self._engine.paused = frozenset(policies)
 

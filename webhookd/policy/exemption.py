@@ -45,6 +45,10 @@ class Exemption:
         """True if the policy still runs, and only some of its violations are dropped."""
         return bool(self.containers or self.images or self.controls)
 
+    @property
+    def usernames(self) -> tuple[str, ...]:
+        return (*self.users, *(f"system:serviceaccount:{one.replace('/', ':')}" for one in self.service_accounts))
+
     def has_expired(self, now: float) -> bool:
         return self.expires is not None and now >= self.expires
 
@@ -131,10 +135,9 @@ class Exemption:
 
     def _covers_user(self, review: Review) -> bool:
         user = review.attributes.user_info
-        accounts = tuple(f"system:serviceaccount:{account.replace('/', ':')}" for account in self.service_accounts)
         return (
-            not (self.users or self.groups or accounts)
-            or _any_match(user.username, self.users + accounts)
+            not (self.usernames or self.groups)
+            or _any_match(user.username, self.usernames)
             or any(_any_match(group, self.groups) for group in user.groups)
         )
 

@@ -1,4 +1,4 @@
-"""What a built-in says about itself in CEL, from which its gate is derived."""
+"""What is known about a policy in CEL, from which its gate is derived. A built-in says it; for Python it is found."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,21 @@ from typing import NamedTuple
 class Check(NamedTuple):
     passes: str  # true only if this part of the policy has nothing to say; when in doubt, false
     reads: tuple[tuple[str, ...], ...] | None = None  # the paths on which it depends, if an update may keep them
+    # What such an update must meet too, so that the policy neither raises nor warns. With none, `passes` is exact.
+    is_calm: str | None = None
+
+
+class Stop(NamedTuple):
+    """A place beyond which a gate cannot see."""
+
+    construct: str
+    remedy: str = ""
+    file: str = ""
+    line: int = 0
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}: " if self.file else ""
+        return f"{place}{self.construct}{f'; {self.remedy}' if self.remedy else ''}"
 
 
 class GateChecks(NamedTuple):
@@ -14,3 +29,5 @@ class GateChecks(NamedTuple):
     on_templates: str | None = None
     variables: tuple[tuple[str, str], ...] = ()
     trusts_types: bool = True  # the checks read only fields whose types Kubernetes declares
+    stops: tuple[Stop, ...] = ()  # the good writes that get there need a replica
+    is_from_python: bool = False  # then `on_templates` is the whole condition for a template

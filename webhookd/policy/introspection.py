@@ -8,6 +8,7 @@ from webhookd.errors import LoadError
 
 T = TypeVar("T")
 DEFINITIONS = "__webhookd_definitions__"
+LOADED_TEXT = "__webhookd_text__"
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -52,7 +52,7 @@ def not_here(*_: object) -> NoReturn:
 class Body:
     """All but its functions is plain data, so that a worker can pass it to the server."""
 
-    gate: GateChecks | str = "it is Python; give it a `gate`"  # or why there can be none
+    gate: GateChecks | str = "no gate has been derived"  # or why there can be none
     function: PolicyFunction = not_here
     is_async: bool = False
     is_from_library: bool = False

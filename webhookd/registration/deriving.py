@@ -1,6 +1,7 @@
 """From a policy's checks to a condition under which the policy surely has nothing to say."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,17 +11,30 @@ from webhookd.cel.parser import parse
 from webhookd.cel.syntax import Node
 from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.definition import Policy
-from webhookd.policy.gate_checks import GateChecks
+from webhookd.policy.gate_checks import Check, GateChecks
+from webhookd.registration.exception_gates import surely_covers
 from webhookd.registration.proving import Prover
 from webhookd.registration.safe_calls import Calls
-from webhookd.registration.safe_terms import Clause, Limits, Term, Unprovable, all_of, any_of, literal, same_spelling
+from webhookd.registration.safe_terms import (
+    Clause,
+    Limits,
+    Term,
+    Unprovable,
+    all_of,
+    literal,
+    one_of,
+    same_spelling,
+)
 
 # From the widest to the cheapest. An object that is over the limits in use goes to a replica.
-LIMITS = (Limits(100, 50), Limits(50, 25), Limits(25, 20), Limits(12, 10), Limits(6, 6))
+LIMITS = (*(Limits(*items) for items in ((100, 50), (50, 50), (25, 40), (12, 32), (12, 10), (6, 6))), Limits(6, 6, 90))
+# An entry is split before any of its policies gets narrower limits than these.
+ROOMY = 2
 # The API server allows an expression 1,000,000. The rest is a margin for our estimates.
 COST_BUDGET = 600_000
 # The API server accepts 100,000 characters, but needs seconds to compile that many.
 LENGTH_BUDGET = 40_000
+Clauses = tuple[Clause, ...]  # all must be true
 IS_UPDATE = Clause('request.operation == "UPDATE"', 4)
 
 
@@ -34,30 +48,49 @@ class _Claims(NamedTuple):
     may_hold_doubles: bool
 
 
-def spared(policy: Policy, limits: Limits) -> Clause:
-    """Return the condition. Raises Unprovable with the reason if the policy has none."""
+def why_always_called(policy: Policy) -> str:
     if policy.options.gate is False:
-        raise Unprovable("it has `gate: false`")
+        return "it has `gate: false`"
     if policy.mutates and policy.options.reinvoke:
-        raise Unprovable("it reinvokes, and the API server never reinvokes what it skipped; set `reinvoke: false`")
+        return "it reinvokes, and the API server never reinvokes what it skipped; set `reinvoke: false`"
+    return ""
+
+
+def spared(policy: Policy, limits: Limits) -> Clauses:
+    """Return the condition. Raises Unprovable with the reason if the policy has none."""
+    if reason := why_always_called(policy):
+        raise Unprovable(reason)
     if policy.options.gate:
         # On a line of its own, since it may end with a comment. Its cost is its author's to bound.
-        return Clause(f"!(\n{policy.options.gate}\n)", 0)
-    resources = [resource for resource, _ in policy.match.rules]
+        return (Clause(f"!(\n{policy.options.gate}\n)", 0),)
     # A violation that an exception covered in the old object is not forgiven once the exception stops matching.
     exemptions = () if policy.mutates else policy.match.exemptions
     claims = _Claims(
         checks_of(policy),
         policy.mutates or policy.options.allow_existing,
         tuple(sorted({path for exemption in exemptions for path in exemption.paths_read()})),
-        tuple(sorted({resource for resource in resources if resource.may_be_converted}, key=repr)),
-        any(resource.may_hold_doubles for resource in resources),
+        _converted(policy),
+        any(resource.may_hold_doubles for resource, _ in policy.match.rules),
     )
     return _spared(claims, limits)
 
 
+def excepted(policy: Policy, limits: Limits) -> Clauses | None:
+    """Return a condition under which an exception surely covers the whole write, if a gate can tell that of any."""
+    covers = filter(None, (surely_covers(one, mutates=policy.mutates) for one in policy.match.exemptions))
+    if why_always_called(policy) or not (either := " || ".join(sorted({f"({text})" for text in covers}))):
+        return None
+    with suppress(Unprovable):
+        return _spared(_Claims(GateChecks((Check(either),)), False, (), _converted(policy), False), limits)
+    return None
+
+
+def _converted(policy: Policy) -> tuple[Resource, ...]:
+    return tuple(sorted({resource for resource, _ in policy.match.rules if resource.may_be_converted}, key=repr))
+
+
 @lru_cache(4096)
-def _spared(claims: _Claims, limits: Limits) -> Clause:
+def _spared(claims: _Claims, limits: Limits) -> Clauses:
     gate, clauses = claims.gate, []
     inputs = {name: Term(name, 1, type="root") for name in ("object", "oldObject")}
     # `request` has a declared type, under which a guard might not compile.
@@ -65,15 +98,16 @@ def _spared(claims: _Claims, limits: Limits) -> Clause:
     prover = _prover(gate, inputs, Calls(limits, gate.trusts_types, claims.may_hold_doubles))
     for check in gate.checks:
         tree = _parse(check.passes)
-        alternatives = [[prover.surely(tree, True)]]
+        alternatives = [prover.surely(tree, True)]
         if check.reads is not None and claims.forgives:
             # A violation that the old object had is forgiven, but an error never is.
-            no_error = [] if gate.trusts_types else [prover.surely(tree, False)]
+            calm, wanted = (_parse(check.is_calm), True) if check.is_calm else (tree, False)
+            no_error = [] if gate.trusts_types else prover.surely(calm, wanted)
             reads = dict.fromkeys([*check.reads, *claims.read_by_exceptions])
             is_kept = unchanged(reads, may_hold_doubles=claims.may_hold_doubles)
             alternatives.insert(0, [IS_UPDATE, is_kept, *no_error])
-        clauses.append(any_of(alternatives) if len(alternatives) > 1 else alternatives[0][0])
-    return all_of(clauses)
+        clauses += one_of(alternatives)
+    return tuple(dict.fromkeys(clauses))
 
 
 def _request_fields(converted: Iterable[Resource]) -> dict[str, tuple[Clause, ...]]:
@@ -86,7 +120,7 @@ def _request_fields(converted: Iterable[Resource]) -> dict[str, tuple[Clause, ..
     return {field: tuple(guards) if field == "resource" else () for field in REQUEST_FIELDS}
 
 
-def spared_on_template(policy: Policy, limits: Limits) -> Clause:
+def spared_on_template(policy: Policy, limits: Limits) -> Clauses:
     """Like `spared`, for the Pods that are made from a template, which is bound to the name `pod`."""
     gate = checks_of(policy)
     if gate.on_templates is None or policy.options.gate is not None:
@@ -95,30 +129,37 @@ def spared_on_template(policy: Policy, limits: Limits) -> Clause:
 
 
 @lru_cache(4096)
-def _spared_on_template(gate: GateChecks, limits: Limits) -> Clause:
+def _spared_on_template(gate: GateChecks, limits: Limits) -> Clauses:
     # The Pod is new, whatever is done to its workload.
     creation = Term('dyn({"operation": "CREATE"})', 35, type="root")
     inputs = {
         "object": Term("pod", 1, type="root"),
         "oldObject": Term("dyn(null)", 1, type="root"),
         "request": creation,
+        "workloadRequest": Term("dyn(request)", 2, type="root"),
     }
     prover = _prover(gate, inputs, Calls(limits, gate.trusts_types, may_hold_doubles=False))
-    texts = filter(None, [*(check.passes for check in gate.checks), gate.on_templates])
-    return all_of([prover.surely(_parse(text), True) for text in texts])
+    texts = filter(None, [*(check.passes for check in gate.checks if not gate.is_from_python), gate.on_templates])
+    return tuple(dict.fromkeys(clause for text in texts for clause in prover.surely(_parse(text), True)))
 
 
-def widest(policy: Policy) -> Clause:
+def widest(policy: Policy) -> tuple[Clause, Limits]:
     """Return `spared` for a policy that has an entry to itself. Beside others it may get narrower limits."""
     for limits in LIMITS:
-        if (clause := spared(policy, limits)).cost <= COST_BUDGET and len(clause.text) <= LENGTH_BUDGET:
-            return clause
+        if (clause := all_of(spared(policy, limits))).cost <= COST_BUDGET and len(clause.text) <= LENGTH_BUDGET:
+            return clause, limits
     raise Unprovable("its gate would be too long or cost too much; use fewer nested loops and shorter lists")
+
+
+def is_derived_from_python(policy: Policy) -> bool:
+    return policy.options.gate is None and not isinstance(gate := policy.body.gate, str) and gate.is_from_python
 
 
 def checks_of(policy: Policy) -> GateChecks:
     if isinstance(policy.body.gate, str):
         raise Unprovable(policy.body.gate)
+    if not policy.body.gate.checks and policy.body.gate.stops:
+        raise Unprovable(str(policy.body.gate.stops[0]))
     return policy.body.gate
 
 

@@ -8,6 +8,7 @@ import hashlib
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
@@ -76,6 +77,11 @@ class Binding:
 class Entry:
     shared: SharedOptions
     bindings: tuple[Binding, ...]
+    part: int = 1  # of an entry that was split, so that its gates fit
+
+    @property
+    def key(self) -> str:
+        return self.shared.hash + (f"-{self.part}" if self.part > 1 else "")
 
     @cached_property
     def path(self) -> str:
@@ -89,3 +95,18 @@ class Entry:
             for resource, operations in binding.rules:
                 merged.setdefault(resource, set()).update(operations)
         return merged
+
+
+# Whose gates have a witness.
+WitnessMode = Literal["python", "all", "none"]
+
+
+class Witness(NamedTuple):
+    """An `Ignore` entry for the writes that a gate skips, so that a wrong gate lets nothing past a live replica."""
+
+    entry: Entry  # with only the policies that it runs
+    expression: str
+
+    @property
+    def path(self) -> str:
+        return f"{self.entry.path}/witness.{hashlib.sha256(self.expression.encode()).hexdigest()[:10]}"

@@ -1,31 +1,32 @@
 """An entry's gate: true if any of its policies might refuse, warn about or change the write."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from heapq import heappop, heappush
 from typing import NamedTuple
 
+from webhookd.installation.status import PARTIAL
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.selectors import Selector
-from webhookd.kube.workloads import Workload
 from webhookd.policy.definition import Policy
 from webhookd.policy.parts import Rule
+from webhookd.registration.budget import TOO_MUCH, Deriver, fitted, length_of, split
 from webhookd.registration.deriving import (
-    COST_BUDGET,
     IS_UPDATE,
     LENGTH_BUDGET,
     LIMITS,
+    Clauses,
+    checks_of,
+    excepted,
+    is_derived_from_python,
     spared,
     spared_on_template,
     unchanged,
 )
-from webhookd.registration.entries import Binding, Entry
-from webhookd.registration.safe_terms import Clause, Limits, Unprovable, all_of, literal, same_spelling
+from webhookd.registration.entries import Binding, Entry, Witness, WitnessMode
+from webhookd.registration.safe_terms import FALSE, Clause, Limits, Unprovable, all_of, literal, one_of, same_spelling
 
-_TOO_MUCH = "its gate would make its entry's too long or too costly; give it another timeoutSeconds, or simplify it"
-_SCOPE_COST = 30  # for each rule
+_GAINS_NOTHING = "its failurePolicy is Ignore, so a gate that needs a witness would gain nothing"
 
 
 def _is_cleanup(*, may_hold_doubles: bool) -> str:
@@ -52,64 +53,133 @@ def _is_cleanup(*, may_hold_doubles: bool) -> str:
 
 
 class EntryGate(NamedTuple):
+    entry: Entry  # the one that was given, or a part of it
     expression: str | None  # None if the entry must always be called
-    ungated: dict[str, str]  # why, by the name of each policy that has no gate here
+    ungated: dict[str, str]  # why, by the name of each policy for which a good write may need a replica here
+    witness: Witness | None = None
+    sizes: Mapping[str, int] = {}  # about how much of the expression is each policy's
 
 
-def gate_of(entry: Entry, mutators: "PodMutators") -> EntryGate:
-    # By name, so that the text does not depend on the order in which they were loaded.
-    bindings = sorted(entry.bindings, key=lambda binding: binding.policy.name)
-    if workloads := bindings[0].on_workloads:
-        policies = [binding.policy for binding in bindings]
-        return _preview_gate(policies, workloads, mutators.within(entry.shared.namespace_selector))
-    clauses, ungated = _fitted({binding.policy.name: partial(spared, binding.policy) for binding in bindings})
-    needed = []
-    for binding in bindings:
-        scope = [] if _covers_entry(binding, entry) else [_scope_of(binding.rules)]
-        clause = clauses.get(binding.policy.name)
-        if not (scope or clause):
-            # One policy is always needed, so the others' gates spare nothing.
-            return EntryGate(None, ungated)
-        needed.append(" && ".join([*scope, *([f"!({clause.text})"] if clause else [])]))
-    if not clauses:
-        return EntryGate(None, ungated)
-    expression = " ||\n".join(dict.fromkeys(needed))
-    if len(expression) > 2 * LENGTH_BUDGET:  # with each policy's resources added
-        return EntryGate(None, {binding.policy.name: _TOO_MUCH for binding in bindings} | ungated)
-    if any("UPDATE" in operations for operations in entry.rules.values()):
-        is_cleanup = _is_cleanup(may_hold_doubles=any(resource.may_hold_doubles for resource in entry.rules))
-        expression = f"!({is_cleanup}) &&\n({expression})"
-    return EntryGate(expression, ungated)
+class GateMaker:
+    def __init__(self, policies: Iterable[Policy], witness: WitnessMode) -> None:
+        self._mutators = _PodMutators(policies)
+        self._witness = witness
 
+    def gates_of(self, entry: Entry, dropped: Mapping[str, str]) -> list[EntryGate]:
+        """`dropped` says, by name, why some policies must go without their gates."""
+        # By name, so that the text does not depend on the order in which they were loaded.
+        policies = sorted((binding.policy for binding in entry.bindings), key=lambda policy: policy.name)
+        if entry.bindings[0].on_workloads:
+            return [self._preview_gate(entry, policies, dropped)]
+        derivers, ungated = self._derivers(entry, policies, spared, dropped)
+        if entry.shared.failure_policy == "Fail":  # elsewhere an outage fails no excepted write
+            for policy in (one for one in policies if one.name not in dropped and excepted(one, LIMITS[0])):
+                derivers[policy.name] = partial(_spared_or_excepted, policy, derivers.get(policy.name))
+        if any(binding.policy.name not in derivers and _covers_entry(binding, entry) for binding in entry.bindings):
+            return [EntryGate(entry, None, ungated)]  # one policy is always needed, so the others' gates spare nothing
+        # A replica of 0.2.0 runs the whole entry for each part, which a mutator may not bear.
+        groups = split(dict(sorted(derivers.items()))) if entry.shared.verb == "validate" else [list(derivers)]
+        part_of = {name: number for number, names in enumerate(groups) for name in names}
+        members: list[list[Binding]] = [[] for _ in groups]
+        for binding in entry.bindings:
+            members[part_of.get(binding.policy.name, 0)].append(binding)
+        parts = (Entry(entry.shared, tuple(bindings), number) for number, bindings in enumerate(members, 1))
+        return [self._gate(part, derivers, ungated) for part in parts]
 
-def _fitted(derivers: dict[str, Callable[[Limits], Clause]]) -> tuple[dict[str, Clause], dict[str, str]]:
-    """Narrow the limits of the costliest, one step at a time, until all fit in one expression together."""
-    clauses, ungated, steps = dict[str, Clause](), dict[str, str](), dict.fromkeys(derivers, 0)
-    for name, derive in derivers.items():
-        try:
-            clauses[name] = derive(LIMITS[0])
-        except Unprovable as reason:
-            ungated[name] = str(reason)
-    users = Counter(clauses.values())
-    length = sum(len(clause.text) for clause in users)
-    for name in sorted(clauses, key=lambda name: -len(clauses[name].text)):
-        if length > LENGTH_BUDGET:
-            users[clause := clauses.pop(name)] -= 1
-            length -= 0 if users[clause] else len(clause.text)
-            ungated[name] = _TOO_MUCH
-    cost = sum(clause.cost + _SCOPE_COST for clause in clauses.values())
-    costliest = sorted((-clause.cost, name) for name, clause in clauses.items())
-    while cost > COST_BUDGET:
-        steps[name := heappop(costliest)[1]] += 1
-        cost -= clauses[name].cost + _SCOPE_COST
-        if steps[name] < len(LIMITS):
-            clauses[name] = derivers[name](LIMITS[steps[name]])
-            cost += clauses[name].cost + _SCOPE_COST
-            heappush(costliest, (-clauses[name].cost, name))
+    def _derivers(
+        self,
+        entry: Entry,
+        policies: Iterable[Policy],
+        derive: Callable[[Policy, Limits], Clauses],
+        dropped: Mapping[str, str],
+    ) -> tuple[dict[str, Deriver], dict[str, str]]:
+        derivers, ungated = dict[str, Deriver](), dict[str, str]()
+        for policy in policies:
+            try:
+                if reason := dropped.get(policy.name):
+                    raise Unprovable(reason)
+                derive(policy, LIMITS[0])
+                if self._needs_witness(policy) and entry.shared.failure_policy == "Ignore":
+                    raise Unprovable(_GAINS_NOTHING)
+            except Unprovable as reason:
+                ungated[policy.name] = str(reason)
+            else:
+                derivers[policy.name] = partial(derive, policy)
+                if not policy.options.gate and (stops := checks_of(policy).stops):
+                    ungated[policy.name] = f"{PARTIAL}{stops[0]}"
+        return derivers, ungated
+
+    def _needs_witness(self, policy: Policy) -> bool:
+        return self._witness == "all" or (self._witness == "python" and is_derived_from_python(policy))
+
+    def _gate(self, entry: Entry, derivers: Mapping[str, Deriver], reasons: Mapping[str, str]) -> EntryGate:
+        bindings = {binding.policy.name: binding for binding in sorted(entry.bindings, key=lambda one: one.policy.name)}
+        kept = fitted({name: derivers[name] for name in bindings if name in derivers})
+        ungated = {name: reasons[name] for name in bindings if name in reasons}
+        ungated |= {name: TOO_MUCH for name in bindings if name in derivers and name not in kept}
+        by_scope: dict[str, list[Clause]] = {}
+        for name, binding in bindings.items():
+            scope = "" if _covers_entry(binding, entry) else _scope_of(binding.rules)
+            by_scope.setdefault(scope, []).extend(kept.get(name, [FALSE]))
+        if not kept or FALSE in by_scope.get("", ()):
+            return EntryGate(entry, None, ungated)
+        expression = " ||\n".join(
+            scope if FALSE in clauses else f"{scope and f'{scope} && '}!({all_of(clauses).text})"
+            for scope, clauses in by_scope.items()
+        )
+        if len(expression) > 2 * LENGTH_BUDGET:  # with each policy's resources added
+            return EntryGate(entry, None, dict.fromkeys(bindings, TOO_MUCH) | ungated)
+        if any("UPDATE" in operations for operations in entry.rules.values()):
+            is_cleanup = _is_cleanup(may_hold_doubles=any(resource.may_hold_doubles for resource in entry.rules))
+            expression = f"!({is_cleanup}) &&\n({expression})"
+        watched = [one for one in entry.bindings if one.policy.name in kept and self._needs_witness(one.policy)]
+        sizes = {name: length_of(clauses) for name, clauses in kept.items()}
+        return EntryGate(entry, expression, ungated, _witness(entry, watched, expression), sizes)
+
+    def _preview_gate(self, entry: Entry, policies: list[Policy], dropped: Mapping[str, str]) -> EntryGate:
+        """An unchanged template is never judged. A new one is spared if no mutator touches it and all checks pass."""
+        if any(policy.options.gate is False for policy in policies):
+            return EntryGate(entry, None, {one.name: "a policy in its preview has `gate: false`" for one in policies})
+        if reason := next(iter(dropped.values()), None):
+            return EntryGate(entry, None, {policy.name: reason for policy in policies})
+        involved = [*policies, *self._mutators.within(entry.shared.namespace_selector)]
+        derivers, ungated = self._derivers(entry, involved, spared_on_template, {})
+        kept = fitted(dict(sorted(derivers.items())))
+        lacking = sorted(policy.name for policy in involved if policy.name not in kept)
+        by_path: dict[str, list[str]] = {}
+        for workload in (workload for workload in entry.bindings[0].on_workloads if workload.is_built_in):
+            by_path.setdefault(workload.template_path, []).append(workload.resource.plural)
+        same = " || ".join(
+            f"request.resource.resource in {literal(plurals)} && {unchanged([tuple(path.split('.'))]).text}"
+            for path, plurals in by_path.items()
+        )
+        alternatives = [f"{IS_UPDATE.text} && ({same})"]
+        if lacking:
+            reason = f"its preview has no gate, since that of {lacking[0]} does not hold for a template"
+            ungated = {policy.name: reason for policy in policies}
         else:
-            del clauses[name]
-            ungated[name] = _TOO_MUCH
-    return clauses, ungated
+            template = "has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template"
+            passes = all_of([clause for name in sorted(kept) for clause in kept[name]])
+            alternatives.append(f"[{template}].all(pod, {passes.text})")
+        # A custom kind's template may hold anything, so only the built-in kinds are spared.
+        expression = f'!(request.resource.group in ["apps", "batch"] && ({" || ".join(alternatives)}))'
+        is_watched = not lacking and any(map(self._needs_witness, involved))
+        witness = _witness(entry, entry.bindings if is_watched else (), expression)
+        return EntryGate(entry, expression, ungated, witness, {policies[0].name: len(expression)})
+
+
+def _spared_or_excepted(policy: Policy, derive: Deriver | None, limits: Limits) -> Clauses:
+    covered = excepted(policy, limits) or (FALSE,)
+    return tuple(one_of([covered, derive(limits)])) if derive else covered
+
+
+def _witness(entry: Entry, bindings: Sequence[Binding], gate: str) -> Witness | None:
+    if not bindings:
+        return None
+    watched = replace(entry, bindings=tuple(bindings))
+    rules = sorted(((resource, tuple(sorted(verbs))) for resource, verbs in watched.rules.items()), key=repr)
+    scope = "" if watched.rules == entry.rules else f"{_scope_of(rules)} && "
+    return Witness(watched, f"{scope}!({gate})")
 
 
 def _covers_entry(binding: Binding, entry: Entry) -> bool:
@@ -135,7 +205,7 @@ def _is_request_for(resource: Resource) -> str:
     return " && ".join(conditions)
 
 
-class PodMutators:
+class _PodMutators:
     """The mutators that may change a previewed Pod, by the namespaces in which they do."""
 
     def __init__(self, policies: Iterable[Policy]) -> None:
@@ -155,42 +225,14 @@ class PodMutators:
 
 def _telling(mutators: list[Policy]) -> list[Policy]:
     """Keep one mutator for each gate, or else only the first that leaves a preview with no gate at all."""
-    kept: dict[Clause, Policy] = {}
+    kept: dict[tuple[Clauses, bool], Policy] = {}
     length = 0
     for policy in mutators:
         try:
             clause = spared_on_template(policy, LIMITS[0])
         except Unprovable:
             return [policy]
-        if kept.setdefault(clause, policy) is policy and (length := length + len(clause.text)) > LENGTH_BUDGET:
+        is_new = kept.setdefault((clause, is_derived_from_python(policy)), policy) is policy
+        if is_new and (length := length + length_of(clause)) > LENGTH_BUDGET:
             return [replace(policy, options=replace(policy.options, gate=False))]
     return list(kept.values())
-
-
-def _preview_gate(policies: list[Policy], workloads: Sequence[Workload], mutators: Iterable[Policy]) -> EntryGate:
-    """An unchanged template is never judged. A new one needs no call if no mutator touches it and all checks pass."""
-    if any(policy.options.gate is False for policy in policies):
-        return EntryGate(None, {policy.name: "a policy in its preview has `gate: false`" for policy in policies})
-    derivers = {policy.name: partial(spared_on_template, policy) for policy in (*policies, *mutators)}
-    clauses, ungated = _fitted(dict(sorted(derivers.items())))
-    by_path: dict[str, list[str]] = {}
-    for workload in (workload for workload in workloads if workload.is_built_in):
-        by_path.setdefault(workload.template_path, []).append(workload.resource.plural)
-    # A custom kind's template may hold anything, so only the built-in kinds are spared.
-    is_built_in = 'request.resource.group in ["apps", "batch"]'
-    same = " || ".join(
-        f"request.resource.resource in {literal(plurals)} && {unchanged([tuple(path.split('.'))]).text}"
-        for path, plurals in by_path.items()
-    )
-    alternatives = [f"{IS_UPDATE.text} && ({same})"]
-    if not ungated:
-        template = "has(object.spec.jobTemplate) ? object.spec.jobTemplate.spec.template : object.spec.template"
-        alternatives.append(f"[{template}].all(pod, {all_of(list(clauses.values())).text})")
-    return EntryGate(
-        f"!({is_built_in} && ({' || '.join(alternatives)}))",
-        {
-            policy.name: f"its preview has no gate, since that of {name} does not hold for a template"
-            for name in list(ungated)[:1]
-            for policy in policies
-        },
-    )

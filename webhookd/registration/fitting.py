@@ -1,10 +1,11 @@
 """Putting gates on the entries, and doing without those that do not fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from webhookd.installation.stored_entries import hash_of
+from webhookd.installation.stored_entries import key_of, path_of
 from webhookd.kube.objects import Object
-from webhookd.registration.planning import GATE_CONDITION, GatePlan, stored_size
+from webhookd.registration.entries import Entry
+from webhookd.registration.planning import GATE_CONDITION, GatePlan
 from webhookd.registration.size import ETCD_LIMIT_BYTES, size_in_rotation
 
 Webhooks = Mapping[str, Sequence[Object]]
@@ -16,23 +17,51 @@ _MAX_GATE_BYTES = 256 * 1024
 
 
 def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
-    def gated(entry: Object) -> Object:
-        if not (expression := plan.expressions.get(hash_of(entry))):
-            return entry
+    def gated(entry: Object, expression: str) -> Object:
         gate = {"name": GATE_CONDITION, "expression": expression}
         return entry | {"matchConditions": [*entry.get("matchConditions", ()), gate]}
 
-    return {verb: list(map(gated, entries)) for verb, entries in webhooks.items()}
+    def written(entry: Object) -> Iterator[Object]:
+        expression = plan.expressions.get(key := key_of(entry))
+        # The witness comes first, so that a mutator does not run on its own output.
+        if expression and (witness := plan.witnesses.get(key)):
+            yield gated(_as_witness(entry, witness.path), witness.expression)
+        yield gated(entry, expression) if expression else entry
+
+    return {verb: [one for entry in entries for one in written(entry)] for verb, entries in webhooks.items()}
 
 
-def fitting(plan: GatePlan, webhooks: Webhooks) -> GatePlan:
-    """Drop gates until each configuration fits in etcd during a rotation: those of `Ignore` entries first."""
-    dropped = set()
-    for entries in webhooks.values():
-        room = min(ETCD_LIMIT_BYTES - _SPARE_BYTES - size_in_rotation(entries), _MAX_GATE_BYTES)
-        gated = [entry for entry in entries if hash_of(entry) in plan.expressions]
-        sizes = {hash_of(entry): stored_size(plan.expressions[hash_of(entry)]) for entry in gated}
-        for entry in sorted(gated, key=lambda entry: (entry["failurePolicy"], sizes[hash_of(entry)], entry["name"])):
-            if (room := room - sizes[hash_of(entry)]) < 0:
-                dropped.add(hash_of(entry))
-    return plan.without(dropped, TOO_LARGE)
+def _as_witness(entry: Object, path: str) -> Object:
+    target = entry["clientConfig"]
+    if "service" in target:
+        target = {"service": target["service"] | {"path": path}}
+    else:
+        target = {"url": target["url"].removesuffix(path_of(entry)) + path}
+    return entry | {
+        "name": entry["name"].replace("policies", "witness", 1),
+        "clientConfig": target,
+        "failurePolicy": "Ignore",
+    }
+
+
+def gates_to_drop(plan: GatePlan, webhooks: Webhooks) -> Iterator[tuple[Entry, str]]:
+    """Yield entries and policies' names until each configuration should fit in etcd during a rotation.
+
+    Those of `Ignore` entries go first, and then the largest.
+    """
+    entries = {entry.key: entry for entry in plan.entries}
+    for verb, gated in with_gates(webhooks, plan).items():
+        whole = size_in_rotation(gated)
+        excess = max(
+            whole + _SPARE_BYTES - ETCD_LIMIT_BYTES, whole - size_in_rotation(webhooks[verb]) - _MAX_GATE_BYTES
+        )
+        shares: list[tuple[bool, float, str, str]] = []
+        for key in (key for key in map(key_of, webhooks[verb]) if key in plan.expressions):
+            size = len(plan.expressions[key]) * (2 if key in plan.witnesses else 1)
+            scale = size / (sum(plan.sizes[key].values()) or 1)
+            is_needed = entries[key].shared.failure_policy == "Fail"
+            shares += ((is_needed, -max(own * scale, 1), name, key) for name, own in plan.sizes[key].items())
+        for _, saved, name, key in sorted(shares):
+            if excess > 0:
+                excess += int(saved)
+                yield entries[key], name

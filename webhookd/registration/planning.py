@@ -1,15 +1,14 @@
 """Which entries get a gate, and which good writes therefore still need a replica."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from webhookd.installation.status import ReplicaNeeds
+from webhookd.installation.status import PARTIAL, ReplicaNeeds
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.options import MAX_MATCH_CONDITIONS, OWN_CONDITION_PREFIX
-from webhookd.registration.entries import Entry
+from webhookd.registration.entries import Entry, Witness, WitnessMode
 
 GATE_CONDITION = f"{OWN_CONDITION_PREFIX}gate"
 _POLICIES_SHOWN = 10
@@ -18,17 +17,19 @@ _POLICIES_SHOWN = 10
 @dataclass(frozen=True)
 class GatePlan:
     entries: tuple[Entry, ...] = ()
-    expressions: Mapping[str, str] = field(default_factory=dict)  # by the entry's hash
-    ungated: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # why, by the hash and the policy's name
+    expressions: Mapping[str, str] = field(default_factory=dict)  # by the entry's key
+    ungated: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # why, by the key and the policy's name
+    witnesses: Mapping[str, Witness] = field(default_factory=dict)  # one counts only while its gate is there
+    sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # of each policy's share in a gate
 
-    def without(self, hashes: Collection[str], reason: str) -> "GatePlan":
+    def without(self, keys: Collection[str], reason: str) -> "GatePlan":
         dropped = {
-            entry.shared.hash: {binding.policy.name: reason for binding in entry.bindings}
-            | {**self.ungated[entry.shared.hash]}
+            entry.key: {binding.policy.name: reason for binding in entry.bindings}
+            | {name: why for name, why in self.ungated[entry.key].items() if not why.startswith(PARTIAL)}
             for entry in self.entries
-            if entry.shared.hash in hashes
+            if entry.key in keys
         }
-        kept = {key: expression for key, expression in self.expressions.items() if key not in hashes}
+        kept = {key: expression for key, expression in self.expressions.items() if key not in keys}
         return replace(self, expressions=kept, ungated={**self.ungated, **dropped})
 
     def needs(self, fingerprint: str = "") -> ReplicaNeeds:
@@ -50,16 +51,10 @@ class GatePlan:
             needs.reasons.update({policy: reasons[policy] for policy in policies if policy in reasons})
         return needs
 
-    def ungated_but_harmless(self) -> dict[str, str]:
-        """Return why each `Ignore` policy has no gate. In an outage these delay writes, but fail none."""
-        ignored = (entry for entry in self.entries if entry.shared.failure_policy == "Ignore")
-        direct = (entry for entry in ignored if not entry.bindings[0].on_workloads)
-        return {policy: reason for entry in direct for _, policy, reason in self._reasons_in(entry) if reason}
-
     def _reasons_in(self, entry: Entry) -> Iterator[tuple[Resource, str, str]]:
         """Yield a resource, a policy on it, and why that needs a replica there, if it does."""
         for binding in entry.bindings:
-            policy, reason = binding.policy, self.ungated[entry.shared.hash].get(binding.policy.name, "")
+            policy, reason = binding.policy, self.ungated[entry.key].get(binding.policy.name, "")
             if binding.rules == policy.match.unselected_rules:
                 reason = reason or "it looks for protected objects inside what is deleted"
             for resource, _ in binding.rules:
@@ -69,19 +64,27 @@ class GatePlan:
                     yield resource, policy.name, reason
 
 
-def plan_gates(entries: tuple[Entry, ...], *, enabled: bool = True) -> GatePlan:
-    every_hash = {entry.shared.hash for entry in entries}
+def plan_gates(
+    entries: Sequence[Entry],
+    *,
+    enabled: bool = True,
+    witness: WitnessMode = "python",
+    dropped: Mapping[str, Mapping[str, str]] | None = None,
+) -> GatePlan:
+    """`dropped` says, by an entry's hash and a policy's name, why that policy must go without its gate there."""
     if not (enabled and entries):
-        return GatePlan(entries, {}, {key: {} for key in every_hash}).without(every_hash, "gates are turned off")
-    from webhookd.registration.entry_gates import PodMutators, gate_of  # brings in CEL
+        ungated: dict[str, dict[str, str]] = {entry.key: {} for entry in entries}
+        return GatePlan(tuple(entries), {}, ungated).without(ungated, "gates are turned off")
+    from webhookd.registration.entry_gates import GateMaker  # brings in CEL
 
-    mutators = PodMutators({binding.policy for entry in entries for binding in entry.bindings})
-    gates = {entry.shared.hash: gate_of(entry, mutators) for entry in entries}
-    expressions = {key: gate.expression for key, gate in gates.items() if gate.expression}
-    plan = GatePlan(entries, expressions, {key: gate.ungated for key, gate in gates.items()})
-    crowded = {entry.shared.hash for entry in entries if len(entry.shared.match_conditions) >= MAX_MATCH_CONDITIONS}
+    maker = GateMaker({binding.policy for entry in entries for binding in entry.bindings}, witness)
+    gates = [gate for entry in entries for gate in maker.gates_of(entry, (dropped or {}).get(entry.shared.hash, {}))]
+    plan = GatePlan(
+        tuple(gate.entry for gate in gates),
+        {gate.entry.key: gate.expression for gate in gates if gate.expression},
+        {gate.entry.key: gate.ungated for gate in gates},
+        {gate.entry.key: gate.witness for gate in gates if gate.witness},
+        {gate.entry.key: gate.sizes for gate in gates},
+    )
+    crowded = {entry.key for entry in plan.entries if len(entry.shared.match_conditions) >= MAX_MATCH_CONDITIONS}
     return plan.without(crowded, "its match conditions leave no room for a gate; join two of them with &&")
-
-
-def stored_size(expression: str) -> int:
-    return len(json.dumps({"name": GATE_CONDITION, "expression": expression}))

@@ -32,19 +32,23 @@ from webhookd.registration.safe_terms import (
     any_of,
     constant,
     join,
+    literal,
     of_one_type,
+    one_of,
 )
 
 _MACROS = ("all", "exists", "exists_one", "filter", "map")
 # Inlined variables and conditions grow fast when they are nested.
 _MAX_STEPS = 20_000
 _TURN_COST = 25
+_TYPES = ("map", "list", "string", "int", "double", "bool", "null_type")
 
 
 class Scope(NamedTuple):
     names: Mapping[str, Term]
     depth: int = 0  # of the loops around it whose length is not known
     known: frozenset[str] = frozenset()  # the clauses that are true by the time it is evaluated
+    loops: int = 0  # all those around it
 
 
 class Prover:
@@ -52,27 +56,26 @@ class Prover:
         self._inputs = inputs
         self._variables = variables
         self._calls = calls
-        self._steps = self._locals = 0
+        self._steps = 0
 
-    def surely(self, node: Node, wanted: bool) -> Clause:
-        """Raises Unprovable."""
+    def surely(self, node: Node, wanted: bool) -> list[Clause]:
+        """Return clauses that must all be true. Raises Unprovable."""
         try:
-            return all_of(self._surely(node, wanted, Scope(self._inputs)))
+            return self._surely(node, wanted, Scope(self._inputs))
         except RecursionError:
             raise Unprovable("it is nested too deeply; split it into several validations") from None
 
     def _surely(self, node: Node, wanted: bool, scope: Scope) -> list[Clause]:
-        """Return clauses that must all be true."""
         self._count_step()
         if variable := self._variable(node, scope):
             return self._surely(variable, wanted, scope._replace(names=self._inputs))
         if isinstance(node, Logical):
             if (node.operator == "&&") == wanted:
                 return self._in_turn([(operand, wanted) for operand in node.operands], scope)
-            return [any_of([self._surely(operand, wanted, scope) for operand in node.operands])]
+            return one_of([self._surely(operand, wanted, scope) for operand in node.operands])
         if isinstance(node, Conditional):
             branches = ((True, node.if_true), (False, node.if_false))
-            return [any_of([self._in_turn([(node.condition, side), (then, wanted)], scope) for side, then in branches])]
+            return one_of([self._in_turn([(node.condition, side), (then, wanted)], scope) for side, then in branches])
         if isinstance(node, Call) and node.function == "!":
             return self._surely(node.arguments[0], not wanted, scope)
         if isinstance(node, Call) and node.function in ("all", "exists") and node.target:
@@ -82,10 +85,19 @@ class Prover:
                 *over.guards,
                 _quantified(over, quantifier, name, self._surely(node.arguments[1], wanted, inner)),
             ]
+        elif tested := _type_test(node, scope):
+            # Spelt as a guard is, so that the same guard is not written again after it.
+            term = self._calls.plain(self._term(tested[0], scope))
+            text = f"type({term.text}) {'==' if wanted else '!='} {tested[1]}"
+            is_clear = term.type in _TYPES
+            clauses = [
+                *term.guards,
+                Clause(literal((term.type == tested[1]) == wanted) if is_clear else text, term.cost + 3),
+            ]
         else:
             term = self._calls.of_type(self._term(node, scope), "bool")
             clauses = [*term.guards, Clause(term.text if wanted else f"!{term.text}", term.cost + 1)]
-        return [clause for clause in clauses if clause.text not in scope.known]
+        return [clause for clause in clauses if scope.known.isdisjoint([clause.text, *clause.follows_from])]
 
     def _in_turn(self, claims: Sequence[tuple[Node, bool]], scope: Scope) -> list[Clause]:
         clauses: list[Clause] = []
@@ -124,7 +136,7 @@ class Prover:
             return self._literal(node, scope)
         if isinstance(node, Conditional):
             return self._choice(node, scope)
-        if isinstance(node, Logical) or node.function in ("!", "all", "exists"):
+        if isinstance(node, Logical) or node.function in ("!", "all", "exists") or _type_test(node, scope):
             return self._decided(node, scope)
         if node.function == "has" and isinstance(field := node.arguments[0], Select):
             return self._calls.has(self._holder_of(field.field, field.operand, scope), field.field)
@@ -170,6 +182,11 @@ class Prover:
         return Term(text, cost, guards, first.type if first.type == second.type else "dyn", first.is_optional)
 
     def _macro(self, node: Call, scope: Scope) -> Term:
+        if node.function == "map" and len(node.arguments) == 3:
+            item, condition, result = node.arguments
+            node = node._replace(
+                target=node._replace(function="filter", arguments=[item, condition]), arguments=[item, result]
+            )
         over, name, inner = self._loop(node, scope)
         body = (self._term if node.function == "map" else self._decided)(node.arguments[1], inner)
         if body.is_optional or body.type == "quantity":
@@ -190,14 +207,15 @@ class Prover:
             raise Unprovable(f"it has a {node.function}() with three arguments; use one variable and one expression")
         given = self._term(node.target, scope)
         over = self._calls.collection(given, scope.depth)
-        # A new name can hide neither a type nor another variable.
-        self._locals += 1
-        name = f"{variable.name}_{self._locals}"
+        # A new name can hide neither a type nor another variable. Equal loops get equal text, and so are written once.
+        name = f"{variable.name}_{scope.loops + 1}"
         depth = scope.depth + (not isinstance(node.target, ListOf))
         return (
             over,
             name,
-            _knowing(Scope({**scope.names, variable.name: Term(name, 1)}, depth, scope.known), over.guards),
+            _knowing(
+                Scope({**scope.names, variable.name: Term(name, 1)}, depth, scope.known, scope.loops + 1), over.guards
+            ),
         )
 
     def _variable(self, node: Node, scope: Scope) -> Node | None:
@@ -208,6 +226,14 @@ class Prover:
         self._steps += 1
         if self._steps > _MAX_STEPS:
             raise Unprovable("it is too long once its variables are written out; use fewer of them")
+
+
+def _type_test(node: Node, scope: Scope) -> tuple[Node, str] | None:
+    """Return the value and the type's name, if the node is `type(value) == name`."""
+    match node:
+        case Call(function="==", arguments=[Call(function="type", arguments=[value], target=None), Name(name=name)]):
+            return (value, name) if name in _TYPES and name not in scope.names else None
+    return None
 
 
 def _knowing(scope: Scope, clauses: Sequence[Clause]) -> Scope:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from webhookd.installation.names import Installation, owner_of
 from webhookd.kube.objects import Object
-from webhookd.registration.entries import Entry
-from webhookd.registration.fitting import fitting
+from webhookd.registration.entries import Entry, WitnessMode
+from webhookd.registration.fitting import TOO_LARGE, gates_to_drop
 from webhookd.registration.planning import GatePlan, plan_gates
 from webhookd.registration.webhooks import policy_webhooks
 
@@ -18,6 +18,7 @@ class Placement(NamedTuple):
     installation: Installation
     excluded_namespaces: Sequence[str] = ()
     gates: bool = True
+    witness: WitnessMode = "python"
 
 
 class Registration(NamedTuple):
@@ -33,5 +34,11 @@ def register(entries: Sequence[Entry], placement: Placement, paused: Collection[
         for entry in entries
     )
     active = tuple(entry for entry in narrowed if entry.bindings)
-    webhooks = policy_webhooks(active, placement.installation, placement.excluded_namespaces)
-    return Registration(webhooks, fitting(plan_gates(active, enabled=placement.gates), webhooks))
+    dropped: dict[str, dict[str, str]] = {}
+    while True:
+        plan = plan_gates(active, enabled=placement.gates, witness=placement.witness, dropped=dropped)
+        webhooks = policy_webhooks(plan.entries, placement.installation, placement.excluded_namespaces)
+        if not (too_large := list(gates_to_drop(plan, webhooks))):
+            return Registration(webhooks, plan)
+        for entry, name in too_large:
+            dropped.setdefault(entry.shared.hash, {})[name] = TOO_LARGE

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from webhookd.registration.safe_terms import (
     Clause,
@@ -28,7 +29,7 @@ _TEXT_METHODS = {
     **dict.fromkeys([("startsWith", 2), ("endsWith", 2), ("contains", 2)], "bool"),
     **dict.fromkeys([("lowerAscii", 1), ("upperAscii", 1), ("trim", 1)], "string"),
 }
-_QUANTITY_METHODS = {"isLessThan": "bool", "isGreaterThan": "bool", "compareTo": "int"}
+_QUANTITY_METHODS = {"isLessThan": "bool", "isGreaterThan": "bool", "compareTo": "int", "add": "quantity"}
 _UNSIZED = ("int", "double", "bool", "null_type", "quantity")
 
 
@@ -38,16 +39,20 @@ class Calls:
     trusts_types: bool  # the author vouches that each field has the type that it is used as
     may_hold_doubles: bool
 
-    def of_type(self, term: Term, *names: str) -> Term:
+    def plain(self, term: Term) -> Term:
         if term.is_optional:
             raise Unprovable("it uses an optional value as a plain one; end the chain with orValue()")
-        if term.type in names:
+        return term
+
+    def of_type(self, term: Term, *names: str) -> Term:
+        if self.plain(term).type in names:
             return term
         if term.type not in ("dyn", "root") or "quantity" in names:
             raise Unprovable(f"it uses a value of the type {term.type} where only {' or '.join(names)} is supported")
         if not self.trusts_types or term.type == "root":
-            condition = " || ".join(f"type({term.text}) == {name}" for name in names)
-            term = guarded(term, f"({condition})" if len(names) > 1 else condition, len(names) * (term.cost + 3))
+            tests = tuple(f"type({term.text}) == {name}" for name in names)
+            either = Clause(f"({' || '.join(tests)})", (len(names) + 1) * (term.cost + 3), tests)
+            term = term._replace(guards=(*term.guards, either if tests[1:] else Clause(tests[0], term.cost + 3)))
         return term._replace(type=names[0] if len(names) == 1 else "dyn")
 
     def collection(self, term: Term, depth: int) -> Term:
@@ -83,6 +88,8 @@ class Calls:
         first, last, shape = operands[0] if operands else constant(None), operands[-1:], (function, len(operands))
         if first.is_optional and shape in (("hasValue", 1), ("value", 1), ("orValue", 2), ("or", 2)):
             return self._on_optional(function, operands)
+        if shape == ("orValue", 2) and first.type == "dyn":
+            return first  # a value that is not optional is its own value
         if shape in _TEXT_METHODS:
             texts = list(map(self._text, operands))
             other = _tenths(texts[1]) if function == "contains" else 1
@@ -95,6 +102,16 @@ class Calls:
         if function == "split" and len(operands) > 1 and all(operand.value for operand in operands[1:]):
             text = self._text(first)
             return _method(function, [text, *operands[1:]], 2 * _tenths(text), "list")
+        if shape == ("replace", 3) and all(isinstance(operand.value, str) for operand in operands[1:]):
+            text = self._text(first)
+            longest = ((text.size or 0) + 1) * max(1, len(last[0].value) + (not operands[1].value))
+            return _method(function, [text, *operands[1:]], 2 * _tenths(text), "string")._replace(size=longest)
+        if function == "substring" and len(operands) in (2, 3):
+            return self._substring(self._text(first), [self.of_type(operand, "int") for operand in operands[1:]])
+        if function == "join" and len(operands) < 3 and all(isinstance(one.value, str) for one in operands[1:]):
+            return self._join(self.collection(self.of_type(first, "list"), depth), operands[1:])
+        if shape == ("string", 1):
+            return join(f"string({first.text})", [self.of_type(first, "string", "int", "bool")], 1, "string")
         if shape == ("dyn", 1) and not first.is_optional and first.type != "quantity":
             return join(f"dyn({first.text})", [first], 1)
         if shape == ("size", 1):
@@ -112,6 +129,20 @@ class Calls:
         if len(operands) == 2 and (function == "in" or not function[0].isalpha()):
             return self._operator(function, first, last[0], depth)
         raise Unprovable(f"it uses {function} in a way that might raise; keep to the subset, or give it a `gate`")
+
+    def _substring(self, text: Term, ends: list[Term]) -> Term:
+        in_order = ["0", *(end.text for end in ends), f"size({text.text})"]
+        is_within = " && ".join(f"{low} <= {high}" for low, high in pairwise(in_order))
+        return guarded(_method("substring", [text, *ends], _tenths(text), "string"), is_within, 10)._replace(
+            size=text.size
+        )
+
+    def _join(self, texts: Term, separator: list[Term]) -> Term:
+        count, each = texts.size or 0, f"type(joined_0) == string && size(dyn(joined_0)) <= {self.limits.text}"
+        listed = f"dyn({texts.text})"
+        texts = guarded(texts._replace(text=listed), f"{listed}.all(joined_0, {each})", 10 + 15 * count)
+        longest = count * (self.limits.text + sum(one.size or 0 for one in separator))
+        return _method("join", [texts, *separator], longest // 5 + 1, "string")._replace(size=longest)
 
     def _on_optional(self, function: str, operands: list[Term]) -> Term:
         if operands[-1].is_optional != (function != "orValue"):
@@ -159,6 +190,9 @@ class Calls:
             )
             size = (left.size or 0) + (right.size or 0)
             return join(f"({left.text} + {right.text})", [left, right], size // 10 + 1, left.type)._replace(size=size)
+        elif operator in _ORDERINGS and "string" in (left.type, right.type):
+            left, right = self._text(left), self._text(right)
+            cost = min(_tenths(left), _tenths(right))
         elif operator in _ORDERINGS:
             left, right = (self.of_type(side, "int", "double") for side in (left, right))
             left = self._compared_exactly(left, right)

@@ -21,6 +21,7 @@ class Clause(NamedTuple):
 
     text: str
     cost: int
+    follows_from: tuple[str, ...] = ()  # it need not be written where one of these is known
 
 
 class Term(NamedTuple):
@@ -90,3 +91,10 @@ def all_of(clauses: Sequence[Clause]) -> Clause:
 def any_of(alternatives: Sequence[Sequence[Clause]]) -> Clause:
     joined = list(dict.fromkeys(map(all_of, alternatives)))
     return Clause(f"({' || '.join(clause.text for clause in joined)})", sum(clause.cost for clause in joined))
+
+
+def one_of(alternatives: Sequence[Sequence[Clause]]) -> list[Clause]:
+    """Like `any_of`, with the guards that all alternatives share written once, before them."""
+    shared = [clause for clause in alternatives[0] if all(clause in other for other in alternatives[1:])]
+    rests = [[clause for clause in alternative if clause not in shared] for alternative in alternatives]
+    return [*shared, any_of(rests)] if all(rests) else shared

@@ -28,7 +28,7 @@ def policy_webhooks(
                 f"{policy.origin}: {policy.name} selects only namespaces that are never judged "
                 f"({', '.join(excluded.values)}); change its selector or the excluded namespaces"
             )
-        webhook = _webhook(f"policies-{entry.shared.hash}", entry.path, entry.shared, entry.rules, installation)
+        webhook = _webhook(f"policies-{entry.key}", entry.path, entry.shared, entry.rules, installation)
         webhook["namespaceSelector"] = _selector(namespaces)
         conditions = [*entry.shared.match_conditions, *own_conditions(entry.rules.keys(), installation)]
         if conditions:

@@ -68,7 +68,7 @@ class Replica:
         self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
         installation = settings.installation if settings.clustered else None
         self._certificate = CertificateSource(self._tls, installation, settings.tls_dir, self._problems)
-        self._tally = Tally(policy.name for policy in policy_set.policies)
+        self._tally = Tally([policy.name for policy in policy_set.policies])
         self._readiness = Checks({START_CHECK: lambda: self._problems.current.get(_LOGGING_IN, "starting")})
         self._liveness = Checks(loop=lambda: None)  # a reply shows that the event loop turns
         self._membership: Membership | None = None
@@ -135,8 +135,10 @@ class Replica:
         webhooks, gates = self._current.snapshot.registration
         for problem in filter(None, map(size_problem, webhooks.values())):
             log.warning(str(problem))
-        if dropped := sum(TOO_LARGE in reasons.values() for reasons in gates.ungated.values()):
-            log.warning("%d of the entries go without their gates, which would make a configuration too large", dropped)
+        if dropped := sum(why == TOO_LARGE for reasons in gates.ungated.values() for why in reasons.values()):
+            log.warning(
+                "%d of the policies go without their gates, which would make a configuration too large", dropped
+            )
         this = OwnReplica(
             self._identity,
             self._readiness.failing,
@@ -252,6 +254,7 @@ class Replica:
             ),
             notes=[*(membership.ownership.refusals.values() if membership else ()), *(audit.problems if audit else ())],
             paused=membership.paused.current if membership else {},
+            gate_faults={name: count for name, count in self._tally.gate_faults.items() if count},
             audit=audit,
             leaf=LeafStatus(
                 leaf.certificate.fingerprint,

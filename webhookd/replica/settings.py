@@ -10,6 +10,7 @@ from webhookd.audit.settings import AuditSettings
 from webhookd.errors import WebhookdError
 from webhookd.installation.names import Installation
 from webhookd.policy.options import check_dns_label
+from webhookd.registration.entries import WitnessMode
 from webhookd.registration.registering import Placement
 
 Role = Literal["all", "webhook", "leader"]
@@ -42,6 +43,7 @@ class Settings:
     webhooks: bool
     registration: bool
     gates: bool
+    gate_witness: WitnessMode
     audit: AuditSettings | None
     namespace_owner: bool
     excluded_namespaces: tuple[str, ...]
@@ -90,7 +92,11 @@ class Settings:
     @property
     def placement(self) -> Placement | None:
         is_registered = self.registration and self.clustered
-        return Placement(self.installation, self.excluded_namespaces, self.gates) if is_registered else None
+        return (
+            Placement(self.installation, self.excluded_namespaces, self.gates, self.gate_witness)
+            if is_registered
+            else None
+        )
 
     @property
     def may_lead(self) -> bool:

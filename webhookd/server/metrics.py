@@ -7,7 +7,7 @@ policies cost more than the policies did.
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -17,11 +17,13 @@ from prometheus_client.registry import Collector
 
 from webhookd.engine.outcome import RESULTS, Verdict
 from webhookd.engine.routing import Route
+from webhookd.engine.witnessing import wrongly_gated
 from webhookd.installation.status import AuditStatus, ReplicaStatus, WorkerStatus
+from webhookd.logs import log
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 _STATES = ("waiting", "enforcing", "paused", "invalid")
-_REFUSED_STATUSES = (400, 404, 405, 413, 415, 429, 431)
+_REFUSED_STATUSES = (400, 404, 405, 413, 415, 429, 431, 503)
 
 
 class _Series:
@@ -39,9 +41,10 @@ class _Series:
 
 
 class Tally:
-    def __init__(self, policies: Iterable[str]) -> None:
+    def __init__(self, policies: Sequence[str]) -> None:
         self.in_flight = 0
         self.unknown_policies = 0
+        self.gate_faults = dict.fromkeys(policies, 0)
         self.refused = dict.fromkeys(_REFUSED_STATUSES, 0)
         self.reviews = {verb: _Series(("allowed", "denied", "error")) for verb in ("validate", "mutate", "convert")}
         self.policies = defaultdict(lambda: _Series(RESULTS), {name: _Series(RESULTS) for name in policies})
@@ -64,6 +67,10 @@ class Tally:
                     result = "denied" if said == "denied" else "error"
         self.reviews[route.verb].observe(result, seconds)
         self.unknown_policies += route.unknown_names
+        for name in wrongly_gated(verdict) if route.has_own_gate and not verdict.is_plain_allow else ():
+            if not self.gate_faults.setdefault(name, 0):
+                log.error("%s acted on a write that its gate skips; give it `gate=False`, and report this", name)
+            self.gate_faults[name] += 1
 
 
 class Metrics(Collector):
@@ -98,6 +105,12 @@ def _replica_metrics(tally: Tally, status: ReplicaStatus) -> Iterator[Metric]:
     yield CounterMetricFamily(
         "webhookd_unknown_policies", "Policies that an entry named and this replica lacks", tally.unknown_policies
     )
+    faults = CounterMetricFamily(
+        "webhookd_gate_faults", "Writes that a policy acted on and its gate skipped", labels=["policy"]
+    )
+    for name, count in tally.gate_faults.items():
+        faults.add_metric([name], count)
+    yield faults
     yield _gauge("reviews_in_flight", "Reviews being judged", {(): tally.in_flight})
     yield _gauge(
         "info",

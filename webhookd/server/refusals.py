@@ -9,6 +9,7 @@ from starlette.requests import ClientDisconnect
 
 from webhookd.admission.review import MalformedReview
 from webhookd.engine.evaluation import Overloaded
+from webhookd.engine.witnessing import NotWitnessed
 
 NO_SUCH_ROUTE = "no such policy or route; POST to /validate, /mutate, /validate/NAME or /mutate/NAME"
 _ROUTER_ERRORS = {404: NO_SUCH_ROUTE, 405: "send the review with POST"}
@@ -30,6 +31,8 @@ def handle_refusals(app: FastAPI, count: Callable[[int], None]) -> None:
             headers.update(error.headers or {})
         elif isinstance(error, Overloaded):
             status, message = 429, "this replica is overloaded, or is replacing its worker; try again"
+        elif isinstance(error, NotWitnessed):
+            status, message = 503, "a policy could not be heard on a write that its gate skips"
         elif isinstance(error, RecursionError):
             message = "the object is nested too deeply"
         if status == 429:
@@ -39,5 +42,5 @@ def handle_refusals(app: FastAPI, count: Callable[[int], None]) -> None:
             count(status)
         return PlainTextResponse(f"{message}\n".encode(errors="replace"), status, headers)
 
-    for kind in (Refused, Overloaded, HTTPException, MalformedReview, RecursionError, ClientDisconnect):
+    for kind in (Refused, Overloaded, NotWitnessed, HTTPException, MalformedReview, RecursionError, ClientDisconnect):
         app.add_exception_handler(kind, refuse)

@@ -35,6 +35,7 @@ _USUAL_CONTENT_TYPE = (b"content-type", _JSON.encode())
 _ADMISSION = partial(bodies, takes=AdmissionReview, gives=[AdmissionReply])
 _NO_VERDICT: dict[int | str, dict[str, Any]] = {
     429: {"description": "The replica is overloaded; try again"},
+    503: {"description": "A witness could not hear a policy, which the API server ignores"},
     "4XX": {"description": "The request is not a review, is too large, or names no policy"},
 }
 

@@ -101,7 +101,9 @@ class Dispatcher:
         name, fault = broken[-1].was_running, broken[-1].broken_by
         assert name and fault
         reason = fault.words if broken[-1].is_prime_suspect else f"was running when {fault}"
-        raise _NoAnswer(name, Answer(failure="timeout" if fault.cause == "frozen" else "error", reason=reason))
+        raise _NoAnswer(
+            name, Answer(failure="timeout" if fault.cause == "frozen" else "error", reason=reason, is_lost=True)
+        )
 
     async def _retry(self, job: Job, broken: list[Call]) -> list[Answer] | None:
         """Each further call that is running when its worker breaks is added to `broken`."""

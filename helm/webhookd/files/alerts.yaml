@@ -55,6 +55,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The gate of {{ $labels.policy }} raises, or skips objects that the policy acts on. Run `webhookd check --cluster`.
+      - alert: WebhookdGateIsWrong
+        expr: max by (cluster, policy) (webhookd_gate_faults_total{job="webhookd"}) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.policy }} acted on a write that its gate skips, which would get in during an outage. Give it `gate=False`."
       - alert: WebhookdAuditStale
         expr: time() - max by (cluster) (webhookd_audit_last_scan_timestamp_seconds{job="webhookd"}) > 2 * max by (cluster) (webhookd_audit_interval_seconds{job="webhookd"})
         for: 15m

@@ -115,6 +115,10 @@ spec:
             {{- if not (dig "enabled" true (.Values.gates | default dict)) }}
             - --no-gates
             {{- end }}
+            {{- $witness := dig "witness" "python" (.Values.gates | default dict) }}
+            {{- if ne $witness "python" }}
+            - --gate-witness={{ $witness }}
+            {{- end }}
             {{- $audit := include "webhookd.audit" . | fromJson }}
             {{- if and $audit.enabled (not (and $split $isServer)) }}
             - --audit

@@ -123,6 +123,12 @@ def _replicas(survey: Survey) -> Iterator[Finding]:
         for check, why in replica.status.failing_checks.items() if replica.status else ():
             fix = "add the resource to the value rbac.read, or install its CRD" if check == "caches" else _logs(survey)
             yield Finding(f"{replica.name} is not ready: {check}: {why}", fix)
+        for policy, count in replica.status.gate_faults.items() if replica.status else ():
+            yield Finding(
+                f"the gate of {policy} is wrong: on {replica.name} the policy acted on {count} write(s) that it skips, "
+                "which would get in with no replica up",
+                "give that policy `gate=False`, and report this with its source",
+            )
 
 
 def _service(survey: Survey, backend: Backend) -> Iterator[Finding]:

@@ -78,7 +78,7 @@ def outage_risks(survey: Survey) -> Iterator[Finding]:
     needs = survey.needs
     if policies := list(dict.fromkeys(policy for name in ("pods", "*") for policy in needs.resources.get(name, ()))):
         yield risk(
-            f"with no replica up, good Pods would be refused, since these have no gate: {', '.join(policies)}",
+            f"with no replica up, good Pods could be refused, since these have no full gate: {', '.join(policies)}",
             "; ".join(f"{policy}: {needs.reasons.get(policy)}" for policy in policies),
         )
 

@@ -1,0 +1,211 @@
+"""Which names a function of the author's may rebind or edit after loading, so that a gate cannot take them as constant.
+
+It goes by names alone, whatever their scope. That refuses too much rather than too little.
+"""
+
+import ast
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from webhookd.python_gates.source import FunctionNode, is_library, parsed, text_of_module, walk_scope
+from webhookd.python_gates.values import Unseen
+
+_EDITING_METHODS = {
+    *("append", "extend", "insert", "remove", "pop", "clear", "sort", "reverse", "update", "setdefault", "popitem"),
+    *("add", "discard", "difference_update", "intersection_update", "symmetric_difference_update"),
+    *("__setitem__", "__delitem__", "__iadd__", "__ior__"),
+}
+_EDITING_FUNCTIONS = {"heappush", "heappop", "heapify", "insort", "shuffle", "setitem", "delitem", "iadd", "ior"}
+_REFLECTION = {"globals", "vars", "exec", "eval", "setattr", "delattr", "__dict__", "__setattr__", "reload"}
+_COPYING = {"dict", "list", "set", "tuple", "frozenset", "sorted", "copy"}
+_CONTAINERS = (list, dict, set, tuple, frozenset)
+
+# A name, and whether it is about something inside its value and not that value itself.
+_Target = tuple[str, bool]
+
+
+class _Scan(NamedTuple):
+    rebound: frozenset[str]
+    edited: frozenset[_Target]
+    uses_reflection: bool
+
+
+class Changes:
+    def __init__(self, own: Mapping[str, Any]) -> None:
+        """`own` is the namespace of a module of the author's."""
+        self._modules = [own, *_neighbours(own)]
+        self._scan = _scan(tuple(sorted(map(text_of_module, self._modules))))
+
+    def refuse_if_changing(self, name: str, value: object, *, is_attribute: bool = False) -> None:
+        if self._scan.uses_reflection:
+            raise Unseen("a function in that file can set any name")
+        if (f".{name}" in self._scan.rebound) or (name in self._scan.rebound and not is_attribute):
+            raise Unseen(f"a function gives {name} a new value")
+        held = list(_containers_in(value))
+        # Any other name for it, or for something that it is in, will do as well.
+        for alias, other in [(name, value), *(item for names in self._modules for item in list(names.items()))]:
+            edited = [other] if (alias, False) in self._scan.edited else []
+            edited += list(_containers_in(other))[1:] if (alias, True) in self._scan.edited else []
+            if any(one is changed and type(one) in (list, dict, set) for one in held for changed in edited):
+                raise Unseen(f"a function may edit {name}")
+
+
+def _containers_in(value: Any, depth: int = 0) -> Iterator[object]:
+    if issubclass(type(value), _CONTAINERS) and depth < 8:
+        yield value
+        if type(value) is dict or issubclass(type(value), tuple) or type(value) is list:
+            for item in (
+                value.values()
+                if type(value) is dict
+                else list(tuple.__iter__(value) if isinstance(value, tuple) else value)
+            ):
+                yield from _containers_in(item, depth + 1)
+
+
+def _neighbours(own: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+    """Yield the loaded modules in or under its folder that name it, or that it names."""
+    file, text = str(own.get("__file__")), text_of_module(own)
+    folder = os.path.join(os.path.dirname(os.path.abspath(file)), "")
+    for module in list(sys.modules.values()):
+        names = vars(module) if type(module) is ModuleType else {}
+        other = names.get("__file__")
+        if (
+            isinstance(other, str)
+            and names is not own
+            and not is_library(other)
+            and os.path.abspath(other).startswith(folder)
+        ):
+            with suppress(Unseen):
+                if _stem(other) in _imported(text) or _stem(file) in _imported(text_of_module(names)):
+                    yield names
+
+
+def _stem(file: str) -> str:
+    return os.path.basename(file.removesuffix("/__init__.py")).removesuffix(".py")
+
+
+@lru_cache(256)
+def _imported(text: str) -> set[str]:
+    nodes = (node for node in ast.walk(parsed(text)) if isinstance(node, ast.alias | ast.ImportFrom))
+    return {
+        part
+        for node in nodes
+        for part in ((node.name if isinstance(node, ast.alias) else node.module) or "").split(".")
+    }
+
+
+@lru_cache(256)
+def _scan(texts: tuple[str, ...]) -> _Scan:
+    nodes = [node for text in texts for node in ast.walk(parsed(text))]
+    functions = [node for node in nodes if isinstance(node, FunctionNode)]
+    rebound, edited, uses_reflection = set[str](), set[_Target](), False
+    for function in functions:
+        is_constructor = getattr(function, "name", "") in ("__init__", "__post_init__")
+        for node in walk_scope(function):
+            match node:
+                case ast.Global(names=names) | ast.Nonlocal(names=names):
+                    rebound.update(names)
+                case ast.Attribute(ctx=ast.Store() | ast.Del()) if not (is_constructor and _is_self(node.value)):
+                    rebound.add(f".{node.attr}")
+                case ast.Subscript(value=holder, ctx=ast.Store() | ast.Del()) | ast.AugAssign(target=holder):
+                    edited.update(_origins(holder, False))
+                case ast.Attribute(value=holder, attr=method) if method in _EDITING_METHODS:
+                    edited.update(_origins(holder, False))
+                case ast.Call(args=[first, *_]) if _name_of(node.func) in _EDITING_FUNCTIONS | _EDITING_METHODS:
+                    # Both `heappush(x, ...)` and `list.append(x, ...)`, but not `y.append(x)`.
+                    if (
+                        _name_of(node.func) in _EDITING_FUNCTIONS
+                        or _name_of(getattr(node.func, "value", node)) in _COPYING
+                    ):
+                        edited.update(_origins(first, False))
+            uses_reflection |= _name_of(node) in _REFLECTION and not is_constructor
+    sources, waiting = _sources_by_name(nodes, functions), list(edited)
+    while waiting:
+        name, is_inside = waiting.pop()
+        for source, is_item in sources.get(name, ()):
+            waiting += (found := set(_origins(source, is_inside or is_item)) - edited)
+            edited |= found
+    return _Scan(frozenset(rebound), frozenset(edited), uses_reflection)
+
+
+def _is_self(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id == "self"
+
+
+def _name_of(node: ast.AST) -> str:
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def _origins(node: ast.AST, is_inside: bool) -> Iterator[_Target]:
+    """Yield the names whose values an edit of this expression's value, or of something inside it, may reach."""
+    match node:
+        case ast.Name() | ast.Attribute():
+            yield _name_of(node), is_inside
+            yield from _origins(node.value, True) if isinstance(node, ast.Attribute) else ()
+        case ast.Subscript(value=holder):
+            yield from _origins(holder, True)
+        case ast.Call(func=function, args=arguments) if _name_of(function) != "deepcopy":
+            if is_inside or _name_of(function) not in _COPYING:
+                yield from _origins(function, is_inside)  # what it returns
+                for argument in arguments:
+                    yield from _origins(argument, is_inside)
+                    yield from _origins(argument, True)
+        case ast.BoolOp() | ast.IfExp() | ast.NamedExpr() | ast.Await() | ast.Starred():
+            for child in ast.iter_child_nodes(node):
+                yield from _origins(child, is_inside)
+        case ast.List() | ast.Tuple() | ast.Dict() | ast.BinOp() | ast.ListComp() | ast.DictComp() | ast.GeneratorExp():
+            for child in ast.iter_child_nodes(node) if is_inside else ():
+                yield from _origins(child, False)
+                yield from _origins(child, True)
+
+
+def _sources_by_name(nodes: list[ast.AST], functions: list[FunctionNode]) -> dict[str, list[tuple[ast.AST, bool]]]:
+    """Map a name to the expressions that it may be bound to, each with whether it gets only an item of that."""
+    sources: dict[str, list[tuple[ast.AST, bool]]] = {}
+
+    def bind(target: ast.AST, source: ast.AST, is_item: bool) -> None:
+        for part in target.elts if isinstance(target, ast.Tuple | ast.List) else ():
+            bind(part, source, True)
+        sources.setdefault(_name_of(target), []).append((source, is_item))
+
+    calls: dict[str, list[ast.Call]] = {}
+    for node in nodes:
+        if isinstance(node, ast.Call):
+            calls.setdefault(_name_of(node.func), []).append(node)
+        elif isinstance(node, ast.For | ast.AsyncFor | ast.comprehension):
+            bind(node.target, node.iter, True)
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                bind(target, node.value, False)
+    for function in functions:
+        name, arguments = getattr(function, "name", ""), function.args
+        given = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
+        given += (
+            value for call in calls.get(name, ()) for value in (*call.args, *(one.value for one in call.keywords))
+        )
+        for node in walk_scope(function):
+            if isinstance(node, ast.arg):
+                sources.setdefault(node.arg, []).extend(
+                    (value, False) for value in _given_to(node, function, given, calls)
+                )
+            elif isinstance(node, ast.Return | ast.Yield) and node.value:
+                sources.setdefault(name, []).append((node.value, False))
+    return sources
+
+
+def _given_to(
+    parameter: ast.arg, function: FunctionNode, everything: list[ast.expr], calls: Mapping[str, list[ast.Call]]
+) -> list[ast.expr]:
+    """Where positions are plain to see, only the arguments that go to this parameter count."""
+    own, positional = calls.get(getattr(function, "name", ""), []), function.args.args
+    is_plain = (
+        all(isinstance(call.func, ast.Name) and not call.keywords for call in own) and not function.args.posonlyargs
+    )
+    if not (is_plain and parameter in positional) or any(isinstance(value, ast.Starred) for value in everything):
+        return everything
+    return [*function.args.defaults, *(value for call in own for value in call.args[positional.index(parameter) :][:1])]
