@@ -36,6 +36,8 @@ PATTERNS = ["a$", r"^\w+$", "(?i)k", r"\d+", r"\s", "[^b]*", "a.", r"(a|b)+\b", 
 
 PRELUDE = """
 import logging, re
+from copy import deepcopy
+from posixpath import normpath
 from fnmatch import fnmatchcase
 from itertools import chain
 from webhookd import Violation, mutate, validate
@@ -56,7 +58,9 @@ def note(found, text):
 """
 # Each form is filled in from the other kinds: <s> is a string, <n> a number and so on.
 FORMS = {
-    "s": """spec["s"]; spec.get("t", "a"); spec.get("t"); (spec.get("t") or "b"); (spec.get("t") or ""); "a"; "b"
+    "s": """<s>.split()[0]; {c["s"]: c["l"][0] for c in spec["c"]}.get(<s>, "a")
+        next((c["s"] for c in spec["c"] if c["n"] > <n>), "b")
+        spec["s"]; spec.get("t", "a"); spec.get("t"); (spec.get("t") or "b"); (spec.get("t") or ""); "a"; "b"
         "a-b"; request.labels.get("a", ""); request.name; request.namespace; request.user.username
         request.operation; <s>.lower(); <s>.upper(); <s>.strip(); <s>.split("-")[0]; <s>.split("-", 1)[-1]
         <s>.rsplit("/", 1)[-1]; <s>.rpartition("-")[0]; <s>.partition(".")[2]; <s>.removeprefix("a")
@@ -72,7 +76,8 @@ FORMS = {
         [x for c in spec.get("c", []) for x in c.get("l", ())]; <s>.split("-"); (<l> + <l>); [*<l>, <s>]; list(<d>)
         list(<d>.values()); sorted(<l>); list(shorter(<l>)); NAMES; list(chain(<l>, <l>)); (set(<l>) - NAMES)
         (set(<l>) & NAMES); list(filter(None, <l>)); shorter(<l>); spec["d"]""",
-    "d": """spec["d"]; spec.get("d", {}); (spec.get("e") or {}); spec.get("e", {"a": "b"}); request.labels
+    "d": """{k: v for k, v in <d>.items() if v != <s>}; deepcopy(<d>)
+        spec["d"]; spec.get("d", {}); (spec.get("e") or {}); spec.get("e", {"a": "b"}); request.labels
         {"a": <s>}; {**<d>, "b": <s>}; {x: "a" for x in <l>}; dict(<d>); request.old_object["spec"]["d"]""",
     "q": """parse_quantity(spec["q"]); parse_quantity(spec.get("r", "1")); parse_quantity("1Gi"); 1; (<q> + <q>)
         (<q> * 2)""",

@@ -37,7 +37,8 @@ class Case(NamedTuple):
         obj, old = (None if spec is None else base | {"spec": base["spec"] | spec} for spec in (self.spec, self.old))
         if self.workload:
             obj, resource = deployment(obj, kind=self.workload), f"{self.workload.lower()}s"
-        assert derived.acts(sent := as_review(obj, old, resource), entry), self
+        sent = as_review(obj, old, resource)
+        assert derived.acts(sent, entry), self
         return derived.skips(sent, entry)
 
 
@@ -87,6 +88,7 @@ CASES = {
     "an image that is too long": Case("parse_image(spec['i'])", {"i": "a" * 256}),
     "Docker Hub's other name": unless("parse_image(spec['i']).registry != 'docker.io'", i="index.docker.io/a/b"),
     "a log argument": Case("log.info('%s', spec['s'])", {}),
+    "nothing beside a star": Case("try:\n    a, *b = spec['l']\nexcept IndexError:\n    pass", {"l": []}),
     "too few to unpack": Case("a, b = spec['l']", {"l": [1, 2, 3]}),
     "division rounds down": unless("spec['n'] // 2 != -1", n=-1),
     "False is an error": Case("return 'a' in spec and 'no'", {}),
@@ -129,12 +131,19 @@ CASES = {
     "a decorator": Case(
         "pass",
         {},
-        "import functools\ndef strict(inner):\n    @functools.wraps(inner)\n    def outer(request):\n        return inner(request) or 'no'\n    return outer",
+        "import functools\ndef strict(inner):\n    @functools.wraps(inner)\n"
+        "    def outer(request):\n        return inner(request) or 'no'\n    return outer",
         f"@validate({WIDGETS!r})\n@strict",
     ),
-    "a key that is set": edit("spec['s'] = None"),
+    "several spaces": unless("spec['s'].split()[1] != 'b'", s="a  b"),
+    "a path that is not normal": unless("normpath(spec['s']) != '/etc'", s="/a/../etc"),
+    "the last of two keys": unless(
+        "{c['s']: c['n'] for c in spec['c']}['a'] == 1", c=[{"s": "a", "n": 1}, {"s": "a", "n": 2}]
+    ),
+    "a key that is set": edit("spec['d'] = {}"),
     "another value": edit("spec['b'] = True", b=1),
     "another field's value": edit("spec['a'] = spec['b']", a=1, b=2),
+    "a default where a missing key is caught": edit("try:\n    spec.setdefault('s', 'a')\nexcept KeyError:\n    pass"),
     "a default": edit("spec.setdefault('s', 'a')"),
     "a key that is taken out": edit("spec.pop('s', None)", s="a"),
     "a shorter dict": edit("spec['d'] = {'a': spec['s']}", s="a", d={"a": "a", "b": "b"}),

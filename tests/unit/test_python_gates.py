@@ -35,7 +35,8 @@ def test_ordinary_policies_get_gates_that_spare_good_objects_and_no_bad_one(part
     for path, good, bad in corpus(part):
         counts.update(extents(path).values())
         counts.update("waiting" if admit(path, **case).needs_replica else "spared" for case in good)
-        if load([path]).policies[0].options.mode == "enforce":
+        options = load([path]).policies[0].options
+        if (options.mode, options.failure_policy) == ("enforce", "Fail"):  # the others refuse nothing in an outage
             assert all(admit(path, **case).needs_replica for case in bad), path
             counts["bad"] += len(bad)
     assert counts["full"] + counts["partial"] >= 4 * counts["none"]

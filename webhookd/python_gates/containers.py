@@ -1,15 +1,15 @@
 """Items, methods and operators of dicts, lists and sets: the request's, the policy's own, and constants."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
 from webhookd.kinds.view import View
 from webhookd.python_gates import json_data, views
 from webhookd.python_gates.comparing import contains, equals, is_set, is_subset, is_truthy
-from webhookd.python_gates.constants import constant_of, folded
-from webhookd.python_gates.facts import TRUE, any_of, text_of
+from webhookd.python_gates.constants import NOT_CONSTANT, constant_of, folded
+from webhookd.python_gates.facts import FALSE, TRUE, Fact, all_of, any_of, text_of
 from webhookd.python_gates.iterating import (
     any_item,
     as_collection,
@@ -23,6 +23,8 @@ from webhookd.python_gates.iterating import (
     segments_of,
 )
 from webhookd.python_gates.json_data import is_present, lookup, present, type_among
+from webhookd.python_gates.loops import for_each
+from webhookd.python_gates.numbers import int_of
 from webhookd.python_gates.paths import Ending, Exit
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.texts import as_key, is_text, sliced, string_of
@@ -62,9 +64,22 @@ def _inner(run: Run, holder: Data, found: Data) -> Data:
 
 def _find(run: Run, table: Collection, key: Value) -> Value | None:
     require_hashable(run, key)
-    if len(pairs := all_known(table.segments, "the keys of the dict are not known")) > _MAX_KEYS:
+    if any(isinstance(one, Many) for one in table.segments):
+        return _find_among_unknown(run, table, key)
+    if len(pairs := all_known(table.segments)) > _MAX_KEYS:
         raise Unseen(f"the dict has more than {_MAX_KEYS} keys")
     return next((half(1)(one) for one in reversed(pairs) if equals(run, half(0)(one), key)), None)
+
+
+def _find_among_unknown(run: Run, table: Collection, key: Value) -> Value | None:
+    """Of two equal keys the last would count, so such a write goes to a replica."""
+
+    def fill(add: Callable[[Value], None]) -> None:
+        for_each(run, table.segments, lambda one: add(half(1)(one)) if equals(run, half(0)(one), key) else None)
+
+    if (found := first_of(run, matching := collected(run, "list", fill))) is not None:
+        run.require(f"{int_of(run, length_of(run, matching))} == 1")
+    return found
 
 
 def item_of(run: Run, container: Value, key: Value) -> Value:
@@ -149,12 +164,24 @@ def _count(segment: Segment) -> str:
         raise Unseen("a gate cannot tell how many different items a set has")
     if segment.over is None and segment.cases[0][0] == TRUE:
         return f"({' + '.join(map(_count, segment.cases[0][1])) or 0})"
-    if any(len(inner) > 1 or (inner and isinstance(inner[0], Many)) for _, inner in segment.cases):
-        raise Unseen("a gate cannot count the items of nested loops")
-    if segment.over and all(inner for _, inner in segment.cases):
+    if segment.over and all(len(inner) == 1 and not isinstance(inner[0], Many) for _, inner in segment.cases):
         return f"size({segment.over})"
-    test = text_of(any_of(fact for fact, inner in segment.cases if inner))
+    if (is_there := _at_most_one((replace(segment, over=None),))) is None:
+        raise Unseen("a gate cannot count the items of nested loops")
+    test = text_of(is_there)
     return f"size({segment.over}.filter({segment.item}, {test}))" if segment.over else f"({test} ? 1 : 0)"
+
+
+def _at_most_one(segments: tuple[Segment, ...]) -> Fact | None:
+    """Return when they hold an item, or None if they may hold several."""
+    if len(segments) != 1:
+        return None if segments else FALSE
+    if not isinstance(many := segments[0], Many):
+        return TRUE
+    inner = [_at_most_one(segments) for _, segments in many.cases]
+    if many.over or None in inner:
+        return None
+    return any_of(all_of([fact, one]) for (fact, _), one in zip(many.cases, inner, strict=True) if one)
 
 
 def get(run: Run, table: Value, key: Value, default: Value = NONE, /) -> Value:
@@ -176,10 +203,29 @@ def _parts(run: Run, table: Value, part: int | None) -> tuple[Segment, ...]:
     holder = as_dict(run, table)
     if part == 0:
         return segments_of(run, holder)
-    if isinstance(holder, Collection) and not has_known_keys(run, holder):
+    if isinstance(holder, Collection) and not (has_known_keys(run, holder) or _has_keys_of_a_map(holder)):
         raise Unseen("a key may be in the dict twice")
     pairs = pairs_of(run, holder)
     return pairs if part is None else map_items(pairs, half(1))
+
+
+def _has_keys_of_a_map(table: Collection) -> bool:
+    """As in `{key: ... for key in a_map if ...}`, where no key can come twice."""
+    if (
+        len(table.segments) != 1
+        or not isinstance(many := table.segments[0], Many)
+        or many.order != "any"
+        or not many.over
+    ):
+        return False
+    return all(_at_most_one(inner) is not None for _, inner in many.cases) and all(
+        half(0)(part) == typed(many.item, "string") for part in _items_in(many)
+    )
+
+
+def _items_in(many: Many) -> Iterator[Value]:
+    for segment in (segment for _, inner in many.cases for segment in inner):
+        yield from _items_in(segment) if isinstance(segment, Many) else [segment]
 
 
 def pairs_of(run: Run, table: Value) -> tuple[Segment, ...]:
@@ -269,6 +315,20 @@ def _copy(run: Run, value: Value) -> Value:
     if (own := as_collection(run, value)) and own.kind in ("list", "set", "dict"):
         return run.new_cell(Collection(own.kind, own.segments))
     raise Unseen("a gate cannot copy that")
+
+
+def deep_copy(run: Run, value: Value, /) -> Value:
+    if own := as_collection(run, value):
+        if own.kind not in ("list", "dict", "set") or constant_of(run, value) is NOT_CONSTANT:
+            raise Unseen("a gate can copy only constants and the request's data")
+        if own.kind == "dict":
+            return made_dict(
+                run, tuple(pair(half(0)(one), deep_copy(run, half(1)(one))) for one in all_known(own.segments))
+            )
+        return run.new_cell(Collection(own.kind, tuple(deep_copy(run, one) for one in all_known(own.segments))))
+    if constant_of(run, value) is NOT_CONSTANT and not (isinstance(value, Data) and not (value.view or value.disguise)):
+        raise Unseen("a gate can copy only constants and the request's data")
+    return value
 
 
 METHODS: Mapping[str, Callable[..., Value]] = {

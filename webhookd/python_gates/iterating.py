@@ -19,6 +19,7 @@ from webhookd.python_gates.values import (
     Data,
     Kind,
     Many,
+    Opaque,
     Quantity,
     Segment,
     Slot,
@@ -182,6 +183,16 @@ def lazily(run: Run, kind: Kind, fill: Callable[[Cell], object]) -> Cell:
         raise Unseen("a generator stops in the middle of a loop")
     run.store(cell, replace(content, depends_on=outer))
     return cell
+
+
+def unpack_around(run: Run, value: Value, before: int, after: int) -> list[Value]:
+    """`a, *rest, b = value`. Little can be done with the rest."""
+    if not isinstance(data := run.load(value), Data) or data.view:
+        raise Unseen("only a list of the request can be unpacked with a star")
+    require_type(run, data, "list")
+    run.check(f"size({run.read(data)}) >= {before + after}", ValueError)
+    items: list[Value] = [item_of(run, data, Const(position)) for position in (*range(before), *range(-after, 0))]
+    return [*items[:before], Opaque(), *items[before:]]
 
 
 def unpack(run: Run, value: Value, count: int) -> list[Value]:

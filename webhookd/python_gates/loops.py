@@ -10,7 +10,7 @@ from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
-from webhookd.python_gates.facts import TRUE, Fact, all_of, any_of, for_all, for_some
+from webhookd.python_gates.facts import TRUE, Atom, Fact, all_of, any_of, for_all, for_some, text_of
 from webhookd.python_gates.paths import Ending, Outcome, State, appended, cases_of, extended
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.values import (
@@ -101,8 +101,7 @@ def _with_item(many: Many, text: str) -> Many:
 
 
 def _write_out(run: Run, many: Many, body: Body) -> None:
-    if many.order == "unsure":
-        run.require(f"type({many.over}) == list")
+    """If it is a map after all, the prover's guard on the position fails."""
     for position in range(WRITTEN_OUT + 1):
         if not run.decide(f"size({many.over}) > {position}"):
             return
@@ -142,9 +141,22 @@ def _summary(run: Run, many: Many, body: Body) -> Iterator[Outcome]:
         happens = (any_of(stretch.fact(for_some, [effect]) for stretch in stretches) for effect in chosen)
         fact = all_of([*happens, *(stretch.fact(for_all, allowed) for stretch in stretches)])
         ending, state = chosen[0].ending if chosen else _DONE, after
+        if many.item and mentions(ending.value, many.item):
+            ending = ending._replace(value=_of_the_first(stretches[0], chosen[0]))
+            fact = all_of([fact, Atom(f"type({many.over}) == list")]) if many.order == "unsure" else fact
         for slot, value in (flag for effect in chosen for flag in effect.flags):
             state = _with_name(state, slot, value)
         yield Outcome(fact, _with_appended(state, many, stretches, allowed, is_whole=ending == _DONE), ending)
+
+
+def _of_the_first(stretch: _Stretch, effect: _Effect) -> Value:
+    """Return what the loop is left with, as a value of the first item that leaves it so."""
+    many = stretch.many
+    if many.order not in ("list", "unsure"):
+        raise _DependsOnOrder
+    test = text_of(any_of(turn.fact for turn in stretch.turns if turn.effect == effect))
+    first = f"{many.over}.filter({many.item}, {test})[0]".replace(many.item, f"{many.item[:-1]}f{many.item[-1]}")
+    return rewritten(effect.ending.value, lambda part: part.replace(many.item, first) if type(part) is str else part)
 
 
 def _agreeing_subsets(flags: list[_Effect]) -> Iterator[tuple[_Effect, ...]]:
@@ -195,8 +207,6 @@ def _turn(start: State, outcome: Outcome, item: str) -> _Turn:
     if any(cells[number] != content for number, content in start.cells.items()):
         raise _DependsOnOrder
     ending = outcome.ending._replace(value=for_any_item(outcome.ending.value))
-    if item and mentions(ending.value, item):
-        raise _DependsOnOrder
     flags = []
     for slot in _changes(start, outcome.state):
         if isinstance(slot, tuple) and isinstance(_content(start, slot), Const):

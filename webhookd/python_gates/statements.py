@@ -10,7 +10,7 @@ from webhookd.python_gates import containers, edits, texts
 from webhookd.python_gates.comparing import contains, equals, is_same, is_set
 from webhookd.python_gates.expressions import Expressions
 from webhookd.python_gates.functions import FUNCTIONS
-from webhookd.python_gates.iterating import as_collection, iterate, unpack
+from webhookd.python_gates.iterating import as_collection, iterate, unpack, unpack_around
 from webhookd.python_gates.paths import Ending, Exit, Place
 from webhookd.python_gates.source import known_name
 from webhookd.python_gates.values import (
@@ -116,10 +116,14 @@ class Statements(Expressions, ABC):
             case ast.Name():
                 self.bind(target.id, value)
             case ast.Tuple(elts=parts) | ast.List(elts=parts):
-                if any(isinstance(part, ast.Starred) for part in parts):
-                    raise Unseen
-                for part, item in zip(parts, unpack(self.run, value, len(parts)), strict=True):
-                    self.assign(part, item)
+                star = next((at for at, part in enumerate(parts) if isinstance(part, ast.Starred)), None)
+                items = (
+                    unpack(self.run, value, len(parts))
+                    if star is None
+                    else unpack_around(self.run, value, star, len(parts) - star - 1)
+                )
+                for part, item in zip(parts, items, strict=True):
+                    self.assign(part.value if isinstance(part, ast.Starred) else part, item)
             case ast.Subscript(slice=ast.Slice(lower=None, upper=None, step=None)):
                 edits.set_whole(self.run, self.evaluate(target.value), value)
             case ast.Subscript():

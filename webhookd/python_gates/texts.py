@@ -173,7 +173,10 @@ def _constant_text(run: Run, value: Value) -> str:
     return text
 
 
-def _split(run: Run, text: Value, sep: Value, maxsplit: Value = Const(-1)) -> Data:
+def _split(run: Run, text: Value, sep: Value = NONE, maxsplit: Value = Const(-1)) -> Data:
+    if sep == NONE:
+        run.require(f"{string_of(run, text)}.matches('^[!-~]+( [!-~]+)*$')")  # words with one space between them
+        sep = Const(" ")
     separator, most = cel_of(_constant_text(run, sep)), constant_of(run, maxsplit)
     if type(most) is not int:
         raise Unseen("the number of splits is not a constant")
@@ -243,6 +246,12 @@ def _strip(ends: str, run: Run, text: Value, chars: Value = NONE) -> Value:
 def _replace(run: Run, text: Value, old: Value, new: Value) -> Value:
     replacement = "" if new == Const("") else _constant_text(run, new)
     return typed(f"{string_of(run, text)}.replace({cel_of(_constant_text(run, old))}, {cel_of(replacement)})", "string")
+
+
+def normalised_path(run: Run, path: Value, /) -> Value:
+    """Only a path that is normal already is taken."""
+    run.require(f"{(text := string_of(run, path))}.matches('^(/|(/[^/.][^/]*)+)$')")
+    return typed(text, "string")
 
 
 def _count(run: Run, text: Value, part: Value) -> Value:
