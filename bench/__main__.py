@@ -111,10 +111,15 @@ def main():
                 "floor": endpoints["floor"],
                 "opa": endpoints["OPA"],
                 "webhookd": endpoints["async def"],
+                "witnessed": endpoints["async def"],
+                "unwitnessed": endpoints["async def"],
                 "rules-ungated": endpoints["CEL"],
                 "rules-gated": endpoints["CEL"],
             }
-            times = write_milliseconds(plane, judges, {"rules-gated": gate_of("checks.yaml")}, authority[0], 1000)
+            gates = {"rules-gated": gate_of("checks.yaml"), "witnessed": gate_of("async_def.py")}
+            times = write_milliseconds(
+                plane, judges, gates | {"unwitnessed": gates["witnessed"][1:]}, authority[0], 1000
+            )
             added = ", ".join(f"{name} +{times[name] - times['none']:.2f}" for name in judges)
             print(f"A write takes {times['none']:.2f} ms; {added}.", end=" ")
             print(f"No more than OPA: {verdict(times['webhookd'] <= times['opa'])}")

@@ -49,13 +49,19 @@ def register(api, name, endpoint, authority, gate=None):
         "caBundle": encode_base64(authority.pem),
     }
     entry = {"name": f"{name}.example.com", "clientConfig": target, "rules": [POD_RULE], "objectSelector": selector}
-    entry["matchConditions"] = [{"name": "gate", "expression": gate}] if gate else []
-    api.create(simple(VALIDATING, name, webhooks=[entry | {"sideEffects": "None", "admissionReviewVersions": ["v1"]}]))
+    entry |= {"sideEffects": "None", "admissionReviewVersions": ["v1"]}
+    entries = [
+        entry | {"name": f"e{number}.{entry['name']}", "matchConditions": [{"name": "gate", "expression": text}]}
+        for number, text in enumerate(gate or ())
+    ]
+    api.create(simple(VALIDATING, name, webhooks=entries or [entry]))
 
 
 def gate_of(source):
-    policy_set = load([CONTENDERS / source])
-    return plan_gates(policy_set.entries).expressions[policy_set.entries[0].shared.hash]
+    """Return its witness's condition, if it has a witness, and then the gate."""
+    entries = load([CONTENDERS / source]).entries[:1]
+    plan = plan_gates(entries)
+    return [*(witness.expression for witness in plan.witnesses.values()), plan.expressions[entries[0].key]]
 
 
 def write_milliseconds(plane, judges, gates, authority, writes):

@@ -18,6 +18,7 @@ REPEATED = [
     argo_cd.argo_cd,
     platforms.two_api_servers,
     outages.gated,
+    outages.in_python,
     outages.ungated,
     faults.faults,
     faults.control,
@@ -71,12 +72,14 @@ def report(lab):
             each(row.failed),
             each(row.admitted),
             each(row.spans),
+            f"{row.longest_good_seconds:.1f}",
             row.expect,
             "ok" if row.as_expected else "FAILED",
         ]
         for title, row in lab.rows.items()
     ]
-    print(table(["EVENT", "WRITES", "A SECOND", "FAILED", "ADMITTED", "FAILING FOR (S)", "EXPECTED", ""], rows))
+    counts = ["EVENT", "WRITES", "A SECOND", "FAILED", "ADMITTED"]
+    print(table([*counts, "FAILING FOR (S)", "SLOWEST GOOD (S)", "EXPECTED", ""], rows))
     print("", *lab.notes, sep="\n")
     failed = sum(not row.as_expected for row in lab.rows.values()) + sum(
         note.startswith("FAILED") for note in lab.notes

@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 from webhookd.pki.keyring import encode_base64
 
 # The policies are ungated, which is the only risk.
-HEALTHY = "RISK  with no replica up, good Pods would be refused[^\n]*\n[^\n]*\n"
+HEALTHY = "RISK  with no replica up, good Pods could be refused[^\n]*\n[^\n]*\n"
 
 
 def healthy(lab):

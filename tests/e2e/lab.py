@@ -38,6 +38,7 @@ class Row:
     expect: str  # zero, measured, or failures
     writes: int = 0
     seconds: float = 0
+    longest_good_seconds: float = 0
     failed: list = field(default_factory=list)
     admitted: list = field(default_factory=list)
     spans: list = field(default_factory=list)
@@ -194,6 +195,7 @@ class Lab:
         row = self.rows.setdefault(title, Row(expect))
         row.writes += writer.writes
         row.seconds += writer.seconds
+        row.longest_good_seconds = max(row.longest_good_seconds, writer.longest_good_seconds)
         row.failed.append(len(writer.failed))
         row.admitted.append(len(writer.admitted))
         row.spans.append(max(writer.failed_at) - min(writer.failed_at) if writer.failed else 0)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tests.e2e.lab import CHART, CONFIGURATIONS, NAMESPACE, POLICIES, image_flag
 from tests.support.api import pod
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 
@@ -22,13 +23,24 @@ GOOD = [sized_pod(), sized_pod(hostname="web"), sized_pod(memory="4Gi")] * 2
 
 
 def deploy(lab, *extra_files):
-    files = {
-        file.name.replace(".", "\\."): file
-        for file in (POLICIES / "gated.yaml", POLICIES / "own_gate.py", *extra_files)
-    }
-    sources = [f"--set-file=policies.{name}={file}" for name, file in files.items()]
+    deploy_only(lab, (POLICIES / "gated.yaml", POLICIES / "own_gate.py", *extra_files), FORBIDDEN)
+
+
+def deploy_only(lab, files, forbidden):
+    sources = ["--set-file=policies.{}={}".format(file.name.replace(".", "\\."), file) for file in files]
     lab.helm("upgrade", "--install", "webhookd", CHART, "--create-namespace", image_flag(lab.image), *sources)
-    assert all(map(lab.refuses, FORBIDDEN))
+    assert all(map(lab.refuses, forbidden))
+
+
+def in_python(lab):
+    """The benchmark's four checks, as they are."""
+    privileged, unlimited, unlabelled = sized_pod(), sized_pod(), sized_pod()
+    privileged["spec"]["containers"][0]["securityContext"] = {"privileged": True}
+    del unlimited["spec"]["containers"][0]["resources"], unlabelled["metadata"]["labels"]["team"]
+    forbidden = [privileged, unlimited, unlabelled, sized_pod(image="nginx")]
+    deploy_only(lab, [ROOT / "bench/contenders" / name for name in ("checks.py", "plain_def.py")], forbidden)
+    with lab.titled("In Python: "):
+        lose_replicas(lab, "zero", GOOD[:4], forbidden)
 
 
 def gated(lab):
@@ -60,9 +72,9 @@ def tightening(lab):
         assert lab.refuses(retired)
 
 
-def lose_replicas(lab, expect):
+def lose_replicas(lab, expect, good=GOOD, forbidden=FORBIDDEN):
     def writing(title):
-        return lab.writing(title, expect, good=GOOD, forbidden=FORBIDDEN, any_refusal=True)
+        return lab.writing(title, expect, good=good, forbidden=forbidden, any_refusal=True)
 
     if lab.has("SIGKILL", "E2E_KILL"):
         with writing("SIGKILL of the busiest replica") as writer:

@@ -24,6 +24,7 @@ class Writer:
         self._any_refusal = any_refusal
         self.armed = armed
         self.writes = 0
+        self.longest_good_seconds = 0
         self.failed = []
         self.admitted = []
         self.failed_at = []
@@ -73,7 +74,7 @@ class Writer:
                         pool.submit(self._write, *each)
 
     def _write(self, obj, forbidden):
-        armed = self.armed
+        armed, started = self.armed, time.monotonic()
         try:
             reply = self._api.dry_run(obj, self._namespace)
             status, message = reply.status, reply.message
@@ -83,6 +84,7 @@ class Writer:
             self._room.release()
         with self._lock:
             self.writes += 1
+            self.longest_good_seconds = max(self.longest_good_seconds, 0 if forbidden else time.monotonic() - started)
             if status == 201:
                 if forbidden and armed and self.armed:
                     self.admitted.append(obj["metadata"])

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 from webhookd import mutate, validate
 
@@ -6,6 +7,7 @@ from webhookd import mutate, validate
 def forbidding(marker, name, *resources, **options):
     @validate(*resources, name=name, **options)
     async def policy(request):
+        time.time()  # so that it gets no gate, which would hide a broken drain; 0.1.0 knows no `gate=False`
         if request.labels.get("slow"):
             await asyncio.sleep(0.2)  # holds the connection, so that a burst needs new ones
         if request.labels.get("forbid") == marker:

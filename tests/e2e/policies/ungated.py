@@ -1,6 +1,6 @@
 from webhookd import validate
 
 
-@validate("pods")
+@validate("pods", gate=False)
 def ungated(request):
     return None
