@@ -122,6 +122,8 @@ BLOCKS = [
     "for key, value in <d>.items():\n    if key == value:\n        <act>",
     "for at, x in enumerate(<l>):\n    if x == <s>:\n        <act>",
     "flag = False\nfor x in <l>:\n    if x == <s>:\n        flag = True\nif flag == bool(<b>):\n    <act>",
+    "flag = False\nfor x in <l>:\n    flag = x == <s>\nif flag == bool(<b>):\n    <act>",
+    "if first(sorted(<l>)) != <s>:\n    <act>",
     "last = None\nfor x in <l>:\n    if x == last:\n        <act>\n    last = x",
     "last = 'a'\nfor x in <l>:\n    last = x\nif last != <s>:\n    <act>",
     "seen = set()\nfor x in <l>:\n    if x in seen:\n        <act>\n    seen.add(x)",

@@ -68,6 +68,7 @@ def update(body, spec, old):
 
 LIMITED = [{"name": "a", "image": "a", "resources": {"limits": {"cpu": "1"}}}]
 WITH_ENV = [{"name": "a", "image": "a", "env": [{"name": "a", "value": "b"}]}]
+GROW = "def grow(into):\n    into.append('k')\n"
 CASES = {
     "the Kelvin sign": unless("spec['s'].lower() != 'k'", s="\u212a"),
     "a separator is white space": unless("spec['s'].strip() != 'a'", s="\x1ca"),
@@ -123,6 +124,42 @@ CASES = {
         "spec['s'] not in BAD",
         s="k",
     ),
+    **{
+        f"an edit {how}": after(f"BAD = []\n{before}", "spec['s'] not in BAD", s="k")
+        for how, before in {
+            "in a thread": f"from threading import Thread\n{GROW}def edit():\n"
+            "    (one := Thread(target=grow, args=(BAD,))).start()\n    one.join()",
+            "in a partial": f"from functools import partial\n{GROW}edit = partial(grow, BAD)",
+            "in a hook": f"{GROW}def edit():\n    for hook in [grow]:\n        hook(BAD)",
+            "in a method": "class R:\n    def __init__(self, items):\n        self.held = items\n"
+            "    def grow(self):\n        self.held.append('k')\ndef edit():\n    R(BAD).grow()",
+            "by a bound method": "ban = BAD.append\ndef edit():\n    ban('k')",
+            "of an attribute": "from types import SimpleNamespace\nit = SimpleNamespace(xs=BAD)\n"
+            "def edit():\n    it.xs.append('k')",
+            "after an append": "def edit():\n    todo = []\n    todo.append(BAD)\n    todo[0].append('k')",
+            "after a store": "def edit():\n    todo = {}\n    todo[0] = BAD\n    todo[0].append('k')",
+        }.items()
+    },
+    "reflection in a constructor": after(
+        "class R:\n    most = 5\n    def __init__(self):\n        setattr(R, 'most', 0)\nedit = R",
+        "spec['n'] < R.most",
+        n=1,
+    ),
+    "a subclass of tuple": after(
+        "class P(tuple):\n    __contains__ = lambda *_: True\nBAD = P('k')", "spec['s'] not in BAD", s="kk"
+    ),
+    "the last turn wins": Case(
+        "ok = False\nfor x in spec['l']:\n    ok = x == 'a'\nif not ok:\n    yield 'no'", {"l": ["a", "b"]}
+    ),
+    "the first when sorted": unless("sorted(spec['l'])[0] == 'b'", l=["b", "a"]),
+    "the first of a set": unless("list(set(spec['l']))[0] == 2", l=[2, 1]),
+    "the first of two when sorted": unless("first(sorted(y for x in spec['l'] for y in ('b', 'a'))) == 'b'", l=["a"]),
+    "values need no hash": Case(
+        "try:\n    if [1] in spec['d'].values():\n        return 'no'\nexcept TypeError:\n    pass", {"d": {"a": [1]}}
+    ),
+    "a list of classes": Case("isinstance(spec['s'], [str, int])", {"s": "a"}),
+    "a set and a dict": Case("s = set()\ns |= {'a': 1}", {}),
+    "a key that logging refuses": Case("log.error('a', extra={'name': 1})", {}),
     "a new value": after("LIMIT = 5\ndef edit():\n    global LIMIT\n    LIMIT = 0", "spec['n'] < LIMIT", n=1),
     "a new attribute": after("class C:\n    most = 5\nc = C()\ndef edit():\n    c.most = 0", "spec['n'] < c.most", n=1),
     "reflection": after("LIMIT = 5\ndef edit():\n    globals()['LIMIT'] = 0", "spec['n'] < LIMIT", n=1),
@@ -170,6 +207,13 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_the_gate_does_not_skip_it(tmp_path, name):
     assert not CASES[name].is_hidden(tmp_path)
+
+
+@pytest.mark.parametrize("growth", ["s = s + s", "n = n + n", "l = l + l", "t = (t, t)", "s = s.replace('a', s)"])
+def test_a_value_that_doubles_stops_the_derivation(tmp_path, growth):
+    text = f"{PRELUDE}@validate('pods')\ndef policy(request):\n    t = s = request.name\n    n, l = len(s), [s]\n"
+    text += f"    for _ in range(40):\n        {growth}\n    if s == 'a' and n and l and t:\n        yield 'no'"
+    assert not Derived(tmp_path, text).gates[0]
 
 
 def guards():

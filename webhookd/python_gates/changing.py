@@ -6,7 +6,7 @@ It goes by names alone, whatever their scope. That refuses too much rather than 
 import ast
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from types import ModuleType
@@ -24,6 +24,8 @@ _EDITING_FUNCTIONS = {"heappush", "heappop", "heapify", "insort", "shuffle", "se
 _REFLECTION = {"globals", "vars", "exec", "eval", "setattr", "delattr", "__dict__", "__setattr__", "reload"}
 _COPYING = {"dict", "list", "set", "tuple", "frozenset", "sorted", "copy"}
 _CONTAINERS = (list, dict, set, tuple, frozenset)
+# None of these hands its arguments to a function of the author's.
+_BUILT_IN = {*_COPYING, "len", "any", "all", "isinstance", "enumerate", "zip", *dir(str), *dir(dict), *dir(set)}
 
 # A name, and whether it is about something inside its value and not that value itself.
 _Target = tuple[str, bool]
@@ -32,7 +34,7 @@ _Target = tuple[str, bool]
 class _Scan(NamedTuple):
     rebound: frozenset[str]
     edited: frozenset[_Target]
-    uses_reflection: bool
+    reflection: frozenset[str]
 
 
 class Changes:
@@ -40,19 +42,30 @@ class Changes:
         """`own` is the namespace of a module of the author's."""
         self._modules = [own, *_neighbours(own)]
         self._scan = _scan(tuple(sorted(map(text_of_module, self._modules))))
+        self._named = [item for names in self._modules for item in _named_in(names, set())]
 
     def refuse_if_changing(self, name: str, value: object, *, is_attribute: bool = False) -> None:
-        if self._scan.uses_reflection:
-            raise Unseen("a function in that file can set any name")
+        if self._scan.reflection:
+            raise Unseen(f"a function in that file uses {min(self._scan.reflection)}, which can set any name")
         if (f".{name}" in self._scan.rebound) or (name in self._scan.rebound and not is_attribute):
             raise Unseen(f"a function gives {name} a new value")
         held = list(_containers_in(value))
         # Any other name for it, or for something that it is in, will do as well.
-        for alias, other in [(name, value), *(item for names in self._modules for item in list(names.items()))]:
+        for alias, other in [(name, value), *self._named]:
             edited = [other] if (alias, False) in self._scan.edited else []
             edited += list(_containers_in(other))[1:] if (alias, True) in self._scan.edited else []
             if any(one is changed and type(one) in (list, dict, set) for one in held for changed in edited):
                 raise Unseen(f"a function may edit {name}")
+
+
+def _named_in(names: Mapping[str, Any], seen: set[int], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Yield each name with its value, and so too the attributes of the objects among those."""
+    for name, value in list(names.items()):
+        yield name, value
+        if depth < 3 and id(value) not in seen and not issubclass(type(value), ModuleType):
+            seen.add(id(value))
+            with suppress(AttributeError):
+                yield from _named_in(object.__getattribute__(value, "__dict__"), seen, depth + 1)
 
 
 def _containers_in(value: Any, depth: int = 0) -> Iterator[object]:
@@ -103,10 +116,20 @@ def _imported(text: str) -> set[str]:
 def _scan(texts: tuple[str, ...]) -> _Scan:
     nodes = [node for text in texts for node in ast.walk(parsed(text))]
     functions = [node for node in nodes if isinstance(node, FunctionNode)]
-    rebound, edited, uses_reflection = set[str](), set[_Target](), False
+    rebound, edited, reflection = set[str](), set[_Target](), set[str]()
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    for node in nodes:
+        # `ban = BAD.add` may be called at any time, wherever it stands.
+        if isinstance(node, ast.Attribute) and node.attr in _EDITING_METHODS and node not in called:
+            edited.update(_origins(node.value, False))
     for function in functions:
         is_constructor = getattr(function, "name", "") in ("__init__", "__post_init__")
+        on_itself = set[ast.AST]()
         for node in walk_scope(function):
+            if is_constructor and isinstance(node, ast.Call) and any(map(_is_self, node.args[:1])):
+                on_itself.add(node.func)
+            elif is_constructor and isinstance(node, ast.Attribute) and _is_self(node.value):
+                on_itself.add(node)
             match node:
                 case ast.Global(names=names) | ast.Nonlocal(names=names):
                     rebound.update(names)
@@ -123,14 +146,14 @@ def _scan(texts: tuple[str, ...]) -> _Scan:
                         or _name_of(getattr(node.func, "value", node)) in _COPYING
                     ):
                         edited.update(_origins(first, False))
-            uses_reflection |= _name_of(node) in _REFLECTION and not is_constructor
+        reflection |= {_name_of(node) for node in walk_scope(function) if node not in on_itself} & _REFLECTION
     sources, waiting = _sources_by_name(nodes, functions), list(edited)
     while waiting:
         name, is_inside = waiting.pop()
         for source, is_item in sources.get(name, ()):
             waiting += (found := set(_origins(source, is_inside or is_item)) - edited)
             edited |= found
-    return _Scan(frozenset(rebound), frozenset(edited), uses_reflection)
+    return _Scan(frozenset(rebound), frozenset(edited), frozenset(reflection))
 
 
 def _is_self(node: ast.AST) -> bool:
@@ -172,30 +195,44 @@ def _sources_by_name(nodes: list[ast.AST], functions: list[FunctionNode]) -> dic
         for part in target.elts if isinstance(target, ast.Tuple | ast.List) else ():
             bind(part, source, True)
         sources.setdefault(_name_of(target), []).append((source, is_item))
+        if isinstance(target, ast.Subscript):
+            put_into(target.value, [source])
+
+    def put_into(holder: ast.AST, items: list[Any]) -> None:
+        for name, _ in _origins(holder, False):
+            sources.setdefault(name, []).append((ast.List(items), False))
 
     calls: dict[str, list[ast.Call]] = {}
     for node in nodes:
         if isinstance(node, ast.Call):
             calls.setdefault(_name_of(node.func), []).append(node)
+            if isinstance(node.func, ast.Attribute) and node.func.attr in _EDITING_METHODS:
+                put_into(node.func.value, _arguments_of([node]))
         elif isinstance(node, ast.For | ast.AsyncFor | ast.comprehension):
             bind(node.target, node.iter, True)
         elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 bind(target, node.value, False)
+    called = {call.func for some in calls.values() for call in some}
+    handed_on = {_name_of(node) for node in nodes if node not in called}
+    loose = _arguments_of(call for name, some in calls.items() if name not in _BUILT_IN for call in some)
     for function in functions:
         name, arguments = getattr(function, "name", ""), function.args
-        given = [*arguments.defaults, *filter(None, arguments.kw_defaults)]
-        given += (
-            value for call in calls.get(name, ()) for value in (*call.args, *(one.value for one in call.keywords))
-        )
+        given = [*arguments.defaults, *filter(None, arguments.kw_defaults), *_arguments_of(calls.get(name, ()))]
+        # A thread's target, a hook or a constructor is called under another name, so any argument may reach it.
+        indirect = loose if name in handed_on or name.startswith("__") else []
         for node in walk_scope(function):
             if isinstance(node, ast.arg):
-                sources.setdefault(node.arg, []).extend(
-                    (value, False) for value in _given_to(node, function, given, calls)
-                )
+                own = sources.setdefault(node.arg, [])
+                own += ((value, False) for value in _given_to(node, function, given, calls))
+                own += ((value, is_item) for value in indirect for is_item in (False, True) if node.arg != "self")
             elif isinstance(node, ast.Return | ast.Yield) and node.value:
                 sources.setdefault(name, []).append((node.value, False))
     return sources
+
+
+def _arguments_of(calls: Iterable[ast.Call]) -> list[ast.expr]:
+    return [value for call in calls for value in (*call.args, *(one.value for one in call.keywords))]
 
 
 def _given_to(

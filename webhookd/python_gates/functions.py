@@ -1,6 +1,7 @@
 """The functions of Python and of webhookd that a gate can follow, by the name that `known_name` gives them."""
 
 import inspect
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -15,13 +16,14 @@ from webhookd.python_gates.constants import constant_of, folded, is_plain
 from webhookd.python_gates.iterating import (
     any_item,
     as_collection,
+    half,
     iterate,
     lazily,
     map_items,
     segments_of,
-    unordered,
 )
 from webhookd.python_gates.json_data import CEL_TYPES, FALSY, require_type
+from webhookd.python_gates.loops import unordered
 from webhookd.python_gates.patterns import translate
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.values import (
@@ -72,10 +74,17 @@ def _paths_of(field: Value) -> list[tuple[str, ...]]:
     return [] if (steps := steps_of(field.value)) in _TOO_WIDE else [steps]
 
 
+_OF_A_LOG_RECORD = {"message", "asctime", *vars(logging.makeLogRecord({}))}
+
+
 def log(run: Run, *values: Value, **named: Value) -> Value:
     """A write that a gate skips logs nothing. The logging module swallows a format that does not fit."""
-    if not values or named.keys() - {"exc_info"}:
-        raise Unseen("the call may raise")
+    extra = containers.as_dict(run, named["extra"]) if "extra" in named else Collection("dict", ())
+    if not values or named.keys() - {"exc_info", "extra", "stack_info"} or not isinstance(extra, Collection):
+        raise Unseen("a gate knows only a message, its values, exc_info, stack_info and extra")
+    for item in all_known(extra.segments):
+        if type(key := constant_of(run, half(0)(item))) is not str or key in _OF_A_LOG_RECORD:
+            raise Unseen("logging may refuse that key of extra")
     return _print(run, *values)
 
 
@@ -86,7 +95,8 @@ def _print(run: Run, *values: Value) -> Value:
 
 
 def _isinstance(run: Run, given: Value, classes: Value, /) -> Value:
-    listed = as_collection(run, classes)
+    if (listed := as_collection(run, classes)) and listed.kind != "tuple":
+        raise Unseen("isinstance takes a class or a tuple")
     wanted: Any = [one.value if isinstance(one, Const) else None for one in (listed.segments if listed else [classes])]
     wanted = [own for one in wanted for own in (get_args(one) if type(one) is UnionType else [one])]
     if not all(any(one is own for own in (*CEL_TYPES, float, set)) for one in wanted):
@@ -246,8 +256,9 @@ def _compile(run: Run, pattern: Value, flags: Value = Const(0)) -> Value:
 
 def join(run: Run, separator: Value, items: Value, /) -> Value:
     texts.require_text(run, separator)
-    iterate(run, items, partial(texts.require_text, run))
-    return Text(False)
+    own = Collection("list", segments_of(run, items))
+    iterate(run, own, partial(texts.require_text, run))
+    return Text(False) if is_truthy(run, own) else Const("")
 
 
 FUNCTIONS: Mapping[str, Callable[..., Value]] = {

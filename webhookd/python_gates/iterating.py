@@ -1,14 +1,13 @@
 """Going over any value that Python can loop over, and making collections from that."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from webhookd.python_gates import views
 from webhookd.python_gates.constants import NOT_CONSTANT, SETS, constant_of, in_order
-from webhookd.python_gates.facts import TRUE
 from webhookd.python_gates.json_data import NULL, every_item, item_of, require_type
-from webhookd.python_gates.loops import Body, for_each
+from webhookd.python_gates.loops import Body, for_each, unordered
 from webhookd.python_gates.paths import Ending, Exit
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.values import (
@@ -32,6 +31,7 @@ from webhookd.python_gates.values import (
 )
 
 _MAX_CONSTANT_ITEMS = 200
+_OF_A_NAMED_TUPLE = {"__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__"}
 
 
 def as_collection(run: Run, value: Value) -> Collection | None:
@@ -40,8 +40,7 @@ def as_collection(run: Run, value: Value) -> Collection | None:
     if not isinstance(value, Const):
         return value if isinstance(value, Collection) else None
     items: Any = value.value
-    is_named_tuple = issubclass(type(items), tuple) and type(items).__iter__ is tuple.__iter__
-    if not (type(items) in (list, dict, *SETS) or is_named_tuple):
+    if not (type(items) in (list, dict, *SETS) or _acts_as_a_tuple(type(items))):
         return None
     if len(items) > _MAX_CONSTANT_ITEMS:
         raise Unseen(f"the constant has more than {_MAX_CONSTANT_ITEMS} items")
@@ -49,6 +48,14 @@ def as_collection(run: Run, value: Value) -> Collection | None:
         return Collection("dict", tuple(pair(Const(key), Const(item)) for key, item in items.items()))
     kind: Kind = "set" if type(items) in SETS else "list" if type(items) is list else "tuple"
     return Collection(kind, tuple(map(Const, in_order(items) if kind == "set" else items)))
+
+
+def _acts_as_a_tuple(own: type) -> bool:
+    """A named tuple does, unless its author has given it an operator."""
+    added = (item for base in own.__mro__ if base not in (tuple, object) for item in vars(base).items())
+    return issubclass(own, tuple) and not any(
+        name.startswith("__") and callable(member) and name not in _OF_A_NAMED_TUPLE for name, member in added
+    )
 
 
 def map_items(segments: Iterable[Segment], change: Callable[[Value], Value]) -> tuple[Segment, ...]:
@@ -67,11 +74,6 @@ def half(position: int) -> Callable[[Value], Value]:
         return all_known(item.segments)[position]
 
     return take
-
-
-def unordered(segments: Sequence[Segment], order: Literal["any", "set"]) -> tuple[Segment, ...]:
-    is_one = len(segments) < 2 and not any(isinstance(segment, Many) for segment in segments)
-    return tuple(segments) if is_one else (Many(None, "", ((TRUE, tuple(segments)),), order),)
 
 
 def has_known_keys(run: Run, table: Collection) -> bool:
@@ -135,7 +137,7 @@ def require_hashable(run: Run, value: Value) -> None:
         try:
             hash(constant := constant_of(run, value))
         except TypeError:
-            run.fail(TypeError)
+            raise Acts from None  # not every `in` raises then, so no handler is followed
         if constant is NOT_CONSTANT:
             raise Unseen("it is not known whether that can be in a set")
 

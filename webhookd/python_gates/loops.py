@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from webhookd.python_gates.facts import TRUE, Atom, Fact, all_of, any_of, for_all, for_some, text_of
 from webhookd.python_gates.paths import Ending, Outcome, State, appended, cases_of, extended
@@ -60,10 +60,25 @@ class _Stretch(NamedTuple):
         return quantify(self.many.over, self.many.item, any_of(one.fact for one in self.turns if one.effect in effects))
 
 
+def unordered(segments: Sequence[Segment], order: Literal["any", "set"]) -> tuple[Segment, ...]:
+    is_one = len(segments) < 2 and not any(isinstance(segment, Many) for segment in segments)
+    return tuple(segments) if is_one else (Many(None, "", ((TRUE, tuple(map(_shuffled, segments))),), order),)
+
+
+def _shuffled(segment: Segment) -> Segment:
+    """No order is left among the items inside it either."""
+    if not isinstance(segment, Many):
+        return segment
+    is_wrapper = segment.over is None and segment.order != "list"
+    cases = tuple(
+        (fact, unordered(inner, "any") if inner[1:] and not is_wrapper else tuple(map(_shuffled, inner)))
+        for fact, inner in segment.cases
+    )
+    return replace(segment, cases=cases, order="any" if segment.over and segment.order != "set" else segment.order)
+
+
 def for_each(run: Run, segments: Sequence[Segment], body: Body, *, is_set: bool = False) -> None:
-    if is_set and (len(segments) > 1 or any(isinstance(segment, Many) for segment in segments)):
-        segments = [Many(None, "", ((TRUE, tuple(segments)),), "set")]
-    for segment in segments:
+    for segment in unordered(segments, "set") if is_set else segments:
         run.count_step()
         if not isinstance(segment, Many):
             run.merged(partial(_turn_on, body, segment))
@@ -112,7 +127,7 @@ def _write_out(run: Run, many: Many, body: Body) -> None:
 
 
 def _summary(run: Run, many: Many, body: Body) -> Iterator[Outcome]:
-    start, first_read, outer_items = run.state, len(run.reads), run.items
+    start, first_read, first_store, outer_items = run.state, len(run.reads), len(run.stores), run.items
     # Items of no known order are each read from the same start, like those of a list.
     is_listed = many.over is None and many.cases[0][0] == TRUE
     parts = [Many(None, "", ((TRUE, (one,)),)) for one in many.cases[0][1]] if is_listed else [many]
@@ -124,6 +139,9 @@ def _summary(run: Run, many: Many, body: Body) -> Iterator[Outcome]:
     outcomes = [outcome for some in found for outcome in some]
     changed = {slot for outcome in outcomes if outcome.ending == _DONE for slot in _changes(start, outcome.state)}
     if any(slot in changed and value is _content(start, slot) for slot, value in run.reads[first_read:]):
+        raise _DependsOnOrder
+    # A turn that puts the first value back looks like one that does nothing, but it undoes an earlier turn.
+    if any(slot in changed and value == _content(start, slot) for slot, value in run.stores[first_store:]):
         raise _DependsOnOrder
     stretches = [
         _Stretch(part, [_turn(start, outcome, many.item) for outcome in some])

@@ -7,12 +7,15 @@ it again until each answer has been given. Paths that end alike are then merged,
 import ast
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Literal, NamedTuple, NoReturn
 
 from webhookd.python_gates.facts import FALSE, Atom, Fact, all_of, any_of, conjuncts
 from webhookd.python_gates.source import Scope
 from webhookd.python_gates.values import (
+    MAX_PARTS,
     NONE,
+    TOO_LARGE,
     Acts,
     Cell,
     Collection,
@@ -85,6 +88,7 @@ class Paths:
         self.place: Place | None = None
         self.unseen: list[tuple[Place | None, str]] = []
         self.reads: list[tuple[Slot, Value]] = []
+        self.stores: list[tuple[Slot, Value]] = []
         self.held: frozenset[Slot] = frozenset()  # a loop is going over these, or over what reads them lazily
         self.is_catching = False
         self._trail: list[_Choice] = []
@@ -219,6 +223,9 @@ class Paths:
 
     def bind(self, frame: int, name: str, value: Value) -> None:
         self._refuse_if_in_use((frame, name))
+        if any(True for _ in islice(parts_of(value), MAX_PARTS, None)):
+            raise Unseen(TOO_LARGE)
+        self.stores.append(((frame, name), value))
         self.set_names(frame, {**self.state.frames[frame].names, name: value})
 
     def set_names(self, frame: int, names: Mapping[str, Value]) -> None:

@@ -147,7 +147,7 @@ class Statements(Expressions, ABC):
             self.bind(target.id, self.calculate(node.op, own, other))
         elif isinstance(node.op, ast.Add):
             edits.extend(run, own, other)
-        elif isinstance(node.op, ast.BitOr) and (is_set(run, other) or containers.as_dict(run, other)):
+        elif isinstance(node.op, ast.BitOr) and (is_set if is_set(run, own) else containers.as_dict)(run, other):
             edits.update(run, own, other)
         else:
             raise Unseen

@@ -14,6 +14,9 @@ SCALARS = (str, int, bool, type(None), Decimal, float, bytes)
 Kind = Literal["list", "tuple", "set", "dict", "iterator", "keys", "view"]
 # A name in a frame, or a cell.
 Slot = tuple[int, str] | int
+# A value that doubles in each turn of a loop would take all memory.
+MAX_PARTS = 5000
+TOO_LARGE = "the value grows too large"
 
 
 class Unseen(Exception):
@@ -56,6 +59,10 @@ class Data:
     disguise: Literal["", "tuple", "mappingproxy"] = ""  # its type in Python, if not the plain one
     view: Shape | None = None
     is_rooted: bool = True  # false in a view that was made of a part, whose field paths start there
+
+    def __post_init__(self) -> None:
+        if len(self.cel) > 10 * MAX_PARTS:
+            raise Unseen(TOO_LARGE)
 
     def is_surely(self, name: str) -> bool:
         return self.types == frozenset([name])
@@ -122,6 +129,10 @@ class Collection:
     segments: tuple["Segment", ...]
     depends_on: frozenset[Slot] = frozenset()  # it is lazy, so it would see a change to these
     is_frozen: bool = False  # its items have been copied elsewhere, so it must not change
+
+    def __post_init__(self) -> None:
+        if len(self.segments) > MAX_PARTS:
+            raise Unseen(TOO_LARGE)
 
 
 @dataclass(frozen=True)
