@@ -19,6 +19,7 @@ from webhookd.installation.names import Installation
 from webhookd.kube.objects import APPARMOR_ANNOTATION
 from webhookd.loading.file_format import BUILT_IN_POLICIES
 from webhookd.policy.registries import StandInVerifier
+from webhookd.registration import budget, fitting
 from webhookd.registration.fitting import with_gates
 from webhookd.registration.registering import Placement, register
 from webhookd.testing import admit
@@ -256,7 +257,12 @@ FILES = {
 
 
 @pytest.mark.parametrize("part", FILES)
-def test_the_work_on_a_policy_file_is_linear(tmp_path, part):
+def test_the_work_on_a_policy_file_is_linear(tmp_path, monkeypatch, part):
+    # Narrowing and dropping gates each take another pass. With less room, the small file needs those passes too.
+    if part.startswith("policies"):
+        monkeypatch.setattr(budget, "COST_BUDGET", budget.COST_BUDGET // 4)
+        monkeypatch.setattr(fitting, "_MAX_GATE_BYTES", 2 * 1024)
+
     def work(count):
         # Other numbers each time, so that nothing is remembered from the smaller file.
         (path := tmp_path / f"p{count}.yaml").write_text(json.dumps(FILES[part](range(count, 2 * count))))

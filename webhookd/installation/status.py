@@ -89,6 +89,7 @@ class LeaderReport(msgspec.Struct, omit_defaults=True):
 
 # It starts the reason of a policy that spares some good writes, but not all.
 PARTIAL = "its gate is partial: "
+POLICIES_SHOWN = 10  # for each resource, so that the annotation stays small
 
 
 class ReplicaNeeds(msgspec.Struct):
@@ -109,7 +110,8 @@ class ReplicaNeeds(msgspec.Struct):
                 "good writes need a replica": self._extent(policies),
                 "because of": "; ".join(
                     f"{policy} ({self.reasons.get(policy)})" if with_reasons else policy for policy in policies
-                ),
+                )
+                + ("; perhaps others" if len(policies) == POLICIES_SHOWN else ""),
             }
             for resource, policies in sorted(self.resources.items())
         ]

@@ -4,14 +4,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from webhookd.installation.status import PARTIAL, ReplicaNeeds
+from webhookd.installation.status import PARTIAL, POLICIES_SHOWN, ReplicaNeeds
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.options import MAX_MATCH_CONDITIONS, OWN_CONDITION_PREFIX
 from webhookd.registration.entries import Entry, Witness, WitnessMode
 
 GATE_CONDITION = f"{OWN_CONDITION_PREFIX}gate"
-_POLICIES_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,10 @@ class GatePlan:
             reasons = dict(own)
             for wildcard in wildcards:
                 if wildcard.matches(asked, resource.subresource, namespaced=resource.namespaced is not False):
-                    reasons.update(islice(found[wildcard].items(), _POLICIES_SHOWN))
+                    reasons.update(islice(found[wildcard].items(), POLICIES_SHOWN))
             policies = needs.resources[str(resource)] = [
                 *dict.fromkeys([*needs.resources.get(str(resource), ()), *reasons])
-            ][:_POLICIES_SHOWN]
+            ][:POLICIES_SHOWN]
             needs.reasons.update({policy: reasons[policy] for policy in policies if policy in reasons})
         return needs
 
