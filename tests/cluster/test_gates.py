@@ -154,7 +154,9 @@ def test_with_every_replica_dead_good_writes_pass_and_forbidden_ones_do_not(site
         pod(labels={"team": "a"}, hostPID=True),
     )
     api.create(pod("older", hostPID=True), work)
-    python = site.source("from webhookd import validate\nown = validate('secrets', name='own')(lambda request: None)")
+    python = site.source(
+        "from webhookd import validate\nown = validate('secrets', name='own', gate=False)(lambda request: None)"
+    )
     (replica,) = site.start(site.source(README, ".yaml"), python, count=1)
     eventually(lambda: site.write(forbidden).status == 403)
     many = [{"name": f"c{number}", "image": "a:1"} for number in range(1000)]
@@ -186,7 +188,9 @@ def test_a_gate_that_the_api_server_refuses_is_dropped_alone_and_gates_can_be_tu
 
     assert gated() == {5: True, 3: False}
     assert "go without their gates" in replica.log
-    assert "good Pods would be refused, since these have no gate: own" in site.command("doctor", ask=[replica]).stdout
+    assert (
+        "good Pods could be refused, since these have no full gate: own" in site.command("doctor", ask=[replica]).stdout
+    )
     site.until_enforcing(site.replace(replica, *sources, "--no-gates").status["fingerprint"])
     assert gated() == {5: False, 3: False}
 

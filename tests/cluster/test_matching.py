@@ -19,7 +19,7 @@ from webhookd.leader.served_versions import with_served_versions
 REFUSE_MARKED = """
     from webhookd import validate
 
-    @validate("*", "clusterroles", "priorityclasses", "namespaces")
+    @validate("*", "clusterroles", "priorityclasses", "namespaces", gate=False)
     def everything(request):
         if "marked" in request.labels:
             yield "marked"

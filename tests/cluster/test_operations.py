@@ -29,8 +29,7 @@ def test_status_wait_and_a_quiet_doctor(site):
     assert [each["leaf"] for each in status["replicas"]] == [status["certificates"]["leaf"]["fingerprint"]] * 2
     assert re.search(r"team-label +validate +enforce +pods", site.command("status", ask=replicas).stdout)
     done = site.command("doctor", ask=replicas)
-    assert (done.returncode, done.stdout.count("Fix:")) == (0, 1)
-    assert "no full gate" not in done.stdout
+    assert (done.returncode, done.stdout.count("Fix:")) == (0, 0)
     site.service.blocked = True
     cut_off = site.command("wait", "--timeout=1s")
     assert (cut_off.returncode, "cannot reach webhookd" in cut_off.stdout) == (1, True)

@@ -5,6 +5,7 @@ import pytest
 from tests.support.installation import TEAM
 from tests.support.many_validators import LARGE_POD, fifty_validators
 from tests.support.release import LAST, unpack_release
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +32,11 @@ def test_a_replica_of_the_last_release_answers_witnesses_and_split_entries(site,
     sources = fifty_validators(site.folder)
     (leader,) = site.start(*sources, count=1)
     old = site.spawn(*sources, **released).until_ready()
+    old.link.hold()  # or it would take over, and write entries of its own
     with site.out_of_service(leader):
-        before = old.metric("webhookd_reviews_total")
-        assert [site.write(each).status for each in (LARGE_POD, LARGE_POD | {"metadata": {"name": "a"}})] == [201, 403]
-        assert (old.metric("webhookd_reviews_total") > before, old.metric("webhookd_refused_requests_total")) == (
-            True,
-            0,
-        )
+        leader.kill()
+    eventually(lambda: old.in_service and site.write(LARGE_POD | {"metadata": {"name": "a"}}).status == 403)
+    before = old.metric("webhookd_reviews_total")
+    assert site.write(LARGE_POD).status == 201
+    assert old.metric("webhookd_reviews_total") > before
+    assert old.metric("webhookd_refused_requests_total") == 0
