@@ -152,3 +152,16 @@ def test_a_rule_with_these_functions_is_spared_and_no_type_makes_its_gate_raise(
     gate = Gated(library.cel(validations=[{"expression": expression}], resources=["widgets.a.test"]))
     specs = [{"n": 1, "s": "a-b", "l": ["a", "b"]}, {"n": [], "s": 1, "l": [1, None]}, {"n": 2, "s": "", "l": "a"}]
     assert [gate.is_open(as_review({"spec": spec}, None, "widgets.a.test")) for spec in specs] == [False, True, True]
+
+
+@pytest.mark.parametrize(("length", "is_spared"), [(242, True), (243, False)])
+def test_a_gate_believes_no_owner_whose_name_a_controller_would_have_cut(tmp_path, length, is_spared):
+    name = "w" * length
+    exception = {"policy": "pinned-images", "reason": "a", "namespaces": ["shop"], "workloads": [f"Deployment/{name}"]}
+    (path := tmp_path / "p.yaml").write_text(
+        json.dumps({"policies": [{"use": "pinned-images"}], "exceptions": [exception]})
+    )
+    obj = pod(labels={"pod-template-hash": "5d4f5d4f5d"}, containers=[{"name": "a", "image": "nginx"}])
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-5d4f5d4f5d", "controller": True}
+    obj["metadata"]["ownerReferences"] = [owner]
+    assert Gated(path).is_open(as_review(obj, None, "pods", ("system:kube-controller-manager", []))) != is_spared

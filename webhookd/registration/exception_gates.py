@@ -101,6 +101,7 @@ def _belongs_to(workload: WorkloadName) -> list[str]:
     for resource in workload.resources[1:]:
         owner, name = workload.owner_of(resource), "owner.name"
         is_ours = f"{name}.matches({literal(f'^{_escaped(owner.name)}{owner.suffix}$')})"
+        is_ours += f" && size({name}) <= 253" if owner.suffix else ""  # a controller cuts a longer name short
         is_kept = (
             "request.operation == 'UPDATE' && object.metadata.ownerReferences == oldObject.metadata.ownerReferences"
         )
