@@ -85,6 +85,7 @@ FORMS = {
     "b": """spec.get("b"); spec["b"]; <s>; <n>; <l>; <d>; <s> == <s>; <s> != <s>; <n> == <n>; <n> < <n>
         <n> <= <n> <= 2; <q> > <q>; <q> == <q>; <s> in <l>; <s> not in <d>; <s> in <s>; <s> in NAMES; <n> in (1, 2)
         <s>.startswith(PREFIXES); <s> < <s>; <s>.endswith(<s>); <s>.isdigit(); spec.get("t") is None
+        <s>.islower(); <s>.isupper()
         spec.get("b") is True; spec.get("b") == True; <l> == <l>; <l> == ["a"]; <d> == <d>; spec["k"] == [1]
         (<b> and <b>); (<b> or <b>); not (<b>); any(x == <s> for x in <l>); all(len(x) > 0 for x in <l>)
         re.match(<p>, <s>); re.search(<p>, <s>); re.fullmatch(<p>, <s>); <i>.digest; <i>.is_from("corp.test")

@@ -74,6 +74,7 @@ CASES = {
     "a separator is white space": unless("spec['s'].strip() != 'a'", s="\x1ca"),
     "$ before a line break": unless("not re.search('a$', spec['s'])", s="a\n"),
     "a digit that is not ASCII": unless(r"not re.search(r'\d', spec['s'])", s="\u0663"),
+    "a letter that is not ASCII": unless("not spec['s'].islower()", s="\u00df"),
     "True is 1": unless("spec['n'] != 1", n=True),
     "1 is True": unless("spec['b'] != True", b=1),
     "True is 1 in a list": unless("spec['l'] != [1]", l=[True]),
@@ -214,6 +215,22 @@ def test_a_value_that_doubles_stops_the_derivation(tmp_path, growth):
     text = f"{PRELUDE}@validate('pods')\ndef policy(request):\n    t = s = request.name\n    n, l = len(s), [s]\n"
     text += f"    for _ in range(40):\n        {growth}\n    if s == 'a' and n and l and t:\n        yield 'no'"
     assert not Derived(tmp_path, text).gates[0]
+
+
+@pytest.mark.parametrize(
+    ("before", "body"),
+    [
+        ("", "found = ['no' for x in [spec['s']] if x != 'a']\nreturn '; '.join(found) or None"),
+        ("import enum\nclass T(str, enum.Enum):\n    A = 'a'", "if spec['s'] != T.A.value:\n    return T.A.name"),
+        ("", "log.info('a', extra={'seen': spec['s']})\nif not spec['s'].islower():\n    return 'no'"),
+        ("", "import re as regex\nif not regex.match('a', spec['s']):\n    return 'no'"),
+    ],
+)
+def test_an_ordinary_idiom_spares_the_good_write_alone(tmp_path, before, body):
+    body = textwrap.indent(f"spec = request.object['spec']\n{body}", "    ")
+    derived = Derived(tmp_path, f"{PRELUDE}{before}\n@validate({WIDGETS!r})\ndef policy(request):\n{body}\n")
+    writes = ({"kind": "Widget", "metadata": {"name": "a"}, "spec": {"s": text}} for text in "aB")
+    assert [derived.skips(as_review(obj, None, WIDGETS)) for obj in writes] == [True, False]
 
 
 def guards():

@@ -5,6 +5,7 @@ import inspect
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
+from enum import Enum, EnumType
 from functools import partial
 from types import FunctionType, ModuleType
 from typing import Any
@@ -34,7 +35,7 @@ from webhookd.python_gates.values import (
 
 _LOG_LEVELS = ("debug", "info", "warning", "error", "exception", "critical")
 # Methods of a constant string whose results are small.
-_FOLDED = {*texts.METHODS, "join", "title", "capitalize", "splitlines", "find", "index", "islower", "isupper"}
+_FOLDED = {*texts.METHODS, "join", "title", "capitalize", "splitlines", "find", "index"}
 _DESCRIPTORS = ("_tuplegetter", "member_descriptor")
 _MISSING: Any = object()
 
@@ -66,6 +67,11 @@ def _of_an_object(run: Run, owner: Const, name: str, vouch: Vouch) -> Value:
         raise Unseen("it reads a cache")
     if own_class in (*SCALARS, *CONTAINERS, re.Pattern, logging.Logger, logging.RootLogger):
         return Method(owner, name)
+    if own_class is EnumType and name in thing.__members__:
+        return Const(thing[name])
+    is_of_enum = name in ("name", "value") and inspect.getattr_static(thing, name, None) is vars(Enum)[name]
+    if is_of_enum and type(own_class) is EnumType and type(held := vars(thing)[f"_{name}_"]) in SCALARS:
+        return Const(held)
     if own_class is ModuleType:
         if thing.__name__ == "webhookd.kinds" and name not in vars(thing):
             thing = importlib.import_module("webhookd.kinds.generated")

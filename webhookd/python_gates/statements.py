@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import partial
@@ -26,6 +27,9 @@ from webhookd.python_gates.values import (
     Unseen,
     Value,
 )
+
+# webhookd imports these itself, so importing one again runs no code.
+_ALWAYS_LOADED = ("re", "logging", "fnmatch", "itertools", "copy", "os")
 
 
 class Statements(Expressions, ABC):
@@ -105,6 +109,10 @@ class Statements(Expressions, ABC):
                         return self.execute(case.body)
             case ast.Delete(targets=[ast.Subscript(value=holder)]) if isinstance(self.evaluate(holder), Data):
                 raise Unseen if run.is_catching else Acts
+            case ast.Import(names=[ast.alias(name=name, asname=other)]) if name in sys.stdlib_module_names:
+                if name not in _ALWAYS_LOADED:
+                    raise Unseen("import it at the top of the file")
+                self.bind(other or name, Const(sys.modules[name]))
             case ast.FunctionDef(decorator_list=[]) | ast.AsyncFunctionDef(decorator_list=[]):
                 self.bind(node.name, Closure(node, self.frame_number))
             case _:

@@ -33,6 +33,8 @@ _PATTERNS = {
     "isdigit": "[0-9]+",
     "isdecimal": "[0-9]+",
     "isnumeric": "[0-9]+",
+    "islower": "[^A-Z]*[a-z][^A-Z]*",
+    "isupper": "[^a-z]*[A-Z][^a-z]*",
     "isalpha": "[A-Za-z]+",
     "isalnum": "[A-Za-z0-9]+",
 }
