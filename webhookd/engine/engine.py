@@ -80,8 +80,12 @@ async def _judge(evaluation: Evaluation, route: Route, plan: Plan, review: Revie
     direct: Sequence[Binding] = plan.direct
     on_workloads: Sequence[Binding] = plan.on_workloads
     if not route.hash:  # an entry that a person wrote, which may lack the selector
-        by_labels = {binding: Match(object_selector=binding.shared.object_selector) for binding in direct}
-        direct = [one for one in direct if (await applicability(by_labels[one], review, evaluation.context)).may_apply]
+        direct = [
+            binding
+            for binding in direct
+            if not (selector := binding.shared.object_selector)
+            or (await applicability(Match(object_selector=selector), review, evaluation.context)).may_apply
+        ]
     if route.is_rescoped:
         outcomes = await evaluation.judge_in_scope(direct, review, route.hash)
         on_workloads = [binding for binding in on_workloads if await evaluation.may_apply(binding, review)]
