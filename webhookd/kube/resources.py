@@ -50,10 +50,13 @@ class Resource:
         return (self.group, self.rule_name) == ("", "pods")
 
     @property
+    def is_events(self) -> bool:
+        return self.plural == "events" and bool(self.namespaced)
+
+    @property
     def may_be_converted(self) -> bool:
         """Whether a rule for it also gets writes that were sent in another version or group."""
-        is_event = self.plural == "events" and bool(self.namespaced)
-        return is_event or (self.version != ANY and self.group != "")
+        return self.is_events or (self.version != ANY and self.group != "")
 
     @property
     def may_hold_doubles(self) -> bool:

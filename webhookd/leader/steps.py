@@ -39,7 +39,7 @@ class Goal:
     own_authority: bool = True
     namespace_owns: bool = True
     gates: GatePlan = field(default_factory=GatePlan)
-    refused: Mapping[str, str] = field(default_factory=dict)  # the API server's words, by the entry's hash
+    refused: Mapping[str, str] = field(default_factory=dict)  # the API server's words, by the entry's key
 
     @cached_property
     def configurations(self) -> dict[str, Ref]:

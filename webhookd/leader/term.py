@@ -256,7 +256,7 @@ class Term:
     @property
     def _gate_bytes(self) -> int:
         gates = self._goal.gates
-        return sum(len(text) * (2 if key in gates.witnesses else 1) for key, text in gates.expressions.items())
+        return sum(map(gates.written_length, gates.expressions))
 
     def _do_without_refused(self, step: Step, error: ApiError) -> bool:
         """Return True if the goal has changed. Neither a gate nor one entry may hold up the others, or a new CA."""

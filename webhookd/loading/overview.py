@@ -10,9 +10,8 @@ from webhookd.installation.names import Installation
 from webhookd.loading.file_format import BUILT_IN_POLICIES
 from webhookd.loading.listing import policy_table
 from webhookd.logs import printable
-from webhookd.policy.gate_checks import Stop
 from webhookd.registration.entries import WitnessMode
-from webhookd.registration.explaining import explain_gates
+from webhookd.registration.explaining import GateReport, explain_gates
 from webhookd.registration.registering import Placement, register
 from webhookd.tables import table
 
@@ -39,7 +38,7 @@ class Overview:
                 "resources": list(map(str, policy.match.resources)),
                 "origin": policy.origin,
                 "summary": policy.summary,
-                "gate": msgspec.to_builtins(self._gates[policy.name]),
+                "gate": _as_object(self._gates[policy.name]),
             }
             for policy in (self._policy_set.policies if self._policy_set else ())
         ]
@@ -60,9 +59,14 @@ class Overview:
 
     def _remarks(self, *, with_cel: bool) -> Iterator[str]:
         for name, gate in self._gates.items():
-            lines = [str(msgspec.convert(list(stop.values()), Stop)) for stop in gate.stops]
+            lines = list(map(str, gate.stops))
             lines += (f"an exception needs a replica: {why}" for why in gate.exceptions_needing_a_replica)
             if with_cel and gate.spares and gate.limits:
                 sizes = "lists of up to {items} items, {innerItems} in a loop, and text of {characters} characters"
                 lines += [f"it is skipped, for {sizes.format(**gate.limits)}, if:", *gate.spares.splitlines()]
             yield from (f"{name}:", *(f"  {line}" for line in lines)) if lines else ()
+
+
+def _as_object(gate: GateReport) -> dict[str, object]:
+    """msgspec would write each stop as a list."""
+    return {**msgspec.to_builtins(gate), "stops": [stop._asdict() for stop in gate.stops]}

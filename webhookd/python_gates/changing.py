@@ -12,6 +12,7 @@ from functools import lru_cache
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from webhookd.python_gates.constants import CONTAINERS
 from webhookd.python_gates.source import FunctionNode, is_library, parsed, text_of_module, walk_scope
 from webhookd.python_gates.values import Unseen
 
@@ -23,7 +24,6 @@ _EDITING_METHODS = {
 _EDITING_FUNCTIONS = {"heappush", "heappop", "heapify", "insort", "shuffle", "setitem", "delitem", "iadd", "ior"}
 _REFLECTION = {"globals", "vars", "exec", "eval", "setattr", "delattr", "__dict__", "__setattr__", "reload"}
 _COPYING = {"dict", "list", "set", "tuple", "frozenset", "sorted", "copy"}
-_CONTAINERS = (list, dict, set, tuple, frozenset)
 # None of these hands its arguments to a function of the author's.
 _BUILT_IN = {*_COPYING, "len", "any", "all", "isinstance", "enumerate", "zip", *dir(str), *dir(dict), *dir(set)}
 
@@ -69,7 +69,7 @@ def _named_in(names: Mapping[str, Any], seen: set[int], depth: int = 0) -> Itera
 
 
 def _containers_in(value: Any, depth: int = 0) -> Iterator[object]:
-    if issubclass(type(value), _CONTAINERS) and depth < 8:
+    if issubclass(type(value), CONTAINERS) and depth < 8:
         yield value
         if type(value) is dict or issubclass(type(value), tuple) or type(value) is list:
             for item in (
@@ -147,7 +147,7 @@ def _scan(texts: tuple[str, ...]) -> _Scan:
                     ):
                         edited.update(_origins(first, False))
         reflection |= {_name_of(node) for node in walk_scope(function) if node not in on_itself} & _REFLECTION
-    sources, waiting = _sources_by_name(nodes, functions), list(edited)
+    sources, waiting = _sources_by_name(nodes, functions, called), list(edited)
     while waiting:
         name, is_inside = waiting.pop()
         for source, is_item in sources.get(name, ()):
@@ -187,7 +187,9 @@ def _origins(node: ast.AST, is_inside: bool) -> Iterator[_Target]:
                 yield from _origins(child, True)
 
 
-def _sources_by_name(nodes: list[ast.AST], functions: list[FunctionNode]) -> dict[str, list[tuple[ast.AST, bool]]]:
+def _sources_by_name(
+    nodes: list[ast.AST], functions: list[FunctionNode], called: set[ast.expr]
+) -> dict[str, list[tuple[ast.AST, bool]]]:
     """Map a name to the expressions that it may be bound to, each with whether it gets only an item of that."""
     sources: dict[str, list[tuple[ast.AST, bool]]] = {}
 
@@ -213,7 +215,6 @@ def _sources_by_name(nodes: list[ast.AST], functions: list[FunctionNode]) -> dic
         elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 bind(target, node.value, False)
-    called = {call.func for some in calls.values() for call in some}
     handed_on = {_name_of(node) for node in nodes if node not in called}
     loose = _arguments_of(call for name, some in calls.items() if name not in _BUILT_IN for call in some)
     for function in functions:

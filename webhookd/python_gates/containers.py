@@ -14,6 +14,7 @@ from webhookd.python_gates.iterating import (
     any_item,
     as_collection,
     collected,
+    first_of,
     half,
     has_known_keys,
     iterate,
@@ -25,7 +26,6 @@ from webhookd.python_gates.iterating import (
 from webhookd.python_gates.json_data import is_present, lookup, present, type_among
 from webhookd.python_gates.loops import for_each
 from webhookd.python_gates.numbers import int_of
-from webhookd.python_gates.paths import Ending, Exit
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.texts import as_key, is_text, sliced, string_of
 from webhookd.python_gates.values import (
@@ -113,19 +113,6 @@ def item_of(run: Run, container: Value, key: Value) -> Value:
 
 def _reaches(run: Run, text: Value, position: int) -> bool:
     return position >= 0 or run.decide(f"size({string_of(run, text)}) >= {-position}")
-
-
-def first_of(run: Run, items: Value) -> Value | None:
-    def stop_at(item: Value) -> None:
-        raise Exit(Ending("found", item))
-
-    try:
-        iterate(run, items, stop_at)
-    except Exit as leaving:
-        if leaving.ending.how != "found":
-            raise
-        return leaving.ending.value
-    return None
 
 
 def slice_of(run: Run, container: Value, bounds: list[Value]) -> Value:
@@ -236,6 +223,11 @@ def pairs_of(run: Run, table: Value) -> tuple[Segment, ...]:
     key = typed(many.item, "string")
     found = run.explore(lambda: _inner(run, holder, present(lookup(run, views.plain(holder), key))))
     return (replace(many, cases=tuple((one.fact, (pair(key, one.ending.value),)) for one in found)),)
+
+
+def pairs_given(run: Run, other: Value | None, named: Mapping[str, Value]) -> tuple[Segment, ...]:
+    """The arguments of `dict` or `update`."""
+    return (*(pairs_of(run, other) if other else ()), *(pair(Const(key), value) for key, value in named.items()))
 
 
 def made_dict(run: Run, pairs: tuple[Segment, ...]) -> Cell:

@@ -7,7 +7,7 @@ from webhookd.kinds.view import Items, View
 from webhookd.python_gates import views
 from webhookd.python_gates.comparing import contains, equals, is_same
 from webhookd.python_gates.constants import NOT_CONSTANT, cel_of, constant_of, is_json
-from webhookd.python_gates.containers import as_dict, get, item_of, made_dict, pairs_of
+from webhookd.python_gates.containers import as_dict, get, item_of, made_dict, pairs_given, pairs_of
 from webhookd.python_gates.facts import Atom, any_of, for_all
 from webhookd.python_gates.iterating import (
     any_item,
@@ -208,8 +208,7 @@ def update(run: Run, target: Value, other: Value | None = None, /, **named: Valu
         return NONE
     if not isinstance(target, Cell):
         as_dict(run, target)
-    pairs = (*(pairs_of(run, other) if other else ()), *(pair(Const(key), value) for key, value in named.items()))
-    for_each(run, pairs, lambda item: set_item(run, target, half(0)(item), half(1)(item)))
+    for_each(run, pairs_given(run, other, named), lambda item: set_item(run, target, half(0)(item), half(1)(item)))
     return NONE
 
 

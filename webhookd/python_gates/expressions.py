@@ -15,7 +15,6 @@ from webhookd.python_gates.comparing import contains, equals, is_ordered, is_sam
 from webhookd.python_gates.constants import constant_of, folded
 from webhookd.python_gates.iterating import as_collection, collected, iterate, lazily, require_hashable, segments_of
 from webhookd.python_gates.names import Names
-from webhookd.python_gates.paths import Place
 from webhookd.python_gates.source import ComprehensionNode, Scope
 from webhookd.python_gates.values import (
     NONE,
@@ -54,7 +53,7 @@ class Expressions(Names, ABC):
     def evaluate(self, node: ast.expr) -> Value:
         run, outer = self.run, self.run.place
         run.count_step()
-        run.place = Place(self.frame.scope.function.__code__.co_filename, node)
+        self.move_to(node)
         value = self._evaluate(node)
         run.place = outer  # not if it raised, so that the place is that of the cause
         return value
@@ -66,7 +65,7 @@ class Expressions(Names, ABC):
             if isinstance(node, ast.BoolOp):
                 return Const((all if isinstance(node.op, ast.And) else any)(map(self.test, node.values)))
             value = self.evaluate(node)
-            self.run.place = Place(self.frame.scope.function.__code__.co_filename, node)
+            self.move_to(node)
             return Const(is_truthy(self.run, value))
 
         return self.run.merged(answer) == Const(True)
@@ -140,7 +139,7 @@ class Expressions(Names, ABC):
                     raise Unseen("its keywords are not known")
                 named[name] = item.segments[1]
         given = all_known(values, "the number of its arguments is not known")
-        self.run.place = Place(self.frame.scope.function.__code__.co_filename, node)
+        self.move_to(node)
         return self.call(function, given, named, use)
 
     def _segments(self, nodes: Sequence[ast.expr]) -> tuple[Segment, ...]:

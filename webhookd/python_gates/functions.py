@@ -16,6 +16,7 @@ from webhookd.python_gates.constants import constant_of, folded, is_plain
 from webhookd.python_gates.iterating import (
     any_item,
     as_collection,
+    first_of,
     half,
     iterate,
     lazily,
@@ -48,6 +49,8 @@ _EMPTY = Const(())
 # For a violation in one of these, only the message tells an old one from a new one.
 _TOO_WIDE = ((), ("spec",), ("metadata",), ("metadata", "labels"), ("metadata", "annotations"))
 _MAX_RANGE = 50
+LOG_LEVELS = ("debug", "info", "warning", "error", "exception", "critical")
+_OF_A_LOG_RECORD = {"message", "asctime", *vars(logging.makeLogRecord({}))}
 
 
 def make_violation(run: Run, message: Value, field: Value = NONE, *, control: Value = NONE) -> Value:
@@ -72,9 +75,6 @@ def _paths_of(field: Value) -> list[tuple[str, ...]]:
         return [] if steps and steps in _TOO_WIDE else [steps]
     assert isinstance(field, Const)
     return [] if (steps := steps_of(field.value)) in _TOO_WIDE else [steps]
-
-
-_OF_A_LOG_RECORD = {"message", "asctime", *vars(logging.makeLogRecord({}))}
 
 
 def log(run: Run, *values: Value, **named: Value) -> Value:
@@ -120,19 +120,20 @@ def _made(kind: Kind, run: Run, items: Value = _EMPTY, /) -> Value:
 
 
 def _dict(run: Run, other: Value | None = None, /, **named: Value) -> Value:
-    pairs = (
-        *(containers.pairs_of(run, other) if other else ()),
-        *(pair(Const(key), one) for key, one in named.items()),
-    )
-    return containers.made_dict(run, pairs)
+    return containers.made_dict(run, containers.pairs_given(run, other, named))
 
 
 def _sorted(run: Run, items: Value, /) -> Value:
     if found := folded(run, _sorted_scalars, [items], sets=True):
         return found
+    return run.new_cell(Collection("list", unordered(_listed_texts(run, items).segments, "any")))
+
+
+def _listed_texts(run: Run, items: Value) -> Collection:
+    """An iterator can be gone over only once, so its items are listed first."""
     own = Collection("list", segments_of(run, items))
     iterate(run, own, partial(texts.require_text, run))
-    return run.new_cell(Collection("list", unordered(own.segments, "any")))
+    return own
 
 
 def _sorted_scalars(items: Any) -> list[Any]:
@@ -143,7 +144,7 @@ def _sorted_scalars(items: Any) -> list[Any]:
 def _next(run: Run, items: Value, default: Value | None = None, /) -> Value:
     if not (own := as_collection(run, items)) or own.kind != "iterator":
         raise Unseen("it is not an iterator")
-    return containers.first_of(run, items) or default or run.fail(StopIteration)
+    return first_of(run, items) or default or run.fail(StopIteration)
 
 
 def _lazy(fill: Callable[..., None]) -> Callable[..., Value]:
@@ -256,9 +257,7 @@ def _compile(run: Run, pattern: Value, flags: Value = Const(0)) -> Value:
 
 def join(run: Run, separator: Value, items: Value, /) -> Value:
     texts.require_text(run, separator)
-    own = Collection("list", segments_of(run, items))
-    iterate(run, own, partial(texts.require_text, run))
-    return Text(False) if is_truthy(run, own) else Const("")
+    return Text(False) if is_truthy(run, _listed_texts(run, items)) else Const("")
 
 
 FUNCTIONS: Mapping[str, Callable[..., Value]] = {
@@ -295,7 +294,7 @@ FUNCTIONS: Mapping[str, Callable[..., Value]] = {
     "posix._path_normpath": texts.normalised_path,
     "re.compile": _compile,
     **{f"re.{how}": _matcher(how) for how in ("match", "fullmatch", "search")},
-    **{f"logging.{level}": log for level in ("debug", "info", "warning", "error", "exception", "critical")},
+    **{f"logging.{level}": log for level in LOG_LEVELS},
     "webhookd.kube.images.parse_image": lambda run, reference: images.parse_image(run, run.load(reference)),
     "webhookd.kube.quantity.parse_quantity": _or_folded(parse_quantity, numbers.parse_quantity),
 }

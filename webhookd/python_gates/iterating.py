@@ -115,16 +115,25 @@ def any_item(run: Run, value: Value, test: Callable[[Value], bool]) -> bool:
         if test(item):
             raise Exit(Ending("found"))
 
-    def search() -> Value:
-        try:
-            iterate(run, value, body)
-        except Exit as leaving:
-            if leaving.ending.how != "found":
-                raise
-            return Const(True)
-        return Const(False)
+    return run.merged(lambda: Const(_found_by(run, value, body) is not None)) == Const(True)
 
-    return run.merged(search) == Const(True)
+
+def first_of(run: Run, items: Value) -> Value | None:
+    def stop_at(item: Value) -> None:
+        raise Exit(Ending("found", item))
+
+    return _found_by(run, items, stop_at)
+
+
+def _found_by(run: Run, items: Value, body: Body) -> Value | None:
+    """Return None if `body` lets the loop run to its end."""
+    try:
+        iterate(run, items, body)
+    except Exit as leaving:
+        if leaving.ending.how != "found":
+            raise
+        return leaving.ending.value
+    return None
 
 
 def require_hashable(run: Run, value: Value) -> None:

@@ -33,7 +33,6 @@ from webhookd.python_gates.values import (
     Value,
 )
 
-_LOG_LEVELS = ("debug", "info", "warning", "error", "exception", "critical")
 # Methods of a constant string whose results are small.
 _FOLDED = {*texts.METHODS, "join", "title", "capitalize", "splitlines", "find", "index"}
 _DESCRIPTORS = ("_tuplegetter", "member_descriptor")
@@ -124,7 +123,11 @@ def call_method(run: Run, method: Method, values: Sequence[Value], named: Mappin
     constant = owner.value if isinstance(owner, Const) else None
     if isinstance(owner, Request):
         raise Acts  # `warn`
-    if type(constant) in (logging.Logger, logging.RootLogger) and name in _LOG_LEVELS and name not in vars(constant):
+    if (
+        type(constant) in (logging.Logger, logging.RootLogger)
+        and name in functions.LOG_LEVELS
+        and name not in vars(constant)
+    ):
         return _apply(functions.log, run, values, named)
     if type(constant) is re.Pattern and name in ("match", "fullmatch", "search"):
         return _apply(lambda run, string, /: texts.matches(run, name, owner, run.load(string)), run, values, named)

@@ -1,5 +1,6 @@
 """Frames, and what a name stands for in one."""
 
+import ast
 import builtins
 import re
 import sys
@@ -9,7 +10,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from webhookd.python_gates.changing import Changes
-from webhookd.python_gates.paths import Frame
+from webhookd.python_gates.paths import Frame, Place
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.source import Scope, is_library
 from webhookd.python_gates.values import Cell, Const, Unseen, Value
@@ -31,6 +32,10 @@ class Names:
     @property
     def frame(self) -> Frame:
         return self.run.state.frames[self.frame_number]
+
+    def move_to(self, node: ast.AST) -> None:
+        """A stop from here on names this place."""
+        self.run.place = Place(self.frame.scope.function.__code__.co_filename, node)
 
     @contextmanager
     def inside(

@@ -12,7 +12,7 @@ from webhookd.python_gates.comparing import contains, equals, is_same, is_set
 from webhookd.python_gates.expressions import Expressions
 from webhookd.python_gates.functions import FUNCTIONS
 from webhookd.python_gates.iterating import as_collection, iterate, unpack, unpack_around
-from webhookd.python_gates.paths import Ending, Exit, Place
+from webhookd.python_gates.paths import Ending, Exit
 from webhookd.python_gates.source import known_name
 from webhookd.python_gates.values import (
     NONE,
@@ -52,7 +52,7 @@ class Statements(Expressions, ABC):
             self.run.merged(partial(self._step, statement))
 
     def _step(self, statement: ast.stmt) -> None:
-        self.run.place = Place(self.frame.scope.function.__code__.co_filename, statement)
+        self.move_to(statement)
         self._execute(statement)
         # A name that is not read again would only keep paths apart.
         last_uses, line = self.frame.scope.last_uses, statement.end_lineno or 0

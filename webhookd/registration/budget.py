@@ -8,7 +8,6 @@ from webhookd.registration.deriving import COST_BUDGET, LENGTH_BUDGET, LIMITS, R
 from webhookd.registration.safe_terms import Limits
 
 Deriver = Callable[[Limits], Clauses]  # it does not raise
-TOO_MUCH = "its gate would be too long or cost too much; use fewer nested loops and shorter lists"
 _SCOPE_COST = 30  # for each rule
 
 

@@ -34,6 +34,7 @@ ROOMY = 2
 COST_BUDGET = 600_000
 # The API server accepts 100,000 characters, but needs seconds to compile that many.
 LENGTH_BUDGET = 40_000
+TOO_MUCH = "its gate would be too long or cost too much; use fewer nested loops and shorter lists"
 Clauses = tuple[Clause, ...]  # all must be true
 IS_UPDATE = Clause('request.operation == "UPDATE"', 4)
 
@@ -148,7 +149,7 @@ def widest(policy: Policy) -> tuple[Clause, Limits]:
     for limits in LIMITS:
         if (clause := all_of(spared(policy, limits))).cost <= COST_BUDGET and len(clause.text) <= LENGTH_BUDGET:
             return clause, limits
-    raise Unprovable("its gate would be too long or cost too much; use fewer nested loops and shorter lists")
+    raise Unprovable(TOO_MUCH)
 
 
 def is_derived_from_python(policy: Policy) -> bool:

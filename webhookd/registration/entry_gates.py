@@ -10,11 +10,12 @@ from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.selectors import Selector
 from webhookd.policy.definition import Policy
 from webhookd.policy.parts import Rule
-from webhookd.registration.budget import TOO_MUCH, Deriver, fitted, length_of, split
+from webhookd.registration.budget import Deriver, fitted, length_of, split
 from webhookd.registration.deriving import (
     IS_UPDATE,
     LENGTH_BUDGET,
     LIMITS,
+    TOO_MUCH,
     Clauses,
     checks_of,
     excepted,
@@ -199,8 +200,7 @@ def _is_request_for(resource: Resource) -> str:
         conditions.append(f"request.resource.resource == {literal(resource.plural)}")
     if resource.group != ANY:
         # A request names the group that the client used, and Events are served by two.
-        is_event = resource.plural == "events" and resource.namespaced
-        groups = ["", "events.k8s.io"] if is_event else [reading.group for reading in resource.readings]
+        groups = ["", "events.k8s.io"] if resource.is_events else [reading.group for reading in resource.readings]
         conditions.append(f"request.resource.group in {literal(groups)}")
     return " && ".join(conditions)
 

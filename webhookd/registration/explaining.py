@@ -15,7 +15,7 @@ from webhookd.registration.safe_terms import Unprovable
 
 class GateReport(msgspec.Struct, rename="camel"):
     extent: Literal["full", "partial", "none"]
-    stops: list[dict[str, str | int]]  # each with construct, remedy, file and line
+    stops: tuple[Stop, ...]
     has_witness: bool = False
     spares: str | None = None  # the CEL under which it is not called, if it had an entry to itself
     limits: dict[str, int] | None = None  # likewise
@@ -48,8 +48,7 @@ def _report(policy: Policy, reasons: list[str], *, has_witness: bool) -> GateRep
         gate = policy.body.gate
         is_its_own = isinstance(gate, GateChecks) and not gate.checks and str(why) == str(gate.stops[0])
         stops = gate.stops if isinstance(gate, GateChecks) and is_its_own else (Stop(str(why)),)
-        return GateReport("none", [stop._asdict() for stop in stops], exceptions_needing_a_replica=exceptions)
+        return GateReport("none", stops, exceptions_needing_a_replica=exceptions)
     stops = () if policy.options.gate else checks_of(policy).stops
     sizes = {"items": limits.items, "innerItems": limits.inner_items, "characters": limits.text}
-    found = [stop._asdict() for stop in stops]
-    return GateReport("partial" if stops else "full", found, has_witness, clause.text, sizes, exceptions)
+    return GateReport("partial" if stops else "full", stops, has_witness, clause.text, sizes, exceptions)

@@ -57,8 +57,7 @@ def gates_to_drop(plan: GatePlan, webhooks: Webhooks) -> Iterator[tuple[Entry, s
         )
         shares: list[tuple[bool, float, str, str]] = []
         for key in (key for key in map(key_of, webhooks[verb]) if key in plan.expressions):
-            size = len(plan.expressions[key]) * (2 if key in plan.witnesses else 1)
-            scale = size / (sum(plan.sizes[key].values()) or 1)
+            scale = plan.written_length(key) / (sum(plan.sizes[key].values()) or 1)
             is_needed = entries[key].shared.failure_policy == "Fail"
             shares += ((is_needed, -max(own * scale, 1), name, key) for name, own in plan.sizes[key].items())
         for _, saved, name, key in sorted(shares):

@@ -21,6 +21,10 @@ class GatePlan:
     witnesses: Mapping[str, Witness] = field(default_factory=dict)  # one counts only while its gate is there
     sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # of each policy's share in a gate
 
+    def written_length(self, key: str) -> int:
+        """A witness repeats its gate."""
+        return len(self.expressions[key]) * (2 if key in self.witnesses else 1)
+
     def without(self, keys: Collection[str], reason: str) -> "GatePlan":
         dropped = {
             entry.key: {binding.policy.name: reason for binding in entry.bindings}
