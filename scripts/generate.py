@@ -2,7 +2,13 @@
 
 import json
 
-from scripts import generate_built_in_rules, generate_library_docs, generate_library_index, generate_manifest
+from scripts import (
+    generate_built_in_rules,
+    generate_decoding,
+    generate_library_docs,
+    generate_library_index,
+    generate_manifest,
+)
 from tests.support.tools import ROOT
 from webhookd.loading.file_format import file_schema
 
@@ -13,7 +19,9 @@ GENERATED = {
     "docs/library.md": generate_library_docs.generate,
     "docs/policy-file.schema.json": lambda: json.dumps(file_schema(), indent=2) + "\n",
 }
+# This one needs an API server. tests/cluster/test_decoding.py fails if it is stale.
+PROBED = {"webhookd/kube/decoding.json": generate_decoding.generate}
 
 if __name__ == "__main__":
-    for path, generate in GENERATED.items():
+    for path, generate in (PROBED | GENERATED).items():
         (ROOT / path).write_text(generate())

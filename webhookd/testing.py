@@ -1,10 +1,12 @@
 """Testing policies with no cluster, through the engine that the server uses."""
 
+from webhookd.kube.admission_plugins import without_stand_ins
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, cast
 
 from webhookd.admission.review import Operation
@@ -18,6 +20,7 @@ from webhookd.offline.manifests import object_problem, read_inputs
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.requests import review_of, user_named
 from webhookd.offline.result import Judgement, PolicyViolation
+from webhookd.offline.unknown_kinds import doubt_plural
 from webhookd.policy.definition import Policy
 from webhookd.policy.registries import ImageVerifier, StandInVerifier
 
@@ -82,7 +85,10 @@ def admit(
     cluster = OfflineCluster(policy_set, (obj for manifest in cached for obj in _objects(manifest)))
     subject = _only(obj)
     writer = user_named(user, tuple(groups))
-    review = review_of(cluster, subject, None if old is None else _only(old), cast(Operation, operation), writer)
+    new_review = partial(
+        review_of, cluster, subject, None if old is None else _only(old), cast(Operation, operation), writer
+    )
+    review = new_review()
     namespace = cluster.namespaces.get(review.attributes.namespace, {"metadata": {"name": review.attributes.namespace}})
     labels = {} if namespace_labels is None else {"labels": dict(namespace_labels)}
     cluster.add_namespace({**namespace, "metadata": namespace["metadata"] | labels})
@@ -93,6 +99,9 @@ def admit(
     ):
         calls = judge.keep_calls()
         judged = thread.submit(run_to_completion, judge.judge(review)).result()
+        judge.keep_calls()  # so that those for another plural go elsewhere
+        doubting = doubt_plural(judged, subject, cluster, policy_set, lambda: judge.judge(new_review()))
+        judged.notes += thread.submit(run_to_completion, doubting).result()
     if judged.gate_faults:
         raise LoadError(f"{judged.title}: {'; '.join(map(': '.join, judged.gate_faults))}")
     if signed is None and (unjudged := _unjudged_signatures(judged, policy_set)):
@@ -106,7 +115,7 @@ def admit(
 
         return needs_replica(policy_set, calls)
 
-    found = judged.violations, judged.warnings, judged.patch, judged.object, judged.matched
+    found = judged.violations, judged.warnings, judged.patch, without_stand_ins(judged.object), judged.matched
     return Result(judged.allowed, *found, notes, in_an_outage)
 
 

@@ -17,10 +17,7 @@ from webhookd.kube.fields import object_problems
 from webhookd.testing import admit
 
 CONTROLLERS = ("deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob")
-# docs/writing-policies.md lists these: what the API server and its own plugins add after the controller.
-UNFORESEEN = ("managedFields", "resourceVersion", "generation", "uid", "creationTimestamp", "status", "priority")
-UNFORESEEN += ("preemptionPolicy", "serviceAccount", "terminationMessagePath", "terminationMessagePolicy")
-UNFORESEEN += ("kubernetes.io/limit-ranger",)
+MADE_UP = ("managedFields", "resourceVersion", "creationTimestamp")
 LIMIT_RANGE = {"limits": [{"type": "Container", "max": {"memory": "4Gi"}, "defaultRequest": {"cpu": "50m"}}]}
 
 
@@ -36,15 +33,8 @@ def previewed(workload, *others):
 
 def comparable(value):
     if isinstance(value, dict):
-        kept = {key: comparable(item) for key, item in value.items() if key not in UNFORESEEN}
-        return {key: item for key, item in kept.items() if item not in ({}, [])}
-    if isinstance(value, list):
-        return (
-            [comparable(item) for item in value if item != item | {"tolerationSeconds": 300}]
-            if value and isinstance(value[0], dict)
-            else value
-        )
-    return value
+        return {key: comparable(item) for key, item in value.items() if key not in MADE_UP}
+    return list(map(comparable, value)) if isinstance(value, list) else value
 
 
 def assert_alike(preview, real):
@@ -59,6 +49,7 @@ def assert_alike(preview, real):
 def test_the_previewed_pod_is_the_one_that_the_controller_makes(plane):
     api, work, seeded = plane.api, plane.new_namespace(), random.Random(1)
     limit_range = api.create(simple("LimitRange", spec=LIMIT_RANGE), work) | {"spec": LIMIT_RANGE}
+    account = api.get("ServiceAccount", "default", work)
     api.create(simple("Node", work), "")
     kinds = ["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"] * scaled(5, 20)
     workloads = [varied_workload(seeded, kind, number, work) for number, kind in enumerate(kinds)]
@@ -77,7 +68,9 @@ def test_the_previewed_pod_is_the_one_that_the_controller_makes(plane):
     api.delete("Node", work)
     for number, workload in enumerate(workloads):
         api.delete(workload["kind"], workload["metadata"]["name"], work)
-        assert_alike(previewed(workload, limit_range), {"apiVersion": "v1", "kind": "Pod", **real[f"w{number}"]})
+        assert_alike(
+            previewed(workload, limit_range, account), {"apiVersion": "v1", "kind": "Pod", **real[f"w{number}"]}
+        )
 
 
 def test_mutators_in_any_order_leave_a_valid_pod_valid_and_a_second_pass_changes_nothing(plane, tmp_path):

@@ -15,7 +15,7 @@ from webhookd.admission.review import decode_review
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
 from webhookd.engine.cel_inputs import REVIEW_INPUTS, Inputs
-from webhookd.kube.pod_defaults import apply_pod_defaults
+from webhookd.kube.decoding import decode_object
 from webhookd.loading.sources import load
 from webhookd.registration.planning import plan_gates
 
@@ -219,7 +219,7 @@ def without_empties(value):
 def any_pod(random):
     made, roll = good_pod(random), random.random()
     if roll < 0.1:
-        apply_pod_defaults(made := odd_pod(random))
+        made = decode_object(odd_pod(random))
     elif roll < 0.2:
         made["spec"]["initContainers"].insert(0, dict(PROXY, image=random.choice(["proxy:1", "proxy:1", "other:1"])))
         made["spec"]["containers"].append(dict(AGENT, image=random.choice(["agent:1", "agent:1", "other:1"])))

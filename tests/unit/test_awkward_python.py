@@ -191,6 +191,7 @@ CASES = {
     "None removes a field": edit_pod("pod.spec.hostPID = None", hostPID=True),
     "an upsert": edit_pod("pod.spec.containers[0].env.upsert({'name': 'a', 'value': 'c'})", containers=WITH_ENV),
     "a controller's label": preview("'pod-template-hash' not in request.labels", "Deployment"),
+    "the token's volume": preview("not spec.get('volumes')", "Deployment", automountServiceAccountToken=True),
     "a controller's owner": preview("'ownerReferences' not in request.object['metadata']", "Deployment"),
     "a DaemonSet's tolerations": preview("not spec.get('tolerations')", "DaemonSet"),
     "requests follow limits": preview(

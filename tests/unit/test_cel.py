@@ -19,7 +19,6 @@ from webhookd.cel.errors import CelError, CompileError, Interrupted, TooMuchWork
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
 from webhookd.errors import LoadError
-from webhookd.kube.decoding import canonical_quantity
 from webhookd.loading.sources import load
 from webhookd.testing import admit
 
@@ -267,20 +266,3 @@ def test_audit_annotations_and_custom_parameters_come_from_the_same_sources(tmp_
 def test_a_native_file_that_cannot_be_used_says_where_and_why(tmp_path, objects, words):
     with pytest.raises(LoadError, match=rf"native\.yaml:\d+.*{words}"):
         admit(saved(tmp_path, *objects), pod())
-
-
-def test_quantities_are_written_as_the_api_server_writes_them():
-    written = [0.5, 1, "1000m", "1024Mi", "1.5Gi", "0.1m", "1000", "1500M", 0, "1e3", "junk"]
-    assert [canonical_quantity(str(amount)) for amount in written] == [
-        "500m",
-        "1",
-        "1",
-        "1Gi",
-        "1536Mi",
-        "1m",
-        "1k",
-        "1500M",
-        "0",
-        "1e3",
-        "junk",
-    ]

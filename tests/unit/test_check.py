@@ -220,7 +220,6 @@ def test_the_later_of_two_values_wins_as_in_kubectl(context):
         ({"kind": "Pod", "spec": {}}, 2, "has no apiVersion"),
         (pod(containers={"name": "a"}), 2, "containers must be a list"),
         (simple("Namespace") | {"metadata": {"labels": []}}, 2, "labels must be a mapping"),
-        (pod(labels={"team": "a"}), 0, "only the common defaults"),
     ],
 )
 def test_what_is_not_judged_never_looks_like_a_pass(given, exit_code, words):

@@ -5,8 +5,10 @@ import json
 import pytest
 
 from tests.support.api import pod, simple
-from tests.support.process import webhookd
+from tests.support.process import forked_webhookd, webhookd
+from tests.support.reviews import deployment
 from webhookd import library, mutate, validate
+from webhookd.errors import LoadError
 from webhookd.kinds import Pod
 from webhookd.testing import admit
 
@@ -82,3 +84,80 @@ def test_a_view_edits_like_the_dict_or_list_that_it_shows():
     assert view.spec.containers[:] == obj["spec"]["containers"] == [{"name": "y"}, {"name": "last"}]
     with pytest.raises(TypeError, match="an item with a name"):
         view.spec.containers.upsert({})
+
+
+def native(expression, resource, group="", **match):
+    rule = {"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": [resource]}
+    spec = {"matchConstraints": {"resourceRules": [rule], **match}, "validations": [{"expression": expression}]}
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingAdmissionPolicy",
+        "metadata": {"name": "rule"},
+        "spec": spec,
+    }
+
+
+def checked(tmp_path, policy, *manifests, flags=()):
+    (source := tmp_path / "policy.yaml").write_text(json.dumps(policy))
+    (file := tmp_path / "manifests.json").write_text(json.dumps(manifests))
+    return forked_webhookd("check", *flags, "-p", source, file)
+
+
+def custom(kind):
+    return {"apiVersion": "a.test/v1", "kind": kind, "metadata": {"name": "a", "namespace": "shop"}}
+
+
+@pytest.mark.parametrize("group", ["a.test", "*"])
+@pytest.mark.parametrize(
+    ("kind", "plural"),
+    [("Redis", "redis"), ("Person", "people"), ("Index", "indices"), ("VirtualMachine", "vms"), ("NetDef", "net-defs")],
+)
+def test_a_plural_is_not_guessed_into_a_pass(tmp_path, group, kind, plural):
+    done = checked(tmp_path, native("false", plural, group), custom(kind))
+    assert (done.returncode, f"may be {plural}; give its CRD" in done.stdout) == (2, True)
+    with pytest.raises(LoadError, match="cannot be judged"):
+        admit(tmp_path / "policy.yaml", custom(kind))
+
+
+def test_the_plural_of_what_looks_like_another_kind_is_only_a_note(tmp_path):
+    policy = native("false", "certificates", "a.test")
+    done = checked(tmp_path, policy, custom("Issuer"))
+    assert (done.returncode, "taken to be issuers, and not certificates" in done.stderr) == (0, True)
+    assert checked(tmp_path, policy, custom("Issuer"), flags=["--strict"]).returncode == 2
+    assert "taken to be" not in checked(tmp_path, policy, custom("Issuer"), custom("Certificate")).stderr
+
+
+def test_only_python_sees_a_dry_run(tmp_path):
+    assert checked(tmp_path, native("request.dryRun", "pods"), pod()).returncode == 1
+    assert not admit(library.cel(resources=["pods"], validations=[{"expression": "request.dryRun"}]), deployment(pod()))
+    assert admit(validate("pods", name="careful")(lambda request: None if request.dry_run else "for real"), pod())
+
+
+def test_a_default_is_noted_only_if_a_finding_is_about_it(tmp_path):
+    policy = native("object.spec.containers.all(c, c.imagePullPolicy == 'Always')", "pods")
+    assert "spec.containers[0].imagePullPolicy is not in the manifest" in checked(tmp_path, policy, pod()).stdout
+    written = pod(containers=[{"name": "a", "image": "a", "imagePullPolicy": "Never"}])
+    done = checked(tmp_path, policy, written, pod("passes", image="a:latest"))
+    assert (done.returncode, "not in the manifest" in done.stdout + done.stderr) == (1, False)
+
+
+def test_a_value_that_cannot_be_decoded_is_named():
+    look = validate("pods", name="look")(lambda request: None)
+    with pytest.raises(LoadError, match=r"cannot read spec\.containers\.env\.value"):
+        admit(look, pod(containers=[{"name": "a", "image": "a", "env": [{"name": "N", "value": 1}]}]))
+
+
+def test_validators_see_the_token_in_a_sidecar_but_the_result_shows_only_the_mutation():
+    @mutate("pods")
+    def sidecar(request):
+        if len(containers := request.object["spec"]["containers"]) == 1:
+            containers.append({"name": "proxy", "image": "proxy:1"})
+
+    @validate("pods")
+    def mounts(request):
+        request.warn([len(one["volumeMounts"]) for one in request.object["spec"]["containers"]])
+
+    result = admit([sidecar, mounts], pod())
+    assert "[1, 1]" in result.warnings[0]
+    assert result.patch == [{"op": "add", "path": "/spec/containers/1", "value": {"name": "proxy", "image": "proxy:1"}}]
+    assert not {"volumes", "tolerations"} & result.object["spec"].keys()

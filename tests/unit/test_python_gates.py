@@ -17,7 +17,7 @@ from tests.support.reviews import deployment
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from webhookd import validate
-from webhookd.kube.pod_defaults import apply_template_defaults
+from webhookd.kube.decoding import decode
 from webhookd.loading.sources import load
 from webhookd.python_gates import deriving
 from webhookd.registration.explaining import explain_gates
@@ -68,7 +68,7 @@ def test_no_generated_program_acts_on_a_write_that_its_gate_skips(tmp_path, shar
             obj, old = python_programs.any_write(seeded, resource)
             sent, entry = as_review(obj, old, resource), 0
             if len(derived.gates) > 1 and seeded.random() < 0.4:
-                apply_template_defaults(obj["spec"])
+                obj["spec"] = decode(obj["spec"], "core.v1.PodSpec")
                 kind = seeded.choice(["Deployment", "CronJob", "StatefulSet", "DaemonSet"])
                 sent, entry = as_review(deployment(obj, kind=kind), None, f"{kind.lower()}s"), 1
             if derived.skips(sent, entry):

@@ -60,6 +60,14 @@ class Attributes(msgspec.Struct, frozen=True, rename="camel", gc=False):
     options: msgspec.Raw = msgspec.field(default_factory=_null)
 
 
+class Rehearsal(Attributes, frozen=True, gc=False):
+    """An ordinary write that webhookd makes up. Only Python, which may have side effects, sees a dry run."""
+
+    dry_run: bool | None = True
+    keeps_status: bool = False  # most kinds take a status only through their subresource
+    shares_labels: bool = False  # see `shares_labels` in kube/storing.py
+
+
 class AdmissionReview(msgspec.Struct, rename="camel", gc=False):
     api_version: Literal["admission.k8s.io/v1", "admission.k8s.io/v1beta1"]
     kind: Literal["AdmissionReview"]

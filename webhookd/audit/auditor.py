@@ -96,13 +96,13 @@ class Auditor:
         policy_set = self._current.snapshot.policy_set
         await self._store.prepare()
         targets = await list_targets(client, self._settings.resources, policy_set)
-        cluster = OfflineCluster(policy_set)
+        cluster = OfflineCluster(policy_set, is_in_cluster=True)
         for limit_range in await client.list_all(ref("LimitRange")):
-            cluster.add_limit_range(limit_range)
+            cluster.add_consulted(limit_range)
         for namespace in await client.list_all(ref("Namespace")):
             if not namespace["metadata"].get("deletionTimestamp"):
                 cluster.add_namespace(namespace)
-        with Judge(policy_set, cluster, self._excluded, as_stored=True, is_in_cluster=True, live=self._live) as judge:
+        with Judge(policy_set, cluster, self._excluded, as_stored=True, live=self._live) as judge:
             scan = _Scan(
                 client,
                 judge,

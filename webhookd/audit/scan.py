@@ -25,14 +25,13 @@ _BAR_WIDTH = 30
 async def scan(
     client: Client, policy_set: PolicySet, scenario: Scenario, report: Report, *, only_namespace: str | None
 ) -> None:
-    cluster = OfflineCluster(policy_set)
+    cluster = OfflineCluster(policy_set, is_in_cluster=True)
     judge = Judge(
         policy_set,
         cluster,
         scenario.excluded,
         enforce=scenario.enforce,
         as_stored=scenario.as_stored,
-        is_in_cluster=True,
         images=scenario.images,
     )
     await _learn_namespaces(client, cluster, only_namespace, report)
@@ -102,7 +101,7 @@ async def _fill_caches(
 async def _learn_limit_ranges(client: Client, cluster: OfflineCluster, namespace: str, report: Report) -> None:
     try:
         for limit_range in await client.list_all(ref("LimitRange", "", namespace)):
-            cluster.add_limit_range(limit_range)
+            cluster.add_consulted(limit_range)
     except ApiError as error:
         report.skipped.append(f"skipped the defaults of LimitRanges: {error}")
 

@@ -11,6 +11,7 @@ from webhookd.cluster.discovery import Served, expand
 from webhookd.cluster.references import Ref, ref
 from webhookd.cluster.watch import list_and_watch
 from webhookd.engine.policy_set import PolicySet
+from webhookd.kube.admission_plugins import Surroundings
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
@@ -89,12 +90,14 @@ class LiveView(ClusterView):
         self._problems.clear(topic)
         return found
 
-    async def limit_ranges(self, namespace: str, *, fresh: bool = False) -> list[Object]:
+    async def surroundings(self, namespace: str, *, fresh: bool = False) -> Surroundings:
+        """A replica watches only the LimitRanges."""
+        found = self._limit_ranges.store.select(namespace, Selector())
         if fresh and self._limit_ranges.may_read:
             with suppress(ApiError, TimeoutError):
                 async with asyncio.timeout(_READ_SECONDS / 2):
-                    return await self._client.list_all(ref("LimitRange", "", namespace))
-        return self._limit_ranges.store.select(namespace, Selector())
+                    found = await self._client.list_all(ref("LimitRange", "", namespace))
+        return Surroundings({"LimitRange": {one["metadata"]["name"]: {"spec": one["spec"]} for one in found}})
 
     async def search(self, resources: Sequence[Resource], namespace: str, selector: Selector, by: float) -> Search:
         search, turns = Search([], []), asyncio.Semaphore(_LISTS_AT_ONCE)

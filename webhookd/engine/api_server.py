@@ -1,34 +1,31 @@
 """What the API server does between its calls to webhooks, for the workload preview and for `check`."""
 
-import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from webhookd.admission.review import Review
+from webhookd.admission.review import Rehearsal, Review
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.routing import Router
-from webhookd.kube.controller_pods import UID
-from webhookd.kube.objects import Object, generated_name
-from webhookd.kube.pod_defaults import apply_pod_defaults
-from webhookd.kube.pod_resources import apply_limit_ranges
-from webhookd.kube.workloads import PODS
+from webhookd.kube.admission_plugins import Surroundings, apply_plugins
+from webhookd.kube.decoding import Undecodable, decode_object, known_kind
+from webhookd.kube.objects import Object, is_kind
+from webhookd.kube.storing import count_generation, prepare_new, stamp
 from webhookd.registration.entries import Entry
-from webhookd.timestamps import format_time
 
 Applies = Callable[[Entry, Review], Awaitable[bool]]
 Call = Callable[[Entry, Review], Awaitable[list[Outcome]]]
 
 
 async def mutate_as_api_server(
-    router: Router, review: Review, applies: Applies, call: Call, limit_ranges: Sequence[Object] = ()
+    router: Router, review: Review, applies: Applies, call: Call, surroundings: Surroundings
 ) -> tuple[Verdict, Review]:
     """Call the mutating entries one by one, then once more those that asked for it and saw a later change.
 
     Return what they said, and the review that validators get.
     """
     outcomes: list[Outcome] = []
-    current = start = _with_limit_ranges(review, limit_ranges)
+    current = review
     seen: dict[Entry, Review] = {}
     for again in (False, True):
         for entry in router.mutating_entries:
@@ -38,40 +35,52 @@ async def mutate_as_api_server(
                 verdict = Verdict(current, await call(entry, current))
                 outcomes += verdict.outcomes
                 if not verdict.allowed:
-                    return Verdict(start, outcomes), current
-                current = seen[entry] = _with_defaults(verdict)
-        if not again and current is not start:
-            current = _with_limit_ranges(current, limit_ranges)
-    return Verdict(start, outcomes), as_validated(current)
+                    return Verdict(review, outcomes), current
+                current = seen[entry] = current if verdict.final is current else _decoded(verdict.final)
+        if not again and current is not review and review.attributes.operation == "CREATE":
+            again_by_plugins = _decoded(current, lambda obj: apply_plugins(obj, surroundings))
+            current = current if again_by_plugins.object == current.object else again_by_plugins
+    return Verdict(review, outcomes), as_validated(current, was_mutated=current is not review)
 
 
-def is_new_pod(review: Review) -> bool:
+def as_validated(review: Review, *, was_mutated: bool = False) -> Review:
+    """Between mutators and validators, the API server gives an object its name, its uid, its status and more."""
     request = review.attributes
-    return request.operation == "CREATE" and request.resource == PODS and not request.sub_resource
-
-
-def as_validated(review: Review) -> Review:
-    """Between mutators and validators, the API server gives a new object its name, its uid and its time."""
-    if not review.object or review.attributes.operation != "CREATE" or review.attributes.sub_resource:
+    if not review.object or request.sub_resource:
         return review
-    filled = {"uid": UID, "creationTimestamp": format_time(time.time())}
-    if not review.name and (prefix := review.metadata.get("generateName")):
-        filled["name"] = generated_name(str(prefix))
-    metadata = {**review.metadata, **{key: value for key, value in filled.items() if not review.metadata.get(key)}}
-    attributes = msgspec.structs.replace(review.attributes, name=review.name or filled.get("name", ""))
-    return Review(attributes, review.api_version, msgspec.json.encode({**review.object, "metadata": metadata}))
+
+    def prepare(obj: Object) -> None:
+        if not isinstance(request, Rehearsal):  # a captured review may have passed this step already
+            if request.operation == "CREATE" and isinstance(obj.get("metadata"), dict):
+                stamp(obj)
+        elif request.operation == "UPDATE":
+            count_generation(obj, review.old_object)
+        else:
+            if (kind := known_kind(obj)) is None or "generation" in kind.stamps:
+                obj["metadata"]["generation"] = 1
+            prepare_new(obj, keeps_status=request.keeps_status, shares_labels=request.shares_labels and not was_mutated)
+            if is_kind(obj, "certificates.k8s.io/v1", "CertificateSigningRequest"):
+                requester = msgspec.to_builtins(request.user_info)
+                obj["spec"] = {key: value for key, value in (obj["spec"] | requester).items() if value}
+
+    if was_mutated:
+        prepared = _decoded(review, prepare)
+    else:
+        prepare(obj := review.copy().object)
+        prepared = review.with_object(msgspec.json.encode(obj), obj)
+    if request.name or not prepared.name:
+        return prepared
+    return Review(msgspec.structs.replace(request, name=prepared.name), review.api_version, prepared.encoded)
 
 
-def _with_limit_ranges(review: Review, limit_ranges: Sequence[Object]) -> Review:
-    if limit_ranges and is_new_pod(review) and apply_limit_ranges(pod := review.copy().object, limit_ranges):
-        return review.with_object(msgspec.json.encode(pod), pod)
-    return review
-
-
-def _with_defaults(verdict: Verdict) -> Review:
-    """After a mutation, the API server fills in its defaults again."""
-    review = verdict.final
-    if review is verdict.review or review.attributes.resource != PODS or review.attributes.sub_resource:
+def _decoded(review: Review, then: Callable[[Object], None] | None = None) -> Review:
+    """The API server decodes what a mutator made, with its defaults. What it could not decode is left as it is."""
+    if review.attributes.sub_resource:
         return review
-    apply_pod_defaults(review.object)
-    return review.with_object(msgspec.json.encode(review.object), review.object)
+    try:
+        obj = decode_object(review.object)
+    except Undecodable:
+        return review
+    if then:
+        then(obj)
+    return review.with_object(msgspec.json.encode(obj), obj)

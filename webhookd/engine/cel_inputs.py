@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from webhookd.admission.review import REQUEST_FIELDS, Review
+from webhookd.admission.review import REQUEST_FIELDS, Rehearsal, Review
 from webhookd.cel.compiler import Declarations
 from webhookd.cel.errors import CelError, Unknown
 from webhookd.cel.meter import Meter
@@ -93,7 +93,7 @@ def _request(review: Review) -> dict[str, Any]:
         "requestResource": msgspec.json.decode(request.request_resource) or resource,
         "operation": request.operation,
         "userInfo": {key: value for key, value in user.items() if value},
-        "dryRun": bool(request.dry_run),
+        "dryRun": bool(request.dry_run) and not isinstance(request, Rehearsal),
         "options": msgspec.json.decode(request.options) or (None if request.operation == "CONNECT" else options),
         **{key: value for key, value in may_be_absent.items() if value},
     }

@@ -11,7 +11,7 @@ from webhookd.engine.evaluation import Evaluation
 from webhookd.engine.outcome import Outcome
 from webhookd.engine.scope import applicability
 from webhookd.engine.workload_pods import locator, place_of, pod_review, workload_of
-from webhookd.kube.objects import Object
+from webhookd.kube.admission_plugins import Surroundings
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
 from webhookd.policy.registries import StandInVerifier
@@ -25,32 +25,35 @@ async def preview_workload(evaluation: Evaluation, bindings: Sequence[Binding], 
     if template is None or template == workload.template(review.old_object):
         return []
     cluster, namespace = evaluation.context.cluster, review.attributes.namespace
-    limit_ranges = await cluster.limit_ranges(namespace)
-    outcomes = await _Preview(evaluation, bindings, limit_ranges).run(workload, template, review)
+    surroundings = await cluster.surroundings(namespace)
+    outcomes = await _Preview(evaluation, bindings, surroundings).run(workload, template, review)
     # A LimitRange that came in the same `kubectl apply` may not have reached our watch yet.
     is_denied = any(outcome.result == "denied" for outcome in outcomes)
-    if is_denied and len(latest := await cluster.limit_ranges(namespace, fresh=True)) != len(limit_ranges):
+    if is_denied and (latest := await cluster.surroundings(namespace, fresh=True)) != surroundings:
         return await _Preview(evaluation, bindings, latest).run(workload, template, review)
     return outcomes
 
 
 class _Preview:
-    def __init__(self, evaluation: Evaluation, bindings: Sequence[Binding], limit_ranges: list[Object]) -> None:
+    def __init__(self, evaluation: Evaluation, bindings: Sequence[Binding], surroundings: Surroundings) -> None:
         self._evaluation = evaluation
         self._bindings = bindings
-        self._limit_ranges = limit_ranges
+        self._surroundings = surroundings
         self._unsure: set[Entry] = set()  # the mutating entries whose scope could not be decided
 
     async def run(self, workload: Workload, template: dict[str, Any], review: Review) -> list[Outcome]:
         policy_set = self._evaluation.router.policy_set
-        pod = pod_review(review.object, template, review, policy_set)
+        if not (pod := pod_review(review.object, template, review, policy_set, self._surroundings)):
+            return []
         mutated, remarks = await self._mutate(pod, self._surely_applies)
         outcomes = await self._judge(mutated)
         if self._unsure and any(outcome.answer.violations for outcome in outcomes):
             await self._drop_what_may_be_fixed(outcomes, pod, mutated)
         enforced = [outcome for outcome in outcomes if outcome.result == "denied"]
-        if enforced and (old_template := workload.template(review.old_object)):
-            old_pod = pod_review(review.old_object, old_template, review, policy_set)
+        old_template = workload.template(review.old_object) if enforced else None
+        if old_template and (
+            old_pod := pod_review(review.old_object, old_template, review, policy_set, self._surroundings)
+        ):
             old, _ = await self._mutate(old_pod, self._surely_applies)
             await self._evaluation.forgive_existing(enforced, mutated, old, warn=True)
         locate = locator(workload, template, mutated.object)
@@ -61,7 +64,7 @@ class _Preview:
     async def _drop_what_may_be_fixed(self, outcomes: list[Outcome], pod: Review, mutated: Review) -> None:
         """A mutator that may apply gets the benefit of the doubt; the real Pod is judged in any case."""
         # Only whether a tag gets a digest matters here, so no registry is asked.
-        offline = _Preview(self._evaluation.with_images(StandInVerifier(())), self._bindings, self._limit_ranges)
+        offline = _Preview(self._evaluation.with_images(StandInVerifier(())), self._bindings, self._surroundings)
         hopeful, _ = await offline._mutate(pod, self._possibly_applies)
         # By place and not by message, since a message may quote a value that the mutator changed but did not fix.
         remaining = {
@@ -85,7 +88,7 @@ class _Preview:
             bindings = [found for found in router.matching(entry, current) if not found.policy.is_python_on_trial]
             return await self._evaluation.judge(bindings, current)
 
-        verdict, mutated = await mutate_as_api_server(router, pod, applies, call, self._limit_ranges)
+        verdict, mutated = await mutate_as_api_server(router, pod, applies, call, self._surroundings)
         warned = {outcome.binding: outcome.answer.warnings for outcome in verdict.outcomes if outcome.answer.warnings}
         return mutated, [
             Outcome(binding, Answer(warnings=warnings))

@@ -4,11 +4,13 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from webhookd.admission.review import Attributes, MalformedReview, Review, User, encode_raw
+from webhookd.admission.review import Rehearsal, Review, User, encode_raw
 from webhookd.admission.violation import Violation
 from webhookd.engine.policy_set import PolicySet
 from webhookd.field_paths import child_path, follow
+from webhookd.kube.admission_plugins import Surroundings, apply_plugins
 from webhookd.kube.controller_pods import controller_pod, ordinals_of
+from webhookd.kube.decoding import Undecodable, decode_object
 from webhookd.kube.objects import GroupVersionKind, Object, generated_name, metadata_of
 from webhookd.kube.workloads import PODS, Workload, find_workload
 
@@ -20,8 +22,13 @@ def workload_of(review: Review, policy_set: PolicySet) -> Workload | None:
     return None if review.attributes.sub_resource else find_workload(review.attributes.resource, policy_set.workloads)
 
 
-def pod_review(obj: Object, template: dict[str, Any], review: Review, policy_set: PolicySet) -> Review:
-    """A dry-run CREATE of the Pod, by its controller. `obj` is the workload of `review`, in some state."""
+def pod_review(
+    obj: Object, template: dict[str, Any], review: Review, policy_set: PolicySet, surroundings: Surroundings
+) -> Review | None:
+    """The creation of the Pod, by its controller. `obj` is the workload of `review`, in some state.
+
+    Return None if no Pod could be made from the template.
+    """
     kind = review.attributes.kind
     name = review.name or generated_name(str(review.metadata.get("generateName") or ""))
     identity = {"apiVersion": f"{kind.group}/{kind.version}".lstrip("/"), "kind": kind.kind}
@@ -34,10 +41,12 @@ def pod_review(obj: Object, template: dict[str, Any], review: Review, policy_set
     ordinal = min(ordinals_of(workload)[:_MAX_ORDINALS], key=exceptions_to)
     try:
         pod, username = controller_pod(workload, template, ordinal)
-    except (AttributeError, TypeError):
-        raise MalformedReview(f"the template is not that of a {kind.kind}") from None
+        pod = decode_object(pod)
+    except (AttributeError, TypeError, Undecodable):
+        return None
     pod["metadata"]["namespace"] = review.attributes.namespace
-    attributes = Attributes(
+    apply_plugins(pod, surroundings)
+    attributes = Rehearsal(
         uid=review.attributes.uid,
         operation="CREATE",
         resource=PODS,
@@ -46,7 +55,6 @@ def pod_review(obj: Object, template: dict[str, Any], review: Review, policy_set
         namespace=review.attributes.namespace,
         user_info=User(username, groups=_CONTROLLER_GROUPS if username.startswith("system:") else ()),
         object=encode_raw(pod),
-        dry_run=True,
     )
     return Review(attributes)
 

@@ -5,16 +5,16 @@ from collections.abc import Callable
 from typing import Any
 
 from webhookd.field_paths import follow
-from webhookd.kube.objects import Object, mappings_in, metadata_of
-from webhookd.kube.pod_defaults import apply_pod_defaults
+from webhookd.kube.dependent_defaults import TEMPLATE_GENERATION
+from webhookd.kube.objects import Object, annotations_of, mappings_in, metadata_of
+from webhookd.kube.storing import JOB_LABELS, UID
 
 # Stand-ins of the usual length, for values that the controller or the API server chooses.
-HASH, MINUTE, NODE, UID = "xxxxxxxxxx", "30000000", "xxxxx", "00000000-0000-0000-0000-000000000000"
+HASH, MINUTE, NODE = "xxxxxxxxxx", "30000000", "xxxxx"
 _COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
-_JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid")
 _STATEFUL_LABELS = ("controller-revision-hash", "statefulset.kubernetes.io/pod-name", "apps.kubernetes.io/pod-index")
 CONTROLLERS_LABELS = (
-    *_JOB_LABELS,
+    *JOB_LABELS,
     *_STATEFUL_LABELS,
     _COMPLETION_INDEX,
     "pod-template-hash",
@@ -38,8 +38,8 @@ def controller_pod(workload: Object, template: dict[str, Any], ordinal: int = 0)
     if finish:
         finish(pod)
     made = {"apiVersion": "v1", "kind": "Pod", "metadata": {key: item for key, item in metadata.items() if item}}
-    apply_pod_defaults(made := made | {"spec": spec})
-    return made, f"system:serviceaccount:kube-system:{controller}" if controller else "webhookd:unknown-controller"
+    user = f"system:serviceaccount:kube-system:{controller}" if controller else "webhookd:unknown-controller"
+    return made | {"spec": spec}, user
 
 
 def ordinals_of(workload: Object) -> range:
@@ -87,7 +87,8 @@ def _stateful(pod: _Pod) -> None:
 
 
 def _daemon(pod: _Pod) -> None:
-    generation = metadata_of(pod.workload).get("annotations", {}).get("deprecated.daemonset.template.generation", "1")
+    generation = annotations_of(pod.workload).get(TEMPLATE_GENERATION, "0")
+    generation = "1" if generation == "0" else generation  # as it will be once it is stored
     pod.add("labels", {"controller-revision-hash": HASH, "pod-template-generation": generation})
     added = [(effect, name) for effect, names in _DAEMON_TOLERATIONS.items() for name in names]
     added += [("NoSchedule", "network-unavailable")] if pod.spec.get("hostNetwork") else []
@@ -108,7 +109,7 @@ def _job(pod: _Pod) -> None:
         name, job = f"{name}-{MINUTE}", job["jobTemplate"]["spec"]
         pod.own("batch/v1", "Job", name)
     if not job.get("manualSelector"):
-        pod.add("labels", {label: name if label.endswith("name") else UID for label in _JOB_LABELS})
+        pod.add("labels", {label: name if label.endswith("name") else UID for label in JOB_LABELS})
     pod.metadata["finalizers"] = [*(pod.metadata["finalizers"] or ()), "batch.kubernetes.io/job-tracking"]
     if job.get("completionMode") != "Indexed":
         return

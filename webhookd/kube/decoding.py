@@ -1,69 +1,171 @@
-"""What decoding changes in the commonest kinds before any policy sees them. docs/checking.md lists it."""
+"""A built-in kind as the API server decodes it. scripts/generate_decoding.py writes decoding.json."""
 
-import math
-from contextlib import suppress
-from functools import lru_cache
+import base64
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
-from webhookd.kube.objects import mappings_in
-from webhookd.kube.pod_defaults import apply_template_defaults
-from webhookd.kube.quantity import parse_quantity
+import msgspec
 
-# Go keeps no difference between these fields' zero values and their absence.
-_SPEC_ZEROS = ("hostNetwork", "hostPID", "hostIPC", "nodeName", "nodeSelector", "priorityClassName", "hostname")
-_CONTAINER_ZEROS = ("stdin", "stdinOnce", "tty", "workingDir")
-_ITEM_ZEROS = {"ports": ("hostPort", "hostIP"), "volumeMounts": ("readOnly", "subPath"), "env": ("value",)}
-_DECIMAL_SUFFIXES = ("m", "", "k", "M", "G", "T", "P", "E")
-_BINARY_SUFFIXES = ("", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei")
+from webhookd.kube.dependent_defaults import FILLERS
+from webhookd.kube.objects import Object
+from webhookd.kube.quantity import canonical_quantity
+
+_METADATA = "meta.v1.ObjectMeta"
+_Decoder = Callable[[Any], Any]
 
 
-def decode_pod_spec(pod: dict[str, Any]) -> None:
-    """For a Pod or a template."""
-    if not isinstance(spec := pod.get("spec"), dict):
-        return
-    _drop_zeros(spec, _SPEC_ZEROS)
-    apply_template_defaults(spec)
-    for container in (*mappings_in(spec, "containers"), *mappings_in(spec, "initContainers")):
-        _drop_zeros(container, _CONTAINER_ZEROS)
-        for field, zeros in _ITEM_ZEROS.items():
-            for item in mappings_in(container, field):
-                _drop_zeros(item, zeros)
-        if isinstance(resources := container["resources"], dict):
-            _drop_zeros(resources, ("limits", "requests"))
-            for section in ("limits", "requests"):
-                if isinstance(amounts := resources.get(section), dict):
-                    resources[section] = {name: canonical_quantity(str(amount)) for name, amount in amounts.items()}
+class Undecodable(Exception):
+    """The API server would refuse the object. Its arguments are the keys that lead to the value."""
+
+    def __str__(self) -> str:
+        return f"the API server cannot read {'.'.join(map(str, self.args)) or 'it'}; correct its type or its format"
 
 
-def decode_service(service: dict[str, Any]) -> None:
-    if not isinstance(spec := service.get("spec"), dict):
-        return
-    _drop_zeros(spec, ("type", "sessionAffinity"))
-    spec.setdefault("type", "ClusterIP")
-    spec.setdefault("sessionAffinity", "None")
-    for port in mappings_in(spec, "ports"):
-        port.setdefault("protocol", "TCP")
-        port.setdefault("targetPort", port.get("port", 0))
+class _Struct(msgspec.Struct):
+    fields: dict[str, str]  # the type of each: `[]T` is a list of T, and `{}T` a map of T
+    absent: dict[str, Any] = {}  # what a field becomes if it is left out or null
+    kept: frozenset[str] = frozenset()  # any other field is taken as left out if it is blank, zero, false or empty
 
 
-@lru_cache(256)
-def canonical_quantity(text: str) -> str:
-    """Return it as the API server writes it back: `0.5` as `500m`, and `1024Mi` as `1Gi`."""
-    with suppress(ValueError):
-        thousandths = math.ceil(parse_quantity(text) * 1000)
-        if text.endswith("i") and thousandths % 1000 == 0 and thousandths >= 1024_000:
-            return _with_suffix(thousandths // 1000, 1024, _BINARY_SUFFIXES)
-        if thousandths >= 0 and "e" not in text:
-            return _with_suffix(thousandths, 1000, _DECIMAL_SUFFIXES) if thousandths else "0"
-    return text
+class Kind(msgspec.Struct):
+    type: str
+    stamps: tuple[str, ...]  # the keys of the metadata that a new object is given
 
 
-def _with_suffix(amount: int, base: int, suffixes: tuple[str, ...]) -> str:
-    power = max(power for power in range(len(suffixes)) if amount % base**power == 0)
-    return f"{amount // base**power}{suffixes[power]}"
+class _Table(msgspec.Struct):
+    kubernetes: str
+    kinds: dict[str, Kind]  # by `apiVersion/kind`
+    types: dict[str, _Struct]  # `T#2` is a T with other defaults, as a Pod's spec has beside a template's
 
 
-def _drop_zeros(parent: dict[str, Any], fields: tuple[str, ...]) -> None:
-    for field in fields:
-        if field in parent and not parent[field]:
-            del parent[field]
+@cache
+def table() -> _Table:
+    return msgspec.json.decode(Path(__file__).with_name("decoding.json").read_bytes(), type=_Table)
+
+
+def known_kind(obj: Object) -> Kind | None:
+    """Return None for a custom kind, and for a version that the table's Kubernetes does not serve."""
+    return table().kinds.get(f"{obj.get('apiVersion')}/{obj.get('kind')}")
+
+
+def decode_object(obj: Object) -> Object:
+    """Of any other kind, only the metadata is decoded. Raises Undecodable."""
+    kind = known_kind(obj)
+    decoded: Object = (
+        decode(obj, kind.type) if kind else obj | {"metadata": decode(obj.get("metadata") or {}, _METADATA)}
+    )
+    return decoded
+
+
+def decode(value: Any, type_name: str) -> Any:
+    """Return a changed copy. A field that the table lacks is kept, since it may be newer. Raises Undecodable."""
+    try:
+        return _decoder(type_name)(value)
+    except (ValueError, RecursionError):
+        raise Undecodable from None
+
+
+@cache
+def _decoder(type_name: str) -> _Decoder:
+    if type_name.startswith(("[]", "{}")):
+        return partial(_list if type_name[0] == "[" else _map, type_name[2:])
+    return _SCALARS.get(type_name) or _struct_decoder(type_name)
+
+
+def _struct_decoder(type_name: str) -> _Decoder:
+    struct, filler = table().types[type_name], FILLERS.get(type_name.partition("#")[0])
+    fields, absent, kept = struct.fields, struct.absent.items(), struct.kept
+
+    def decode_struct(value: Any) -> Object:
+        decoded = {}
+        for key, item in _expect(dict, value).items():
+            inner = fields.get(key)
+            if item is None or not (item or key in kept or (inner is None and item != [])):
+                continue
+            try:
+                decoded[key] = item if inner == "string" and type(item) is str else _decoder(inner or "any")(item)
+            except (ValueError, OverflowError):
+                raise Undecodable(key) from None
+            except Undecodable as error:
+                raise Undecodable(key, *error.args) from None
+        for key, item in absent:
+            if key not in decoded:
+                decoded[key] = _decoder(fields[key])(item) if type(item) in (dict, list) else item
+        if filler:
+            filler.fill(decoded)
+        return decoded
+
+    return decode_struct
+
+
+def _list(item_type: str, value: Any) -> list[Any]:
+    return [_item(item_type, item) for item in _expect(list, list(value) if type(value) is tuple else value)]
+
+
+def _map(item_type: str, value: Any) -> Object:
+    return {key: _item(item_type, item) for key, item in _expect(dict, value).items()}
+
+
+def _item(item_type: str, item: Any) -> Any:
+    """Go cannot leave out an item of a list or a map, so it reads a null one as zero."""
+    if item is None and (item := _zero_of(item_type)) is None:
+        return None
+    return _decoder(item_type)(item)
+
+
+def _zero_of(type_name: str) -> Any:
+    if type_name in _SCALARS or type_name.startswith(("[]", "{}")):
+        return _ZEROS.get(type_name)
+    return {}
+
+
+def _expect(wanted: Any, value: Any) -> Any:
+    if not isinstance(value, wanted) or (type(value) is bool and wanted is not bool):
+        raise ValueError
+    return value
+
+
+def _number(wanted: Any, value: Any) -> Any:
+    return _expect(wanted, int(value) if type(value) is float and value.is_integer() else value)
+
+
+def _quantity(value: Any, *, in_thousandths: bool = False) -> str:
+    return canonical_quantity(_number(str | int | float, value), in_thousandths=in_thousandths)
+
+
+def _time(precision: str, value: Any) -> str:
+    moment = datetime.fromisoformat(_expect(str, value)).astimezone(UTC)
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")
+
+
+def _copy(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copy(item) for key, item in value.items()}
+    return list(map(_copy, value)) if isinstance(value, list) else value
+
+
+def _schema_or_else(value: Any) -> Any:
+    """In a CRD, `items` and a few more hold a schema, or else a boolean or a list."""
+    return _decoder("apiextensions.v1.JSONSchemaProps")(value) if isinstance(value, dict) else _copy(value)
+
+
+_SCALARS: dict[str, _Decoder] = {
+    "string": partial(_expect, str),
+    "boolean": partial(_expect, bool),
+    "integer": partial(_number, int),
+    "number": partial(_number, int | float),
+    "int-or-string": partial(_number, int | str),
+    "quantity": _quantity,
+    "rounded-quantity": partial(_quantity, in_thousandths=True),
+    "bytes": lambda value: base64.b64encode(base64.b64decode(_expect(str, value))).decode(),
+    "time": partial(_time, "seconds"),
+    "micro-time": partial(_time, "microseconds"),
+    "schema-or-else": _schema_or_else,
+    "any": _copy,
+}
+_ZEROS = {"string": "", "boolean": False} | dict.fromkeys(
+    ("integer", "number", "int-or-string", "quantity", "rounded-quantity"), 0
+)

@@ -23,6 +23,10 @@ class GroupVersionKind(msgspec.Struct, frozen=True, gc=False):
     kind: str = ""
 
 
+def is_kind(obj: Mapping[str, Any], api_version: str, kind: str) -> bool:
+    return obj.get("kind") == kind and obj.get("apiVersion") == api_version
+
+
 def metadata_of(obj: Any) -> dict[str, Any]:
     metadata = obj.get("metadata") if obj else None
     return metadata if isinstance(metadata, dict) else {}

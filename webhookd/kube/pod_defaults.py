@@ -1,66 +1,62 @@
-"""The few of the API server's Pod defaults that policies commonly read. docs/checking.md lists them."""
+"""A Pod's defaults that depend on its other fields."""
 
-from contextlib import suppress
-from typing import Any
-
-from webhookd.kube.objects import MIRROR_ANNOTATION, annotations_of, mappings_in
+from functools import lru_cache
+from webhookd.kube.images import parse_image
+from webhookd.kube.objects import Object
 from webhookd.kube.pod_resources import amounts_of, total_requests
-
-_SPEC_DEFAULTS = {
-    "restartPolicy": "Always",
-    "dnsPolicy": "ClusterFirst",
-    "schedulerName": "default-scheduler",
-    "terminationGracePeriodSeconds": 30,
-}
+from webhookd.kube.quantity import canonical_quantity
 
 
-def apply_pod_defaults(pod: dict[str, Any]) -> None:
-    spec = pod.get("spec")
-    if not isinstance(spec, dict):
-        return
-    apply_template_defaults(spec)
-    spec.setdefault("enableServiceLinks", True)
-    if MIRROR_ANNOTATION not in annotations_of(pod):
-        spec["serviceAccountName"] = spec.get("serviceAccountName") or spec.get("serviceAccount") or "default"
-    for container in (*mappings_in(spec, "containers"), *mappings_in(spec, "initContainers")):
-        for port in mappings_in(container, "ports"):
-            if spec.get("hostNetwork") is True and not port.get("hostPort") and "containerPort" in port:
-                port["hostPort"] = port["containerPort"]
-        if isinstance(container["resources"], dict):
-            _request_the_limits(container["resources"])
-    _request_for_whole_pod(spec)
+def fill_container(container: Object) -> None:
+    if "imagePullPolicy" not in container:
+        container["imagePullPolicy"] = _pull_policy(container.get("image", ""))
 
 
-def apply_template_defaults(spec: dict[str, Any]) -> None:
-    """Those that a workload's template gets too."""
-    for field, value in _SPEC_DEFAULTS.items():
-        spec.setdefault(field, value)
-    spec.setdefault("securityContext", {})
-    for volume in mappings_in(spec, "volumes"):
-        if set(volume) == {"name"}:
-            volume["emptyDir"] = {}
-    for container in (*mappings_in(spec, "containers"), *mappings_in(spec, "initContainers")):
-        name, _, digest = str(container.get("image", "")).partition("@")
-        tag = name.rpartition("/")[2].partition(":")[2]
-        container.setdefault("imagePullPolicy", "Always" if tag == "latest" or not (tag or digest) else "IfNotPresent")
-        container.setdefault("resources", {})
-        for port in mappings_in(container, "ports"):
-            port.setdefault("protocol", "TCP")
+@lru_cache(256)
+def _pull_policy(reference: str) -> str:
+    try:
+        image = parse_image(reference)
+    except ValueError:
+        return "IfNotPresent"
+    return "Always" if image.tag == "latest" or not (image.tag or image.digest) else "IfNotPresent"
 
 
-def _request_the_limits(resources: dict[str, Any]) -> None:
-    limits, requests = resources.get("limits") or {}, resources.get("requests") or {}
-    if isinstance(limits, dict) and isinstance(requests, dict):
-        for section, amounts in (("limits", limits), ("requests", limits | requests)):
-            if amounts:
-                resources[section] = {resource: str(amount) for resource, amount in amounts.items()}
+def fill_volume(volume: Object) -> None:
+    if volume.keys() == {"name"}:
+        volume["emptyDir"] = {}
 
 
-def _request_for_whole_pod(spec: dict[str, Any]) -> None:
-    """A Pod with limits of its own requests what its containers do, or else its limits."""
-    if not (limits := amounts_of(spec, "limits")):
-        return
-    with suppress(ValueError):
-        totals = total_requests(spec)
-        requests = {name: f"{totals[name]:f}" for name in ("cpu", "memory") if name in totals}
-        spec["resources"]["requests"] = limits | requests | amounts_of(spec, "requests")
+def fill_spec(spec: Object) -> None:
+    if account := spec.get("serviceAccountName") or spec.get("serviceAccount"):
+        spec["serviceAccountName"] = spec["serviceAccount"] = account
+
+
+def fill_pod(pod: Object) -> None:
+    """A workload's template gets none of these."""
+    spec = pod["spec"]
+    if spec["terminationGracePeriodSeconds"] < 0:
+        spec["terminationGracePeriodSeconds"] = 1
+    for container in (*(spec["containers"] or ()), *spec.get("initContainers", ())):
+        for port in container.get("ports", ()) if spec.get("hostNetwork") else ():
+            if port["containerPort"]:
+                port.setdefault("hostPort", port["containerPort"])
+        if limits := container["resources"].get("limits"):
+            container["resources"]["requests"] = limits | amounts_of(container, "requests")
+    if limits := amounts_of(spec, "limits"):
+        # A Pod with limits of its own requests what its containers do, or else its limits.
+        totals = {name: total for name, total in total_requests(spec).items() if name in ("cpu", "memory")}
+        limits = {name: limit for name, limit in limits.items() if name.startswith(("cpu", "memory", "hugepages-"))}
+        requests = {name: _in_units_of_containers(spec, name, f"{total:f}") for name, total in totals.items()}
+        if requests := limits | requests | amounts_of(spec, "requests"):
+            spec["resources"]["requests"] = requests
+
+
+def _in_units_of_containers(spec: Object, resource: str, total: str) -> str:
+    """A sum is written like its first term, so that 64Mi and 64Mi make 128Mi."""
+    containers = (*(spec["containers"] or ()), *spec.get("initContainers", ()))
+    first = next(
+        (amount for one in containers if (amount := amounts_of(one, "requests").get(resource, "0")) != "0"), ""
+    )
+    if first.endswith("i") and (amount := float(total) / 1024).is_integer():
+        return canonical_quantity(f"{amount:.0f}Ki")
+    return canonical_quantity(total, in_thousandths=True)

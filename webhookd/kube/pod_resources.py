@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
+from itertools import product
 from typing import Any
 
-from webhookd.field_paths import follow
 from webhookd.kube.objects import Object, mappings_in
 from webhookd.kube.quantity import parse_quantity
+
+LIMIT_RANGER = "kubernetes.io/limit-ranger"
 
 
 def amounts_of(holder: Any, section: str) -> dict[str, Any]:
@@ -32,22 +34,32 @@ def total_requests(spec: dict[str, Any]) -> dict[str, Decimal]:
     return dict(peak)
 
 
-def apply_limit_ranges(pod: Object, limit_ranges: Iterable[Object]) -> bool:
-    """Fill in the containers' missing requests and limits. Return True if there was one."""
-    changed = False
+def apply_limit_ranges(pod: Object, limit_ranges: Iterable[Object]) -> None:
+    """Fill in the containers' missing requests and limits. Both it and the LimitRanges are decoded."""
     for limit_range in limit_ranges:
-        defaults: dict[str, dict[str, Any]] = {"limits": {}, "requests": {}}
-        for item in mappings_in(follow(limit_range, "spec")[1] or {}, "limits"):
-            if item.get("type") == "Container":
-                # A LimitRange has defaults of its own, which a manifest has not been given yet.
-                limits = (item.get("max") or {}) | (item.get("default") or {})
-                defaults["limits"] |= limits
-                defaults["requests"] |= (item.get("min") or {}) | limits | (item.get("defaultRequest") or {})
-        for field in ("initContainers", "containers"):
-            for container in mappings_in(pod.get("spec") or {}, field):
-                for section, wanted in defaults.items():
-                    own = amounts_of(container, section)
-                    if wanted.keys() - own.keys() and isinstance(container.get("resources"), dict | None):
-                        filled = {name: str(amount) for name, amount in wanted.items()} | own
-                        container["resources"], changed = (container.get("resources") or {}) | {section: filled}, True
-    return changed
+        defaults: dict[str, dict[str, str]] = {"requests": {}, "limits": {}}
+        for item in (item for item in mappings_in(limit_range["spec"], "limits") if item["type"] == "Container"):
+            defaults["requests"] |= item.get("defaultRequest", {})
+            defaults["limits"] |= item.get("default", {})
+        said = []
+        for field, role in (("containers", "container"), ("initContainers", "init container")):
+            for container, (section, wanted) in product(mappings_in(pod["spec"], field), defaults.items()):
+                if missing := sorted(wanted.keys() - (own := amounts_of(container, section)).keys()):
+                    container["resources"][section] = wanted | own
+                    said.append(f"{', '.join(missing)} {section[:-1]} for {role} {container['name']}")
+        if said:
+            pod["metadata"].setdefault("annotations", {})[LIMIT_RANGER] = f"LimitRanger plugin set: {'; '.join(said)}"
+
+
+def quality_of_service(spec: Object) -> str:
+    holders = [spec] if "resources" in spec else [*(spec["containers"] or ()), *spec.get("initContainers", ())]
+    sizes = [
+        (amounts_of(holder, "requests").get(name, "0"), amounts_of(holder, "limits").get(name, "0"))
+        for holder in holders
+        for name in ("cpu", "memory")
+    ]
+    if all(size == ("0", "0") for size in sizes):
+        return "BestEffort"
+    if any(limit == "0" for _, limit in sizes):
+        return "Burstable"
+    return "Guaranteed" if all(parse_quantity(one) == parse_quantity(other) for one, other in sizes) else "Burstable"

@@ -70,9 +70,9 @@ class ApiServerPass:
             unknown[entry] = f"{', '.join(binding.policy.name for binding in matching)} may or may not apply: {why}"
             return scope.may_apply and assumed[entry.shared.verb]
 
-        limit_ranges = await self._engine.cluster.limit_ranges(review.attributes.namespace)
+        surroundings = await self._engine.cluster.surroundings(review.attributes.namespace)
         mutation, mutated = (
-            await mutate_as_api_server(self._engine.router, review, applies, self._call_entry, limit_ranges)
+            await mutate_as_api_server(self._engine.router, review, applies, self._call_entry, surroundings)
             if mutates
             else (Verdict(review, []), review)
         )

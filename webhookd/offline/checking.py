@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from webhookd.admission.review import MalformedReview, Operation, User
 from webhookd.engine.policy_set import PolicySet
@@ -10,15 +11,15 @@ from webhookd.kube.fields import POD_TEMPLATE, FieldProblem, field_problems, obj
 from webhookd.kube.objects import Object, metadata_of
 from webhookd.kube.resources import ANY
 from webhookd.kube.workloads import find_workload
+from webhookd.offline.default_notes import notes_on_defaults
 from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import Inputs, Manifest
 from webhookd.offline.offline_cluster import OfflineCluster
 from webhookd.offline.reports import Report
 from webhookd.offline.requests import review_of
 from webhookd.offline.result import Judgement
+from webhookd.offline.unknown_kinds import doubt_plural, doubt_scope
 from webhookd.policy.registries import ImageVerifier
-
-_DEFAULTS_NOTE = "only the common defaults were filled in; in a cluster, policies see all of the API server's"
 
 
 @dataclass(frozen=True)
@@ -54,21 +55,24 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
             if wrong := _misshapen_template(manifest, cluster, policy_set):
                 report.errors += wrong
                 continue
+            obj = manifest.obj
+            judge_it = partial(_judge, judge, cluster, obj, stored.get(_identity(cluster, obj)), scenario)
             try:
-                result = await _judge(
-                    judge, cluster, manifest.obj, stored.get(_identity(cluster, manifest.obj)), scenario
-                )
+                result = await judge_it()
+                doubts = await doubt_plural(result, obj, cluster, policy_set, judge_it)
+                await doubt_scope(result, obj, cluster, judge_it)
             except (LoadError, MalformedReview, UnicodeEncodeError) as error:
                 report.errors.append(manifest.describe(None, str(error)))
                 continue
             if missing := _still_missing(problems, result):
                 report.errors += (manifest.describe(found.field, found.message) for found in missing)
                 continue
+            report.doubt(*(manifest.describe(None, doubt) for doubt in doubts))
             report.doubt(*_exceptions_that_miss_its_pods(result, policy_set))
             if manifest.obj["kind"] == "AdmissionReview":
                 manifest = Manifest(manifest.obj["request"].get("object") or manifest.obj, manifest.document)
-            elif result.matched and _DEFAULTS_NOTE not in report.skipped:
-                report.skipped.append(_DEFAULTS_NOTE)
+            else:
+                result.notes += notes_on_defaults(result, obj)
             report.add(result, manifest)
 
 
@@ -116,19 +120,7 @@ def _still_missing(problems: list[FieldProblem], result: Judgement) -> list[Fiel
 async def _judge(
     judge: Judge, cluster: OfflineCluster, obj: Object, old: Object | None, scenario: Scenario
 ) -> Judgement:
-    found = cluster.type_of(obj)
-    review = review_of(cluster, obj, old, scenario.operation, scenario.user)
-    result = await judge.judge(review, plural_is_guessed=found.guessed)
-    if not cluster.scope_is_unknown(obj):
-        return result
-    with cluster.taking_as_cluster_scoped(found.kind):
-        other = await judge.judge(review_of(cluster, obj, old, scenario.operation, scenario.user))
-    result.namespace = ""
-    # A policy that fails without a namespace was written for a kind that has one.
-    if other.allowed != result.allowed and not other.broken:
-        result.notes.append(f"it is not known whether a {result.kind} has a namespace; give its CRD, or set one")
-        result.allowed, result.violations = None, result.violations or other.violations
-    return result
+    return await judge.judge(review_of(cluster, obj, old, scenario.operation, scenario.user))
 
 
 def _resources_without_crd(policy_set: PolicySet, cluster: OfflineCluster) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from webhookd.admission.review import Review
+from webhookd.admission.review import Review, encode_raw
 from webhookd.engine.conversions import find_conversion
 from webhookd.errors import LoadError
 from webhookd.kube.resources import ANY
@@ -40,6 +40,10 @@ class Versions:
         if version == request.resource.version:
             return review
         resource, kind = replace(request.resource, version=version), replace(request.kind, version=version)
+        if msgspec.json.decode(request.request_kind) is None:
+            request = replace(
+                request, request_kind=encode_raw(request.kind), request_resource=encode_raw(request.resource)
+            )
         return Review(replace(request, resource=resource, kind=kind), review.api_version, review.encoded)
 
     async def convert(self, review: Review, version: str) -> Review:

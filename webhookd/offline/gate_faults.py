@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from webhookd.admission.review import Review
+from webhookd.admission.review import Attributes, Rehearsal, Review
 from webhookd.engine.outcome import Outcome
 from webhookd.kube.fields import object_problems
 from webhookd.policy.definition import Policy
@@ -49,6 +49,10 @@ class GateVerifier:
             self._conditions[policy] = None if isinstance(compiled, str) else compiled
         if not (condition := self._conditions[policy]):
             return None
+        if isinstance(review.attributes, Rehearsal) and not policy.body.is_from_library:
+            # The gate must see the dry run that the function saw.
+            fields = {name: getattr(review.attributes, name) for name in Attributes.__struct_fields__}
+            review = Review(Attributes(**fields), review.api_version, review.encoded)
         try:
             is_spared = is_true(condition, Inputs(review, Meter(), {}, {}))
         except (CelError, TooMuchWork) as error:

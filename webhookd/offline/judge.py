@@ -8,7 +8,7 @@ from typing import Any, Self
 import msgspec
 
 from webhookd.admission.patch import diff
-from webhookd.admission.review import Review
+from webhookd.admission.review import Rehearsal, Review
 from webhookd.admission.violation import Violation
 from webhookd.engine.api_server import as_validated
 from webhookd.engine.engine import Engine
@@ -17,8 +17,11 @@ from webhookd.engine.executor import Live
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.snapshot import Current
 from webhookd.engine.workload_pods import locator, pod_review, workload_of
+from webhookd.field_paths import follow
 from webhookd.installation.names import owner_of
-from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND
+from webhookd.kube.admission_plugins import without_stand_ins
+from webhookd.kube.builtin_resources import BY_KIND, SUBRESOURCES_OF_ANOTHER_KIND
+from webhookd.kube.decoding import Undecodable, decode_object, known_kind, table
 from webhookd.kube.resources import ANY
 from webhookd.kube.workloads import PODS, template_paths
 from webhookd.offline.api_server_pass import ApiServerPass, Run
@@ -47,21 +50,17 @@ class Judge:
         assume_conditions: bool = False,
         enforce: bool = False,
         as_stored: bool = False,
-        is_in_cluster: bool = False,
         live: Live | None = None,
         images: ImageVerifier | None = None,
     ) -> None:
-        """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and worker.
-
-        `is_in_cluster` says that the objects were read from a cluster, so their owners can be believed.
-        """
+        """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and worker."""
         self._as_stored = as_stored
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
         self._engine = Engine(Current(policy_set), live.python if live else self._runner)
         self._engine.cluster, self._engine.images = cluster, live.images if live else images or ImageVerifier()
-        self._engine.judges_stored = is_in_cluster
+        self._engine.judges_stored = cluster.is_in_cluster
         self._versions = Versions(() if live else policy_set.conversions, cluster, self._runner)
         self._native = None
         if cluster.native:
@@ -95,11 +94,11 @@ class Judge:
     def skip(self, policies: Collection[str]) -> None:
         self._engine.paused = frozenset(policies)
 
-    async def judge(self, review: Review, *, plural_is_guessed: bool = False, with_pods: bool = True) -> Judgement:
+    async def judge(self, review: Review, *, with_pods: bool = True) -> Judgement:
         request = review.attributes
         namespace = request.namespace if review.is_namespaced else ""
         result = Judgement(request.kind.kind, namespace, review.name or review.metadata.get("generateName", ""))
-        result.object = review.object
+        result.received = result.object = review.object
         if request.namespace in self._excluded:
             if self._native:
                 await self._native.add_to(result, as_validated(review))
@@ -111,9 +110,9 @@ class Judge:
         self._pass.gate_faults = result.gate_faults
         with offering_to_threads(self._cluster.store_for):
             run = await self._decide(review, result, result.title, None)
-            if run.mutation.final is not review:
-                result.object = msgspec.json.decode(run.mutation.final.encoded)
-                result.patch = diff(review.object, result.object)
+            if result.edits:
+                _, before, result.object = result.edits[0]
+                result.patch = diff(before, result.object)
             if self._native and run.mutation.allowed:
                 await self._native.add_to(result, run.validated)
             if with_pods:
@@ -122,39 +121,42 @@ class Judge:
             f"the cache of {name} holds only the objects that were given"
             for name in sorted(self._cluster.partial_reads)
         )
-        self._doubt_type(review, result, plural_is_guessed)
+        self._doubt_version(review, result)
         for edit in result.edits:
-            if "kind" in edit.before and (problem := object_problem(edit.after)):
-                result.notes.append(f"the API server would refuse what the mutators made: {problem[1]}")
+            if "kind" in edit.before and (problem := _why_unreadable(edit.after)):
+                result.notes.append(f"the API server would refuse what the mutators made: {problem}")
                 result.allowed = False
         return result
 
     async def _judge_pods(self, review: Review, result: Judgement) -> None:
         workload = workload_of(review, self._policy_set)
-        if workload and (template := workload.template(result.object)):
-            pod = pod_review(result.object, template, review, self._policy_set)
-            await self._decide(pod, result, f"the Pods of {result.title}", partial(locator, workload, template))
+        template = workload and workload.template(result.object)
+        if workload and template and (template.get("metadata") or follow(template, "spec.containers")[1]):
+            surroundings = self._cluster.surroundings_of(review.attributes.namespace)
+            if pod := pod_review(result.object, template, review, self._policy_set, surroundings):
+                await self._decide(pod, result, f"the Pods of {result.title}", partial(locator, workload, template))
+            elif not self._cluster.is_in_cluster:
+                result.notes.append(f"no Pod can be made from {workload.template_path}; correct its types")
+                result.allowed = result.allowed and None
         elif review.attributes.resource != PODS and any(policy.sees_new_pods for policy in self._policy_set.policies):
             result.notes += (
                 f"the Pod template at {path} was not judged; list its kind under `workloadKinds:` in a policy file"
                 for path in template_paths(result.object)
             )
 
-    def _doubt_type(self, review: Review, result: Judgement, plural_is_guessed: bool) -> None:
-        asked = review.attributes.resource
-        in_group = [
-            resource for resource in self._resources if resource.group == asked.group and resource.plural != ANY
-        ]
-        same = [resource for resource in in_group if resource.plural == asked.resource]
+    def _doubt_version(self, review: Review, result: Judgement) -> None:
+        asked, kind = review.attributes.resource, review.attributes.kind
+        same = [one for one in self._resources if (one.group, one.plural) == (asked.group, asked.resource)]
         is_other_version = same and all(resource.version not in (ANY, asked.version) for resource in same)
+        is_built_in = isinstance(review.attributes, Rehearsal) and (kind.group, kind.kind) in BY_KIND
         if is_other_version and not self._versions.can_convert(review):
             note = f"the API server would convert it to {same[0].version} first; write it in that version"
         elif (
-            plural_is_guessed
-            and not same
-            and any(resource.plural.startswith(result.kind.lower()[:-2]) for resource in in_group)
+            result.matched
+            and is_built_in
+            and not (self._cluster.is_in_cluster or known_kind(review.object or review.old_object))
         ):
-            note = f"its plural is not known to be {asked.resource}; give its CRD too"
+            note = f"its defaults are not known: Kubernetes {table().kubernetes} has no {kind.kind} in {kind.version}"
         else:
             return
         result.notes.append(note)
@@ -211,8 +213,9 @@ class Judge:
         )
         result.warnings = list(dict.fromkeys([*result.warnings, *shown.whole.warnings]))
         result.notes = list(dict.fromkeys([*result.notes, *unknown.values(), *shown.notes]))
-        if any(outcome.answer.edited for outcome in shown.mutation.outcomes):
-            result.edits.append(Edit(subject, review.object, msgspec.json.decode(shown.mutation.final.encoded)))
+        if shown.mutation.final is not review:
+            mutated = msgspec.json.decode(shown.mutation.final.encoded)
+            result.edits.append(Edit(subject, without_stand_ins(review.object), without_stand_ins(mutated)))
         return shown
 
     async def _may_be_excepted(self, run: Run) -> bool:
@@ -230,3 +233,13 @@ class Judge:
             ):
                 return False
         return True
+
+
+def _why_unreadable(obj: Any) -> str:
+    if problem := object_problem(obj):
+        return problem[1]
+    try:
+        decode_object(obj)
+    except Undecodable as error:
+        return str(error)
+    return ""

@@ -5,7 +5,6 @@ from webhookd.native.admission import Parameters, judge
 from webhookd.native.definitions import NativeSet
 from webhookd.native.schema import ParamKind
 from webhookd.offline.offline_cluster import OfflineCluster
-from webhookd.offline.requests import as_received
 from webhookd.offline.result import Finding, Judgement, PolicyViolation
 
 
@@ -58,5 +57,5 @@ class NativeJudge:
                 # With no CRD, only the objects themselves say whether their kind has namespaces.
                 self._parameters[key] = Parameters(objects, are_namespaced=False, kind_is_known=bool(objects))
             else:
-                self._parameters[key] = Parameters([as_received(cluster, obj) for obj in objects], found.namespaced)
+                self._parameters[key] = Parameters(list(map(cluster.looked_up, objects)), found.namespaced)
         return self._parameters[key]

@@ -48,6 +48,7 @@ class Judgement:
     gate_faults: list[tuple[str, str]] = field(default_factory=list)  # each a policy, and what is wrong with its gate
     undecided: set[str] = field(default_factory=set)  # the policies that may or may not apply
     patch: Patch = field(default_factory=list)
+    received: Any = None  # as the first mutator gets it
     object: Any = None
     edits: list[Edit] = field(default_factory=list)
 

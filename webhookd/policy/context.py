@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from webhookd.kube.admission_plugins import Surroundings
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
@@ -59,8 +60,8 @@ class ClusterView:
         """Return None if it is not known."""
         return None
 
-    async def limit_ranges(self, namespace: str, *, fresh: bool = False) -> list[Object]:
-        return []
+    async def surroundings(self, namespace: str, *, fresh: bool = False) -> Surroundings:
+        return Surroundings()
 
     async def search(self, resources: Sequence[Resource], namespace: str, selector: Selector, by: float) -> Search:
         """Find the objects with these labels, in one namespace or in all, by a time on the monotonic clock."""

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from webhookd.kube.controller_pods import CONTROLLERS_LABELS
-from webhookd.kube.objects import CONTAINER_LISTS
+from webhookd.kube.objects import APPARMOR_ANNOTATION, CONTAINER_LISTS
+from webhookd.kube.pod_resources import LIMIT_RANGER
 from webhookd.policy.parts import Rule
 from webhookd.python_gates.facts import Atom
 from webhookd.python_gates.paths import Paths
@@ -22,14 +23,24 @@ _GROWING = {
     (*_RESOURCES, "limits"),
     (*_RESOURCES, "requests"),
 }
-_FILLED_IF_ABSENT = (("spec", "serviceAccountName"), ("spec", "enableServiceLinks"))
-_UNFORESEEN = (("spec", "hostname"), ("spec", "subdomain"), ("spec", "resources"))
+_FILLED_IF_ABSENT = [
+    ("spec", field)
+    for field in ("serviceAccountName", "serviceAccount", "enableServiceLinks", "priority", "preemptionPolicy")
+]
+_UNFORESEEN = [
+    ("spec", field)
+    for field in ("hostname", "subdomain", "resources", "tolerations", "affinity", "topologySpreadConstraints")
+]
+# A replica does not know the ServiceAccount, so a previewed Pod gets its token only if it asks for one.
+_GETS_NO_TOKEN = "object.spec.?automountServiceAccountToken.orValue(false) == false"
+_HAS_NO_APPARMOR = f"object.?metadata.?annotations.orValue({{}}).all(key, !key.startsWith('{APPARMOR_ANNOTATION}'))"
 # Each stays as it is, under a condition.
 _KEPT_IF = {
-    ("spec", "volumes"): "workloadRequest.resource.resource != 'statefulsets'",
-    ("spec", "tolerations"): "workloadRequest.resource.resource != 'daemonsets'",
-    ("spec", "affinity"): "workloadRequest.resource.resource != 'daemonsets'",
+    ("spec", "volumes"): f"(workloadRequest.resource.resource != 'statefulsets' && {_GETS_NO_TOKEN})",
+    ("spec", "containers", "*", "volumeMounts"): _GETS_NO_TOKEN,
+    ("spec", "terminationGracePeriodSeconds"): "object.spec.?terminationGracePeriodSeconds.orValue(0) >= 0",
     ("spec", "containers", "*", "env"): "workloadRequest.resource.group != 'batch'",
+    ("spec", "containers", "*", "securityContext"): _HAS_NO_APPARMOR,
     ("spec", "containers", "*", "ports"): "object.spec.?hostNetwork.orValue(false) == false",
 }
 
@@ -98,4 +109,8 @@ def _is_foreseen(path: Path) -> bool:
     if path[0] != "metadata" or path[1:2] not in ((), ("labels",), ("annotations",)):
         return False
     key = path[-1]
-    return key != "*" and key not in CONTROLLERS_LABELS and not key.startswith(("batch.kubernetes.io/", "rollouts-"))
+    return (
+        key != "*"
+        and key not in (*CONTROLLERS_LABELS, LIMIT_RANGER)
+        and not key.startswith(("batch.kubernetes.io/", "rollouts-"))
+    )
