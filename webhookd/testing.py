@@ -1,6 +1,5 @@
 """Testing policies with no cluster, through the engine that the server uses."""
 
-from webhookd.kube.admission_plugins import without_stand_ins
 import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -13,6 +12,7 @@ from webhookd.admission.review import Operation
 from webhookd.background import run_to_completion
 from webhookd.engine.policy_set import PolicySet
 from webhookd.errors import LoadError
+from webhookd.kube.admission_plugins import without_stand_ins
 from webhookd.kube.images import parse_image
 from webhookd.loading.sources import load
 from webhookd.offline.judge import Judge

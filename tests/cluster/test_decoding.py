@@ -209,16 +209,22 @@ def test_what_depends_on_other_objects_and_fields_is_alike(server):
 
 
 @pytest.mark.parametrize(
-    "kind", ["Pod", "Deployment", "DaemonSet", "Job", "Service", "ConfigMap", "Namespace", "Secret"]
+    "kind",
+    ["Pod", "Deployment", "DaemonSet", "Job", "Service", "ConfigMap", "Namespace", "PersistentVolumeClaim", "Ingress"],
 )
 def test_updates_and_deletions_are_alike(server, kind):
     manifest = next(one for one in server.kinds if one.kind == kind).sample()
     manifest["metadata"] = {"name": "updated", "labels": {"a": "b"}}
+    if kind == "Service":
+        manifest["spec"] |= {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
     stored = server.store(manifest)
+    # The stored object alone must tell what was chosen for it. Only an Ingress may lose its class on purpose.
+    given, server.given = server.given, [one for one in server.given if one["kind"] == "IngressClass"]
     changed = json.loads(
         json.dumps(manifest).replace('"b"', '"c"').replace("nginx:1", "nginx:1" if kind == "Job" else "nginx:2")
     )
     assert server.compare(changed, stored) == ["/mutate", "/validate"]
+    server.given = given
     assert server.compare(stored, operation="DELETE") == ["/mutate", "/validate"]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.api import pod, simple
+from tests.support.api import crd, pod, simple
 from tests.support.process import forked_webhookd, webhookd
 from tests.support.reviews import deployment
 from webhookd import library, mutate, validate
@@ -161,3 +161,42 @@ def test_validators_see_the_token_in_a_sidecar_but_the_result_shows_only_the_mut
     assert "[1, 1]" in result.warnings[0]
     assert result.patch == [{"op": "add", "path": "/spec/containers/1", "value": {"name": "proxy", "image": "proxy:1"}}]
     assert not {"volumes", "tolerations"} & result.object["spec"].keys()
+
+
+@pytest.mark.parametrize(
+    ("kind", "plural"),
+    [
+        ("CertificateRequest", "certificates"),
+        ("GatewayClass", "gateways"),
+        ("PrometheusRule", "prometheuses"),
+        ("AppProject", "applications"),
+        ("PodMonitorSetting", "pods"),
+    ],
+)
+def test_a_sibling_kind_with_no_crd_is_not_taken_for_an_irregular_one(tmp_path, kind, plural):
+    assert checked(tmp_path, native("false", plural, "a.test"), custom(kind)).returncode == 0
+
+
+def test_an_update_gets_no_default_that_the_stored_object_lacks():
+    stored = pod() | {"metadata": {"name": "web", "uid": "a"}}
+    limits = simple("LimitRange", spec={"limits": [{"type": "Container", "default": {"cpu": 1}}]})
+    policy = library.required_resources(limits=["cpu"], allow_existing=False)
+    assert (
+        admit(policy, pod(), cached=[limits]).allowed,
+        admit(policy, pod(), old=stored, cached=[limits]).allowed,
+    ) == (True, False)
+
+
+def test_a_stored_object_in_another_version_is_refused():
+    new = deployment(pod(), kind="DaemonSet")
+    with pytest.raises(LoadError, match="give it as a DaemonSet in apps/v1"):
+        admit(library.pinned_images(), new, old=new | {"apiVersion": "apps/v1beta2"})
+
+
+def test_a_crds_default_comes_back_after_a_mutator():
+    definition = crd("a.test")
+    spec = {"type": "object", "properties": {"mode": {"type": "string", "default": "open"}}}
+    definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"] = spec
+    remove = mutate("widgets.a.test", name="remove")(lambda request: request.object["spec"].clear())
+    tell = validate("widgets.a.test", name="tell")(lambda request: request.object["spec"]["mode"])
+    assert admit([remove, tell], custom("Widget") | {"spec": {}}, cached=[definition]).violations[0].message == "open"

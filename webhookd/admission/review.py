@@ -65,6 +65,7 @@ class Rehearsal(Attributes, frozen=True, gc=False):
 
     dry_run: bool | None = True
     keeps_status: bool = False  # most kinds take a status only through their subresource
+    schema: Any = None  # of a custom resource whose CRD is known
     shares_labels: bool = False  # see `shares_labels` in kube/storing.py
 
 

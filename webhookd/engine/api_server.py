@@ -10,7 +10,8 @@ from webhookd.engine.routing import Router
 from webhookd.kube.admission_plugins import Surroundings, apply_plugins
 from webhookd.kube.decoding import Undecodable, decode_object, known_kind
 from webhookd.kube.objects import Object, is_kind
-from webhookd.kube.storing import count_generation, prepare_new, stamp
+from webhookd.kube.storing import prepare_new, stamp
+from webhookd.kube.updating import prepare_update
 from webhookd.registration.entries import Entry
 
 Applies = Callable[[Entry, Review], Awaitable[bool]]
@@ -54,7 +55,7 @@ def as_validated(review: Review, *, was_mutated: bool = False) -> Review:
             if request.operation == "CREATE" and isinstance(obj.get("metadata"), dict):
                 stamp(obj)
         elif request.operation == "UPDATE":
-            count_generation(obj, review.old_object)
+            prepare_update(obj, review.old_object, keeps_status=request.keeps_status)
         else:
             if (kind := known_kind(obj)) is None or "generation" in kind.stamps:
                 obj["metadata"]["generation"] = 1
@@ -78,9 +79,11 @@ def _decoded(review: Review, then: Callable[[Object], None] | None = None) -> Re
     if review.attributes.sub_resource:
         return review
     try:
-        obj = decode_object(review.object)
+        obj = decode_object(review.object, getattr(review.attributes, "schema", None))
     except Undecodable:
         return review
+    if review.is_namespaced:
+        obj["metadata"].setdefault("namespace", review.attributes.namespace)
     if then:
         then(obj)
     return review.with_object(msgspec.json.encode(obj), obj)

@@ -139,9 +139,13 @@ def _protection(finalizer: str) -> Callable[[Object, Surroundings], None]:
 def _default_class(kind: str, field: str, older_annotation: str) -> Callable[[Object, Surroundings], None]:
     def choose(obj: Object, surroundings: Surroundings) -> None:
         marks = (f"{kind.lower()}.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
-        classes = (one for one in surroundings.of_kind(kind) if "true" in map(annotations_of(one).get, marks))
-        if older_annotation not in annotations_of(obj) and (names := [one["metadata"]["name"] for one in classes]):
-            obj["spec"].setdefault(field, min(names))
+        classes = [
+            one["metadata"] for one in surroundings.of_kind(kind) if "true" in map(annotations_of(one).get, marks)
+        ]
+        if classes and older_annotation not in annotations_of(obj):
+            by_name = sorted(classes, key=lambda metadata: metadata.get("name", ""))
+            newest = max(by_name, key=lambda metadata: metadata.get("creationTimestamp", "just made"))
+            obj["spec"].setdefault(field, newest.get("name", ""))
 
     return choose
 

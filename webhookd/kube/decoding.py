@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from webhookd.kube.custom_resources import apply_schema
 from webhookd.kube.dependent_defaults import FILLERS
 from webhookd.kube.objects import Object
 from webhookd.kube.quantity import canonical_quantity
@@ -51,13 +52,16 @@ def known_kind(obj: Object) -> Kind | None:
     return table().kinds.get(f"{obj.get('apiVersion')}/{obj.get('kind')}")
 
 
-def decode_object(obj: Object) -> Object:
-    """Of any other kind, only the metadata is decoded. Raises Undecodable."""
-    kind = known_kind(obj)
-    decoded: Object = (
-        decode(obj, kind.type) if kind else obj | {"metadata": decode(obj.get("metadata") or {}, _METADATA)}
-    )
-    return decoded
+def decode_object(obj: Object, schema: Any = None) -> Object:
+    """Of any other kind, only the metadata is decoded, and what the `schema` of its CRD says. Raises Undecodable."""
+    if kind := known_kind(obj):
+        decoded: Object = decode(obj, kind.type)
+        return decoded
+    return _with_metadata(apply_schema(obj, schema, _with_metadata))
+
+
+def _with_metadata(obj: Object) -> Object:
+    return obj | {"metadata": decode(obj.get("metadata") or {}, _METADATA)}
 
 
 def decode(value: Any, type_name: str) -> Any:

@@ -1,6 +1,7 @@
 """A Pod's defaults that depend on its other fields."""
 
 from functools import lru_cache
+
 from webhookd.kube.images import parse_image
 from webhookd.kube.objects import Object
 from webhookd.kube.pod_resources import amounts_of, total_requests

@@ -28,8 +28,6 @@ from webhookd.timestamps import format_time
 UID, _CLUSTER_IP, _FIRST_NODE_PORT = "00000000-0000-0000-0000-000000000000", "10.96.0.100", 30000
 JOB_LABELS = ("job-name", "controller-uid", "batch.kubernetes.io/job-name", "batch.kubernetes.io/controller-uid")
 _CUSTOM_STAMPS = ("uid", "creationTimestamp", "generation")
-_CHOSEN_METADATA = (*_CUSTOM_STAMPS, "resourceVersion", "deletionTimestamp", "deletionGracePeriodSeconds")
-_CHOSEN_FOR_SERVICES = ("clusterIP", "clusterIPs", "ipFamilies", "ipFamilyPolicy")
 _APPARMOR_TYPES = {"runtime/default": "RuntimeDefault", "unconfined": "Unconfined"}
 
 
@@ -65,34 +63,6 @@ def _empty_status(api_version: str, kind: str) -> Any:
     if kind == "PersistentVolumeClaim":
         return {}  # its phase is a default, which comes back only once it is stored
     return decode_object({"apiVersion": api_version, "kind": kind}).get("status", {})
-
-
-def inherit(obj: Object, old: Object) -> None:
-    """Give an update what the API server chose for the stored object, as `kubectl apply` keeps it."""
-    obj["metadata"] |= {key: old["metadata"][key] for key in _CHOSEN_METADATA if key in old["metadata"]}
-    if "status" in old:
-        obj["status"] = copy.deepcopy(old["status"])
-    if is_kind(obj, "v1", "Service") and obj["spec"]["type"] != "ExternalName":
-        obj["spec"] = {key: old["spec"][key] for key in _CHOSEN_FOR_SERVICES if key in old["spec"]} | obj["spec"]
-        node_ports = {port.get("name"): port["nodePort"] for port in old["spec"].get("ports", ()) if "nodePort" in port}
-        for port in obj["spec"].get("ports", ()) if obj["spec"]["type"] != "ClusterIP" else ():
-            if port.get("name") in node_ports:
-                port.setdefault("nodePort", node_ports[port.get("name")])
-    elif is_kind(obj, "apps/v1", "DaemonSet"):
-        obj["metadata"]["annotations"][TEMPLATE_GENERATION] = annotations_of(old)[TEMPLATE_GENERATION]
-
-
-def count_generation(obj: Object, old: Object) -> None:
-    def counted(one: Object) -> Any:
-        # A Deployment copies its annotations to its ReplicaSets, so they count too.
-        annotations = annotations_of(one) if is_kind(one, "apps/v1", "Deployment") else None
-        return annotations, {key: value for key, value in one.items() if key not in ("metadata", "status")}
-
-    if generation := old["metadata"].get("generation"):
-        obj["metadata"]["generation"] = generation + (counted(obj) != counted(old))
-    if is_kind(obj, "apps/v1", "DaemonSet") and (before := annotations_of(old)[TEMPLATE_GENERATION]).isdecimal():
-        is_new = obj["spec"]["template"] != old["spec"]["template"]
-        obj["metadata"]["annotations"][TEMPLATE_GENERATION] = str(int(before) + is_new)
 
 
 def _now() -> str:

@@ -11,7 +11,7 @@ from webhookd.kube.fields import POD_TEMPLATE, FieldProblem, field_problems, obj
 from webhookd.kube.objects import Object, metadata_of
 from webhookd.kube.resources import ANY
 from webhookd.kube.workloads import find_workload
-from webhookd.offline.default_notes import notes_on_defaults
+from webhookd.offline.default_notes import fields_read, notes_on_defaults
 from webhookd.offline.judge import Judge
 from webhookd.offline.manifests import Inputs, Manifest
 from webhookd.offline.offline_cluster import OfflineCluster
@@ -46,6 +46,7 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
     given = (manifest.obj for manifest in (*before, *(manifest for manifest, _ in readable)))
     cluster = OfflineCluster(policy_set, given, scenario.namespace)
     stored = {_identity(cluster, manifest.obj): manifest.obj for manifest in before}
+    read = fields_read(policy_set, cluster)
     report.doubt(*_resources_without_crd(policy_set, cluster))
     with Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce, images=scenario.images) as judge:
         for manifest, problems in readable:
@@ -72,7 +73,7 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
             if manifest.obj["kind"] == "AdmissionReview":
                 manifest = Manifest(manifest.obj["request"].get("object") or manifest.obj, manifest.document)
             else:
-                result.notes += notes_on_defaults(result, obj)
+                result.notes += notes_on_defaults(result, obj, read)
             report.add(result, manifest)
 
 

@@ -14,7 +14,6 @@ from webhookd.errors import suggest
 from webhookd.field_paths import follow
 from webhookd.kube.admission_plugins import CONSULTED, TOKEN_VOLUME, Surroundings, apply_plugins
 from webhookd.kube.builtin_resources import BY_KIND, guess_plural, split_api_version
-from webhookd.kube.custom_resources import apply_schema
 from webhookd.kube.decoding import Undecodable, decode_object, known_kind
 from webhookd.kube.objects import GroupVersionKind, GroupVersionResource, Object, labels_of, metadata_of
 from webhookd.kube.resources import Resource
@@ -125,12 +124,14 @@ class OfflineCluster(ClusterView):
     def decoded(self, obj: Object) -> Object:
         """Raises Undecodable."""
         found = self.type_of(obj)
-        schema = follow(self._versions.get(found.kind), "schema.openAPIV3Schema")[1]
-        decoded = decode_object(apply_schema(obj, schema, is_resource=True))
+        decoded = decode_object(obj, self.schema_of(obj))
         decoded["metadata"].pop("namespace", None)
         if found.namespaced:
             decoded["metadata"]["namespace"] = self.namespace_of(obj)
         return decoded
+
+    def schema_of(self, obj: Object) -> Any:
+        return follow(self._versions.get(self.type_of(obj).kind), "schema.openAPIV3Schema")[1]
 
     def stored(self, obj: Object) -> Object:
         """One with a uid was read from a cluster. Any other is taken to have been created. Raises Undecodable."""
@@ -202,6 +203,11 @@ class OfflineCluster(ClusterView):
     def misspelling(self, obj: Object) -> str | None:
         """`kind: pod` or a Deployment in `v1` would match no policy, and so look like a pass."""
         found = self.type_of(obj)
+        defined = [
+            one.version for one in self._versions if (one.group, one.kind) == (found.kind.group, found.kind.kind)
+        ]
+        if defined and found.kind.version not in defined:
+            return f"its CRD has no version {found.kind.version}; write it in {' or '.join(defined)}"
         if found.guessed and "." not in found.kind.group and found.kind.version in ("v1", "v1beta1"):
             for built_in in BY_KIND.values():
                 if built_in.kind.lower() == found.kind.kind.lower():

@@ -4,10 +4,11 @@ import msgspec
 
 from webhookd.admission.review import MalformedReview, Operation, Rehearsal, Review, User, decode_review, encode_raw
 from webhookd.errors import LoadError
-from webhookd.kube.admission_plugins import apply_plugins, token_volume_of
+from webhookd.kube.admission_plugins import apply_plugins
 from webhookd.kube.decoding import Undecodable
 from webhookd.kube.objects import GroupVersionKind, GroupVersionResource, Object, is_kind
-from webhookd.kube.storing import inherit, prepare_new, shares_labels
+from webhookd.kube.storing import shares_labels
+from webhookd.kube.updating import inherit
 from webhookd.offline.offline_cluster import OfflineCluster
 
 _WIPED_ON_CREATE = ("uid", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink")
@@ -36,6 +37,13 @@ def review_of(
         raise LoadError("an UPDATE needs the stored object; give one of the same kind and name with --old")
     if problem := cluster.misspelling(obj):
         raise LoadError(problem)
+    if old and operation == "UPDATE" and (old["apiVersion"], old["kind"]) != (obj["apiVersion"], obj["kind"]):
+        group = cluster.type_of(obj).kind.group
+        if (group, obj["kind"]) not in cluster.unconverted or old["kind"] != obj["kind"]:
+            raise LoadError(
+                f"the API server would convert the stored object; give it as a {obj['kind']} in {obj['apiVersion']}"
+            )
+        old = old | {"apiVersion": obj["apiVersion"]}
     try:
         before = (
             cluster.stored(obj)
@@ -60,6 +68,7 @@ def review_of(
         old_object=encode_raw(before),
         keeps_status=cluster.keeps_status(obj),
         shares_labels=shares_labels(obj),
+        schema=cluster.schema_of(obj),
     )
     return Review(attributes, decoded=sent)
 
@@ -71,13 +80,9 @@ def _as_sent(cluster: OfflineCluster, obj: Object, old: Object | None) -> Object
             sent["metadata"].pop(key, None)
         apply_plugins(sent, surroundings)
         return sent
-    # The stored object went through the steps of a new one, and an update keeps what those added.
     own_status = {"status": sent["status"]} if "status" in obj.keys() & sent.keys() else {}
-    if not is_kind(obj, "v1", "Node"):  # a new Node's taint is soon taken away
-        apply_plugins(sent, surroundings._replace(assumed_token=token_volume_of(old)))
-    inherit(sent, old)
-    prepare_new(sent, keeps_status=True, shares_labels=shares_labels(obj))
-    return sent | own_status if cluster.keeps_status(obj) else sent
+    inherit(sent, old, surroundings, shares_labels=shares_labels(obj))
+    return sent | own_status
 
 
 def stored_review(resource: GroupVersionResource, obj: Object, user: User) -> Review:

@@ -63,7 +63,10 @@ def _plurals_named(group: str, cluster: OfflineCluster, policy_set: PolicySet) -
 
 
 def _may_be_plural_of(plural: str, kind: str) -> bool:
-    """It may if it is irregular (people), or holds the kind's stem (indices), or abbreviates the kind (vms)."""
+    """It may if it is irregular (people), has the kind's stem (indices) or abbreviates the kind (vms)."""
     word, name = plural.replace("-", ""), kind.lower()
+    has_stem = word.startswith(name[:-2]) and abs(len(word) - len(name)) <= 3
     letters = iter(name)
-    return word[-1:] != "s" or word[:3] == name[:3] or name[1:-2] in word or all(one in letters for one in word[:-1])
+    is_shortened = len(word) < 0.6 * len(name) and word[:1] == name[:1] and all(one in letters for one in word[:-1])
+    # `gateways` is not short for GatewayClass.
+    return word[-1:] != "s" or has_stem or (is_shortened and not name.startswith(word[: max(len(word) - 3, 3)]))
