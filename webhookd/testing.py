@@ -2,11 +2,11 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from webhookd.admission.review import Operation
 from webhookd.background import run_to_completion
@@ -23,9 +23,11 @@ from webhookd.offline.result import Judgement, PolicyViolation
 from webhookd.offline.unknown_kinds import doubt_plural
 from webhookd.policy.definition import Policy
 from webhookd.policy.registries import ImageVerifier, StandInVerifier
+from webhookd.registration.registering import ANYWHERE, Placement
 
 __all__ = ["Result", "admit"]
 
+_T = TypeVar("_T")
 _Source = Policy | str | os.PathLike[str]
 _Manifest = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -92,16 +94,12 @@ def admit(
     namespace = cluster.namespaces.get(review.attributes.namespace, {"metadata": {"name": review.attributes.namespace}})
     labels = {} if namespace_labels is None else {"labels": dict(namespace_labels)}
     cluster.add_namespace({**namespace, "metadata": namespace["metadata"] | labels})
-    # In a thread of its own, so that it also works inside a running event loop.
-    with (
-        Judge(policy_set, cluster, (), assume_conditions=not match_conditions, images=_stand_in(signed)) as judge,
-        ThreadPoolExecutor(1) as thread,
-    ):
-        calls = judge.keep_calls()
-        judged = thread.submit(run_to_completion, judge.judge(review)).result()
-        judge.keep_calls()  # so that those for another plural go elsewhere
-        doubting = doubt_plural(judged, subject, cluster, policy_set, lambda: judge.judge(new_review()))
-        judged.notes += thread.submit(run_to_completion, doubting).result()
+    new_judge = partial(
+        Judge, policy_set, cluster, (), assume_conditions=not match_conditions, images=_stand_in(signed)
+    )
+    with new_judge() as judge:
+        judged = _finished(judge.judge(review))
+        judged.notes += _finished(doubt_plural(judged, subject, cluster, policy_set, lambda: judge.judge(new_review())))
     if judged.gate_faults:
         raise LoadError(f"{judged.title}: {'; '.join(map(': '.join, judged.gate_faults))}")
     if signed is None and (unjudged := _unjudged_signatures(judged, policy_set)):
@@ -111,12 +109,17 @@ def admit(
     notes = judged.notes if judged.matched else ["no policy matched", *judged.notes]
 
     def in_an_outage() -> bool:
-        from webhookd.offline.outage import needs_replica  # brings in CEL
-
-        return needs_replica(policy_set, calls)
+        with new_judge() as other:
+            return bool(_finished(other.needed_in(other.outage(Placement(ANYWHERE)), new_review())))
 
     found = judged.violations, judged.warnings, judged.patch, without_stand_ins(judged.object), judged.matched
     return Result(judged.allowed, *found, notes, in_an_outage)
+
+
+def _finished(work: Coroutine[Any, Any, _T]) -> _T:
+    """In a thread of its own, so that it also works inside a running event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(run_to_completion, work).result()
 
 
 def _stand_in(signed: Iterable[str] | None) -> ImageVerifier | None:

@@ -28,6 +28,9 @@ registration:
 gates:
   enabled: true # false: every write that a policy matches needs a replica, even a good one
   witness: python # whose gates a live replica still checks: those derived from Python, `all` or `none`
+  # Read docs/mutations.md first: each of these changes what a neighbouring webhook may do.
+  mutators: false # true: a write that no mutator would change needs no replica
+  native: false # true: the API server also makes the built-in mutations itself, where it can
 audit: # the leader judges what is stored, and writes a report in each namespace with findings
   enabled: false
   interval: 1h

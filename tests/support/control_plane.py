@@ -81,6 +81,14 @@ class ControlPlane:
     def kill_api_server(self):
         self._processes[1].kill()
 
+    def restart_api_server(self, wait=True):
+        (old := self._processes[1]).kill()
+        old.wait()
+        self._processes[1] = self._start("kube-apiserver", *old.args[1:])
+        self._processes.pop()
+        if wait:
+            eventually(lambda: self.api.call("GET", "/readyz").ok, 120, "the API server's restart", every=0.2)
+
     def _start(self, name, *arguments):
         with open(self.folder / f"{name}.log", "a") as log:
             self._processes.append(subprocess.Popen([tool(name), *arguments], cwd=self.folder, stdout=log, stderr=log))

@@ -31,6 +31,13 @@ class Relay:
     def release(self):
         self._loop.call_soon_threadsafe(self._flowing.set)
 
+    def drop_connections(self):
+        async def drop():
+            for writer in self._writers:
+                writer.close()
+
+        asyncio.run_coroutine_threadsafe(drop(), self._loop).result()
+
     def silence_open_connections(self):
         self._loop.call_soon_threadsafe(lambda: self._silenced.update(self._writers))
 

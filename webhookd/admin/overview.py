@@ -44,6 +44,7 @@ def overview(survey: Survey) -> dict[str, Any]:
             for name, pause in survey.paused_policies.items()
         ],
         "needsReplica": {"resources": survey.needs.resources, "reasons": survey.needs.reasons},
+        **({"native": survey.needs.native} if survey.needs.native else {}),
         "unread": list(dict.fromkeys(survey.unread)),
     }
 
@@ -77,6 +78,7 @@ def render_overview(status: dict[str, Any], now: float) -> str:
             for name, certificate in status["certificates"].items()
         },
         "Rotation": status["rotation"] or "not known",
+        **({"Native": status["native"]} if "native" in status else {}),
     }
     blocks = ["\n".join(printable(f"{name + ':':14}{value}") for name, value in facts.items())]
     for rows in (

@@ -10,10 +10,16 @@ from webhookd.cluster.events import post_event
 from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.cluster.references import configurations_of
 from webhookd.errors import WebhookdError, suggest
-from webhookd.installation.annotations import NEEDS_REPLICA, PAUSED_POLICIES, paused_until, recorded_expressions
+from webhookd.installation.annotations import (
+    FINGERPRINT,
+    NEEDS_REPLICA,
+    PAUSED_POLICIES,
+    paused_until,
+    recorded_expressions,
+)
 from webhookd.installation.names import Installation, owner_of
 from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
-from webhookd.installation.stored_entries import names_in
+from webhookd.installation.stored_entries import NATIVE, marker_of, names_in
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.policy.options import check_dns_label
 
@@ -30,12 +36,14 @@ async def pause_policies(
     pause = PolicyPause(await whoami(client), reason, seconds and round(client.now() + seconds))
     paused: dict[str, PolicyPause] = {}
 
+    def is_paused(entry: Object) -> bool:
+        """The API server would go on applying a paused mutator for as long as the native entry is there."""
+        return (any if marker_of(entry) == NATIVE else all)(name in paused for name in policies_of(entry))
+
     def without_paused_entries(configuration: Object) -> Object:
         """This needs no replica. The leader would do the same."""
         every = configuration.get("webhooks") or []
-        kept = [
-            entry for entry in every if not (installation.is_policy_entry(entry) and {*policies_of(entry)} <= {*paused})
-        ]
+        kept = [entry for entry in every if not (installation.is_policy_entry(entry) and is_paused(entry))]
         return {"webhooks": kept} if kept != every else {}
 
     def mark(configuration: Object) -> Object:
@@ -119,7 +127,9 @@ def wholly_registered(configurations: Sequence[Object], installation: Installati
     written = {name for found in configurations for name in recorded_expressions(found)}
     # `pause` removes entries itself, and the leader writes one configuration at a time.
     is_whole = written <= {entry["name"] for entry in entries}
-    is_alike = len({annotations_of(found).get(NEEDS_REPLICA) for found in configurations}) == 1
+    is_alike = (
+        len({tuple(map(annotations_of(found).get, (NEEDS_REPLICA, FINGERPRINT))) for found in configurations}) == 1
+    )
     # By its own name only, since the mutator that goes with a validator is written first.
     names = {name for entry in filter(installation.is_policy_entry, entries) for name in names_in(entry)}
     return names if is_whole and is_alike else set()

@@ -226,7 +226,10 @@ class _Scan:
                 if is_judged and not _is_over(obj):
                     self.skipped_in_namespace |= (skipped := {*self._too_slow(findings), *self._paused()})
                     self._judge.skip(left_out | skipped)
-                    judged = await self._judge.judge(stored_review(resource, obj, _USER), with_pods=bool(previewed))
+                    judged = await self._judge.judge(
+                        review := stored_review(resource, obj, _USER), with_pods=bool(previewed)
+                    )
+                    await self._judge.add_missed(review, judged)
                     findings.add(obj, judged, previewed)
                 else:
                     findings.note_owner(obj)

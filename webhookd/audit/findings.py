@@ -15,6 +15,7 @@ _RESULTS = {
     "denied": "fail",
     "audited": "fail",
     "warned": "warn",
+    "missed": "warn",
     "excepted": "skip",
     "error": "error",
     "timeout": "error",

@@ -13,6 +13,7 @@ from webhookd.cluster.references import ref
 from webhookd.engine.policy_set import PolicySet
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.kube.resources import ANY, Resource
+from webhookd.kube.workload_owners import workload_name_of
 from webhookd.offline.checking import Scenario
 from webhookd.offline.judge import Judge
 from webhookd.offline.offline_cluster import OfflineCluster
@@ -51,7 +52,10 @@ async def scan(
         try:
             async for page in client.pages(served.ref._replace(namespace=only_namespace or "")):
                 for obj in page["items"]:
-                    report.add(await judge.judge(as_review(served, obj)), None)
+                    result = await judge.judge(as_review(served, obj))
+                    await judge.add_missed(stored_review(served.resource, obj, scenario.user), result)
+                    result.workload = workload_name_of(obj)
+                    report.add(result, None)
                 done += len(page["items"])
                 _show_progress(served.ref.resource, done, done + page["metadata"].get("remainingItemCount", 0))
             listed += 1

@@ -31,7 +31,7 @@ async def list_targets(client: Client, listed: Sequence[Resource], policy_set: P
 def judges(policy: Policy, served: Served) -> bool:
     asked = served.resource
     return (
-        not policy.mutates
+        (not policy.mutates or policy.options.mode == "enforce")
         and policy.options.audit
         and any(
             "CREATE" in operations and resource.matches(asked, "", namespaced=served.namespaced)
@@ -43,10 +43,7 @@ def judges(policy: Policy, served: Served) -> bool:
 def is_needed(served: Served, policy_set: PolicySet) -> bool:
     """A workload is listed for its template, and because it tells who owns a Pod."""
     is_workload = find_workload(served.resource, policy_set.workloads)
-    return any(
-        judges(policy, served) or (is_workload and policy.sees_new_pods and not policy.mutates)
-        for policy in policy_set.policies
-    )
+    return any(judges(policy, served) or (is_workload and policy.sees_new_pods) for policy in policy_set.policies)
 
 
 def not_audited(policy_set: PolicySet, readable: Sequence[Served], forbidden: Sequence[str]) -> dict[str, str]:

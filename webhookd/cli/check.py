@@ -41,6 +41,11 @@ def check(
         bool, typer.Option("--strict", help="Make errors of unknown fields, and of other likely mistakes.")
     ] = False,
     enforce: Annotated[bool, typer.Option("--enforce", help="Judge as if no policy only warned or audited.")] = False,
+    outage: Annotated[
+        bool, typer.Option("--outage", help="Also fail for a manifest that would not get in with no replica up.")
+    ] = False,
+    gate_mutators: options.GateMutators = False,
+    gate_native: options.GateNative = False,
     offline: Annotated[
         bool, typer.Option("--offline", help="Contact no registry. Signatures then cannot be judged.")
     ] = False,
@@ -76,11 +81,12 @@ def check(
     from webhookd.offline.manifests import read_inputs
     from webhookd.offline.reports import REPORTS, SummaryReport
     from webhookd.offline.requests import user_named
+    from webhookd.registration.registering import ANYWHERE, Placement
 
     if cluster == bool(manifests):
         raise WebhookdError("give either manifests (- for standard input) or --cluster")
-    if cluster and (old or operation or diff):
-        raise WebhookdError("--old, --operation and --diff go with manifests, not with --cluster")
+    if cluster and (old or operation or diff or outage):
+        raise WebhookdError("--old, --operation, --outage and --diff go with manifests, not with --cluster")
     if not (policies or cluster):
         raise WebhookdError("name the policies with -p; only --cluster can do without")
     if as_stored and not cluster:
@@ -91,6 +97,8 @@ def check(
     scenario = Scenario(
         writer, namespace or "default", options.comma_list(excluded_namespaces), operation, enforce, as_stored
     )
+    if outage:
+        scenario = replace(scenario, outage=Placement(ANYWHERE, mutators=gate_mutators, native=gate_native))
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)
     report.is_strict = strict
     with redirect_stdout(sys.stderr):  # a print() in a policy must not break the report

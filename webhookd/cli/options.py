@@ -34,6 +34,12 @@ Replicas = Annotated[
 GateWitness = Annotated[
     Literal["python", "all", "none"], flag("--gate-witness", "Whose gates a live replica still checks.")
 ]
+GateMutators = Annotated[
+    bool, flag("--gate-mutators/--no-gate-mutators", "A write that needs no change needs no replica.")
+]
+GateNative = Annotated[
+    bool, flag("--gate-native/--no-gate-native", "The API server makes the declarative mutations itself.")
+]
 ExcludedNamespaces = Annotated[
     str, flag("--excluded-namespaces", "Namespaces that are never judged, beside our own; comma-separated.")
 ]

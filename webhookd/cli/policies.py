@@ -21,6 +21,8 @@ def policies(
     library: Annotated[bool, typer.Option("--library", help="List the built-ins too.")] = False,
     output: Annotated[Literal["text", "json"], typer.Option("--output", "-o", help="The format.")] = "text",
     gate_witness: options.GateWitness = "python",
+    gate_mutators: options.GateMutators = False,
+    gate_native: options.GateNative = False,
     schema: Annotated[
         bool, typer.Option("--schema", help="Print the JSON Schema of a policy file, for editors.")
     ] = False,
@@ -30,6 +32,7 @@ def policies(
     from webhookd.loading.file_format import file_schema
     from webhookd.loading.overview import Overview
     from webhookd.loading.sources import load
+    from webhookd.registration.registering import ANYWHERE, Placement
 
     if schema:
         print(json.dumps(file_schema(), indent=2))
@@ -41,7 +44,8 @@ def policies(
     if rbac:
         print(_rbac_values(policy_set), end="")
         return
-    overview = Overview(policy_set if sources else None, gate_witness, with_library=library or not sources)
+    placement = Placement(ANYWHERE, (), True, gate_witness, gate_mutators, gate_native)
+    overview = Overview(policy_set if sources else None, placement, with_library=library or not sources)
     print(overview.as_json() if output == "json" else overview.as_text(with_cel=gates))
     for warning in (*policy_set.mistakes, *policy_set.warnings):
         print(f"warning: {printable(warning)}", file=sys.stderr)

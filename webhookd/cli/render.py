@@ -20,6 +20,7 @@ def render(
         bool, typer.Option("--gates", help="Add the gates. One that is older than its policies lets writes past them.")
     ] = False,
     gate_witness: options.GateWitness = "python",
+    gate_mutators: options.GateMutators = False,
 ) -> None:
     """Print the policies' webhook configurations, to apply yourself."""
     import yaml
@@ -37,7 +38,9 @@ def render(
     check_names("--excluded-namespaces", *excluded)
     with redirect_stdout(sys.stderr):  # a print() in a policy file must not end up in the manifest
         policy_set = load(sources)
-    webhooks = with_gates(*register(policy_set.entries, Placement(installation, excluded, gates, gate_witness)))
+    webhooks = with_gates(
+        *register(policy_set.entries, Placement(installation, excluded, gates, gate_witness, gate_mutators))
+    )
     for problem in filter(None, map(size_problem, webhooks.values())):
         print(f"warning: {problem}", file=sys.stderr)
     configurations = [

@@ -19,6 +19,11 @@ class Cause(msgspec.Struct):
     field: str = ""
     message: str = ""
 
+    @property
+    def words(self) -> str:
+        """The API server quotes a whole expression before it says what is wrong with it."""
+        return re.sub(r'^Invalid value: "(?:[^"\\]|\\.)*": ', "", self.message)[:500]
+
 
 class _Details(msgspec.Struct):
     causes: list[Cause] = []

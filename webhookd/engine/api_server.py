@@ -37,11 +37,18 @@ async def mutate_as_api_server(
                 outcomes += verdict.outcomes
                 if not verdict.allowed:
                     return Verdict(review, outcomes), current
-                current = seen[entry] = current if verdict.final is current else _decoded(verdict.final)
-        if not again and current is not review and review.attributes.operation == "CREATE":
-            again_by_plugins = _decoded(current, lambda obj: apply_plugins(obj, surroundings))
-            current = current if again_by_plugins.object == current.object else again_by_plugins
+                current = seen[entry] = current if verdict.final is current else as_decoded(verdict.final)
+        if not again and current is not review:
+            current = with_plugins_again(current, surroundings)
     return Verdict(review, outcomes), as_validated(current, was_mutated=current is not review)
+
+
+def with_plugins_again(review: Review, surroundings: Surroundings) -> Review:
+    """After a mutation, the admission plugins get a second turn. Return the same review if they change nothing."""
+    if review.attributes.operation != "CREATE":
+        return review
+    again = as_decoded(review, lambda obj: apply_plugins(obj, surroundings))
+    return review if again.object == review.object else again
 
 
 def as_validated(review: Review, *, was_mutated: bool = False) -> Review:
@@ -65,7 +72,7 @@ def as_validated(review: Review, *, was_mutated: bool = False) -> Review:
                 obj["spec"] = {key: value for key, value in (obj["spec"] | requester).items() if value}
 
     if was_mutated:
-        prepared = _decoded(review, prepare)
+        prepared = as_decoded(review, prepare)
     else:
         prepare(obj := review.copy().object)
         prepared = review.with_object(msgspec.json.encode(obj), obj)
@@ -74,7 +81,7 @@ def as_validated(review: Review, *, was_mutated: bool = False) -> Review:
     return Review(msgspec.structs.replace(request, name=prepared.name), review.api_version, prepared.encoded)
 
 
-def _decoded(review: Review, then: Callable[[Object], None] | None = None) -> Review:
+def as_decoded(review: Review, then: Callable[[Object], None] | None = None) -> Review:
     """The API server decodes what a mutator made, with its defaults. What it could not decode is left as it is."""
     if review.attributes.sub_resource:
         return review

@@ -5,16 +5,19 @@ from functools import partial
 
 from webhookd.admission.cleanup import is_cleanup
 from webhookd.admission.review import Review
+from webhookd.engine.api_server import as_decoded
+from webhookd.engine.backstop import is_sealed, lasting_changes, refuse_unmutated, seal_patch
 from webhookd.engine.evaluation import Evaluation, Overloaded
 from webhookd.engine.executor import Executor, PythonRunner
 from webhookd.engine.long_work import LONG_WORK, from_other_threads, in_own_thread
-from webhookd.engine.outcome import Verdict
+from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.preview import preview_workload
 from webhookd.engine.routing import Plan, Route, Router
 from webhookd.engine.scope import applicability
 from webhookd.engine.snapshot import Current
 from webhookd.engine.witnessing import NotWitnessed, without_the_unheard
+from webhookd.installation.stored_entries import BACKSTOP, GUARDED
 from webhookd.policy.cache import Cache
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, ClusterView, Context, Deadline
 from webhookd.policy.parts import Match
@@ -30,6 +33,7 @@ class Engine:
         self.images = ImageVerifier()
         self.paused: frozenset[str] = frozenset()  # the names of the policies to skip
         self.judges_stored = False
+        self.shared_secret: Callable[[], bytes] = bytes  # the same on every replica
         self._python = python
         self._executor = Executor(python)
 
@@ -52,8 +56,13 @@ class Engine:
         caches: Callable[[Cache], Store] | None = None,
     ) -> Verdict:
         """`timeout` is how long the caller will wait. Raises MalformedReview, Overloaded and NotWitnessed."""
+        if route.marker == BACKSTOP and is_sealed(self.shared_secret(), route.hash or "", review):
+            return Verdict(review, [])
         if not route.is_witness:
-            return await self._answer(route, review, timeout, caches)
+            verdict = await self._answer(route, review, timeout, caches)
+            if route.marker == GUARDED and not route.is_own:
+                verdict.seal = seal_patch(self.shared_secret(), route.hash or "", review)
+            return verdict
         try:
             return without_the_unheard(await self._answer(route, review, timeout, caches))
         except Overloaded:
@@ -86,11 +95,34 @@ async def _judge(evaluation: Evaluation, route: Route, plan: Plan, review: Revie
             if not (selector := binding.shared.object_selector)
             or (await applicability(Match(object_selector=selector), review, evaluation.context)).may_apply
         ]
+    judge = partial(evaluation.judge, direct)
     if route.is_rescoped:
-        outcomes = await evaluation.judge_in_scope(direct, review, route.hash)
+        judge = partial(evaluation.judge_in_scope, direct, entry_hash=route.hash)
         on_workloads = [binding for binding in on_workloads if await evaluation.may_apply(binding, review)]
-    else:
-        outcomes = await evaluation.judge(direct, review)
+    outcomes = await (refuse_unmutated(judge, review) if route.marker == BACKSTOP else judge(review))
+    if route.marker == GUARDED and route.is_own:
+        outcomes += await _mutate_again(evaluation, direct, Verdict(review, outcomes))
     if on_workloads:
         outcomes += await preview_workload(evaluation, on_workloads, review)
     return Verdict(review, outcomes, plan.notices)
+
+
+async def _mutate_again(evaluation: Evaluation, bindings: Sequence[Binding], first: Verdict) -> list[Outcome]:
+    """A mutator may act on what a later one added. If it did not do so now, its backstop would refuse the write."""
+    editors = [outcome.binding for outcome in first.outcomes if outcome.answer.edited]
+    if not (editors and first.allowed):
+        return []
+    last = max((bindings.index(editor) for editor in editors if editor in bindings), default=0)
+    is_open = (one.policy.body.reads_anything or not one.policy.body.is_from_library for one in bindings[:last])
+    if not (any(is_open) or any(binding.policy.match.exemptions for binding in bindings)):
+        return []
+    again = [
+        one
+        for one in bindings
+        if one.policy.options.gate or (one.policy.options.gate is None and not isinstance(one.policy.body.gate, str))
+    ]
+    outcomes = await evaluation.judge(again, decoded := as_decoded(first.final))
+    for outcome in outcomes:
+        outcome.answer.warnings = []  # the first pass has given them
+    is_needed = lasting_changes(decoded, Verdict(decoded, outcomes).final)
+    return [outcome for outcome in outcomes if outcome.answer.failure or (outcome.answer.edited and is_needed)]

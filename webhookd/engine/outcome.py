@@ -74,6 +74,7 @@ class Verdict(msgspec.Struct, eq=False):
     review: Review
     outcomes: list[Outcome]
     notices: Sequence[str] = ()
+    seal: Patch = []  # see engine/backstop.py
 
     @property
     def allowed(self) -> bool:
@@ -111,13 +112,13 @@ class Verdict(msgspec.Struct, eq=False):
         return warnings
 
     def encode(self) -> bytes:
-        if self.is_plain_allow:
+        if self.is_plain_allow and not self.seal:
             return encode_response(self.review, warnings=list(self.notices))
         refusal = self._refusal()
         return encode_response(
             self.review,
             refusal=refusal,
-            patch=None if refusal else self.patch,
+            patch=None if refusal else [*self.patch, *self.seal],
             warnings=_within_limit(self.warnings),
             audit_annotations=self._audit_annotations(),
         )

@@ -8,9 +8,9 @@ from functools import lru_cache, partial
 from webhookd.admission.review import Review
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.readiness import READINESS_BINDING, READINESS_PATH
-from webhookd.installation.stored_entries import WITNESS_MARKER
+from webhookd.installation.stored_entries import BACKSTOP, GUARDED, MARKER, WITNESS
 from webhookd.kube.objects import GroupVersionResource
-from webhookd.registration.entries import Binding, Entry
+from webhookd.registration.entries import Binding, Entry, marker_for
 from webhookd.registration.planning import GatePlan
 
 _ENTRY_HASH = re.compile(r"[0-9a-f]{10}")
@@ -25,8 +25,12 @@ class Route:
     unknown_names: int = 0
     runs_all: bool = False
     is_rescoped: bool = False  # the entry was written for another scope than one of these policies now has
-    is_witness: bool = False
-    has_own_gate: bool = False  # the path of a witness names the gate that this replica would write
+    marker: str = ""  # the kind of its path's marker
+    is_own: bool = False  # this replica would write the same marker
+
+    @property
+    def is_witness(self) -> bool:
+        return self.marker == WITNESS
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,12 +53,11 @@ class Router:
         self._own_routes = {
             entry.path: Route(self, entry.shared.verb, entry.bindings, entry.shared.hash)
             for entry in (*policy_set.entries, *gates.entries)
+            if not entry.marker
         }
         for witness in gates.witnesses.values():
             shared, watched = witness.entry.shared, witness.entry.bindings
-            self._own_routes[witness.path] = Route(
-                self, shared.verb, watched, shared.hash, is_witness=True, has_own_gate=True
-            )
+            self._own_routes[witness.path] = Route(self, shared.verb, watched, shared.hash, marker=WITNESS, is_own=True)
         mutators = [binding for entry in self.mutating_entries for binding in entry.bindings]
         self._own_routes[READINESS_PATH] = Route(self, "validate", (READINESS_BINDING,))
         # Callers choose the paths and resources, so both lookups are bounded. No verdict is kept.
@@ -88,21 +91,23 @@ class Router:
         if not _ENTRY_HASH.fullmatch(rest[0]):
             return None
         # Another version wrote this entry. The hash finds a renamed policy, and the name finds a rescoped one.
-        is_witness = bool(WITNESS_MARKER.fullmatch(rest[-1]))
-        entry_hash, names = rest[0], set(rest[1 : -1 if is_witness else None])
+        marker = found[1] if (found := MARKER.fullmatch(rest[-1])) else ""
+        entry_hash, names = rest[0], set(rest[1 : -1 if marker else None])
         rescoped = names - {binding.policy.name for binding in ours if binding.shared.hash == entry_hash}
         chosen = tuple(
             binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped
         )
         unknown_names = len(names - {binding.policy.name for binding in ours})
+        named = tuple(binding for binding in chosen if binding.policy.name in names)
         return Route(
             self,
             verb,
-            chosen,
+            named if marker == BACKSTOP else chosen,  # its other mutators may have opted out
             entry_hash,
             unknown_names,
             is_rescoped=len(rescoped) > unknown_names,
-            is_witness=is_witness,
+            marker=marker,
+            is_own=marker in (BACKSTOP, GUARDED) and rest[-1] == marker_for(marker, named),
         )
 
 

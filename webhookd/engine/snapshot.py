@@ -44,6 +44,12 @@ class Current:
         # It covers what gates follow from, and not their text: one from Python may hold a constant that differs
         # between replicas, and those must still agree.
         written = policy_webhooks(entries, placement.installation, placement.excluded_namespaces)
-        gating = [placement.gates, placement.witness, __version__]
+        gating = [
+            placement.gates,
+            placement.witness,
+            __version__,
+            ("mutators",) * placement.mutators,
+            ("native",) * placement.native,
+        ]
         fingerprint = digest([policy_set.fingerprint, list(written.values()), gating])
         return Snapshot(policy_set, Router(policy_set, registration.gates), registration, fingerprint, revision)

@@ -89,6 +89,9 @@ class LeaderReport(msgspec.Struct, omit_defaults=True):
 
 # It starts the reason of a policy that spares some good writes, but not all.
 PARTIAL = "its gate is partial: "
+# These start the reason of a mutator, and are the reason of one that the API server applies itself.
+UNLESS_MUTATED = "a write that it would change fails"
+UNUSUAL = "the API server applies it to new objects, so only an unusual one, or an update that it would change, fails"
 POLICIES_SHOWN = 10  # for each resource, so that the annotation stays small
 
 
@@ -98,10 +101,19 @@ class ReplicaNeeds(msgspec.Struct):
     fingerprint: str = ""  # an older version leaves the annotation in place when it writes its own entries
     resources: dict[str, list[str]] = {}  # the ungated policies on each
     reasons: dict[str, str] = {}  # by policy
+    native: str = ""  # whether the API server makes mutations itself, or why not; empty if that was not asked for
 
     def _extent(self, policies: list[str]) -> str:
-        is_partial = all(self.reasons.get(policy, "").startswith(PARTIAL) for policy in policies)
-        return "no" if not policies else "some" if is_partial else "yes"
+        extents = (
+            (UNUSUAL, "only unusual ones"),
+            (PARTIAL, "some"),
+            (UNLESS_MUTATED, "yes, unless it needs no change"),
+        )
+        for count, (_, extent) in enumerate(extents if policies else (), 1):
+            milder = tuple(start for start, _ in extents[:count])
+            if all(self.reasons.get(policy, "").startswith(milder) for policy in policies):
+                return extent
+        return "yes" if policies else "no"
 
     def rows(self, *, with_reasons: bool = True) -> list[dict[str, str]]:
         return [

@@ -5,13 +5,27 @@ from urllib.parse import urlsplit
 
 from webhookd.kube.objects import Object
 
-# It ends the path of a witness, and names the gate. No policy can be named so.
-WITNESS_MARKER = re.compile(r"witness\.[0-9a-f]{10}")
+# A marker ends a path, and no policy can be named so. It is its kind, a dot, and a digest:
+WITNESS = "witness"  # of the gate
+BACKSTOP = "backstop"  # of the mutators
+GUARDED = "guarded"  # of the mutators, on a mutating entry that has a backstop
+NATIVE = "native"  # of the MutatingAdmissionPolicy, which acts only while this entry is there
+MARKER = re.compile(rf"({WITNESS}|{BACKSTOP}|{GUARDED}|{NATIVE})\.[0-9a-f]{{10}}")
 
 
 def key_of(entry: Object) -> str:
-    """A witness has the key of the entry that it goes with."""
-    return re.sub(r"^(policies|witness)-", "", str(entry["name"]).partition(".")[0])
+    """A witness, or the spare part of a mutating entry, has the key of the entry that it goes with."""
+    return re.sub(r"^(policies|witness|spare)-", "", str(entry["name"]).partition(".")[0])
+
+
+def marker_of(entry: Object) -> str:
+    """Return the kind of its marker, if it has one."""
+    found = MARKER.fullmatch(path_of(entry).rpartition("/")[2])
+    return found[1] if found else ""
+
+
+def hash_of(entry: Object) -> str:
+    return "".join(path_of(entry).split("/")[2:3])
 
 
 def path_of(entry: Object) -> str:
@@ -21,4 +35,4 @@ def path_of(entry: Object) -> str:
 
 def names_in(entry: Object) -> list[str]:
     """Return the names of its policies."""
-    return [name for name in path_of(entry).split("/")[3:] if not WITNESS_MARKER.fullmatch(name)]
+    return [name for name in path_of(entry).split("/")[3:] if not MARKER.fullmatch(name)]

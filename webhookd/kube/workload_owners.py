@@ -114,3 +114,14 @@ def controller_of(obj: Any) -> dict[str, Any] | None:
 def is_by_its_controller(obj: Any, username: str) -> bool:
     """For an object that a WorkloadName `owns`."""
     return username in Owner((controller_of(obj) or {})["kind"], "").writers
+
+
+def workload_name_of(obj: Any) -> str:
+    """Return `KIND/NAME` of what a stored object belongs to, or of the object itself."""
+    owner = controller_of(obj) or {"kind": obj["kind"], "name": metadata_of(obj).get("name")}
+    prefix, _, suffix = str(owner.get("name")).rpartition("-")
+    for kind, own in _KINDS.items() if controller_of(obj) else ():
+        is_hashed = not own.hash_label or labels_of(obj).get(own.hash_label) == suffix
+        if own.through == owner.get("kind") and is_hashed and re.fullmatch(own.suffix, suffix):
+            return f"{kind}/{prefix}"
+    return f"{owner.get('kind')}/{owner.get('name')}"

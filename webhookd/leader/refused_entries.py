@@ -11,7 +11,6 @@ from webhookd.kube.objects import Object
 from webhookd.registration.planning import GATE_CONDITION
 
 _FIELD = re.compile(r"webhooks\[(\d+)\](?:\.matchConditions\[(\d+)\])?")
-_MAX_REASON_LENGTH = 500
 
 
 class Refused(NamedTuple):
@@ -28,10 +27,10 @@ def refused_in(causes: Iterable[Cause], written: Sequence[Object]) -> Refused:
         if (found := _FIELD.match(cause.field)) and int(found[1]) < len(written):
             entry = written[int(found[1])]
             condition = entry["matchConditions"][int(found[2])]["name"] if found[2] else ""
-            # The API server quotes the whole expression before it says what is wrong with it.
-            words = re.sub(r'^Invalid value: "(?:[^"\\]|\\.)*": ', "", cause.message)[:_MAX_REASON_LENGTH]
             place = f"the match condition {condition}" if condition else cause.field
-            (refused.gates if condition == GATE_CONDITION else refused.entries)[key_of(entry)] = f"{place}: {words}"
+            (refused.gates if condition == GATE_CONDITION else refused.entries)[key_of(entry)] = (
+                f"{place}: {cause.words}"
+            )
     return refused
 
 

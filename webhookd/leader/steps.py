@@ -15,6 +15,7 @@ from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.leader import patches, rotation
 from webhookd.leader.refused_entries import refusal_message, with_old_entries
+from webhookd.leader.staging import next_entries
 from webhookd.pki.bundles import bundle_patch, bundles_for
 from webhookd.pki.certificates import Certificate, join_bundle
 from webhookd.pki.keyring import Keyring, encode_base64, fingerprints, read_keyring, split_list
@@ -40,6 +41,7 @@ class Goal:
     namespace_owns: bool = True
     gates: GatePlan = field(default_factory=GatePlan)
     refused: Mapping[str, str] = field(default_factory=dict)  # the API server's words, by the entry's key
+    awaits_native: bool = False  # it is not yet known whether the API server applies our MutatingAdmissionPolicy
 
     @cached_property
     def configurations(self) -> dict[str, Ref]:
@@ -47,7 +49,12 @@ class Goal:
 
     @cached_property
     def _gated(self) -> dict[str, list[Object]]:
-        return with_gates(self.webhooks, self.gates)
+        gated, native = with_gates(self.webhooks, self.gates), self.gates.native
+        if native and native.is_in_use:
+            from webhookd.registration.native_objects import switch_entry  # brings in CEL
+
+            gated["mutate"].append(switch_entry(native, self.installation))
+        return gated
 
     @cached_property
     def _needs(self) -> str | None:
@@ -57,12 +64,19 @@ class Goal:
             else None
         )
 
-    def enforce_patch(self, verb: str, configuration: Object, bundle: str) -> Object:
-        wanted, live = self._gated[verb], patches.policy_entries(configuration, self.installation)
+    def enforce_patch(self, verb: str, targets: Mapping[Ref, Object], bundle: str) -> Object:
+        live = {
+            its_verb: patches.policy_entries(targets.get(ref, {}), self.installation)
+            for its_verb, ref in self.configurations.items()
+        }
+        wanted = next_entries(verb, self._gated, live)
+        # `webhookd wait` returns once both configurations have the fingerprint.
+        is_final = wanted == self._gated[verb] and not (self.awaits_native and verb == "mutate")
         if refusal := self.refusal(verb):
-            wanted = with_old_entries(wanted, self.refused, live, self.installation)
+            wanted = with_old_entries(wanted, self.refused, live[verb], self.installation)
+        configuration, fingerprint = targets[self.configurations[verb]], self.fingerprint if is_final else ""
         return patches.enforce_patch(
-            configuration, self.installation, wanted, bundle, self.fingerprint, self._needs, refusal
+            configuration, self.installation, wanted, bundle, fingerprint, self._needs, refusal
         )
 
     def refusal(self, verb: str) -> str:
@@ -164,8 +178,8 @@ def next_steps(goal: Goal, observed: Observed, term: TermState) -> Iterator[Step
     for verb, ref, target in own:
         if patch := patches.canary_patch(target, goal.canaries[verb], bundle):
             yield Step(ref, target, patch, f"wrote the canary entry of {ref}", keeps_trust=True)
-    for verb, ref, target in own:
-        yield from _registration_steps(goal, verb, ref, target, bundle, observed.now, term)
+    for verb, ref, _ in own:
+        yield from _registration_steps(goal, verb, ref, observed, bundle, term)
     for _, ref, target in own:
         if ref not in term.owner_refused and (patch := _owner_patch(goal, target, term.namespace_uid)):
             yield Step(ref, target, patch, f"set the owner of {ref}")
@@ -174,7 +188,7 @@ def next_steps(goal: Goal, observed: Observed, term: TermState) -> Iterator[Step
 def needs_proof(goal: Goal, observed: Observed) -> bool:
     bundle = encode_base64(join_bundle(observed.keyring.authorities))
     return any(
-        not patches.is_paused(target, observed.now) and goal.enforce_patch(verb, target, bundle)
+        not patches.is_paused(target, observed.now) and goal.enforce_patch(verb, observed.targets, bundle)
         for verb, ref in goal.configurations.items()
         if (target := observed.targets.get(ref))
     )
@@ -217,8 +231,9 @@ def _secret_change(goal: Goal, observed: Observed, keyring: Keyring, term: TermS
 
 
 def _registration_steps(
-    goal: Goal, verb: str, ref: Ref, target: Object, bundle: str, now: float, term: TermState
+    goal: Goal, verb: str, ref: Ref, observed: Observed, bundle: str, term: TermState
 ) -> Iterator[Step]:
+    target = observed.targets[ref]
     was = annotations_of(target).get(STATE)
 
     def step(patch: Object, state: str, message: str, *, enforces: bool = False) -> Iterator[Step]:
@@ -226,10 +241,10 @@ def _registration_steps(
             reason = state.title() if enforces or state != was else None
             yield Step(ref, target, patch, f"{ref} is {state}: {message}", reason, enforces, only_reports=not enforces)
 
-    if patches.is_paused(target, now):
+    if patches.is_paused(target, observed.now):
         yield from step(patches.pause_patch(target, goal.installation), "paused", "no policy is enforced")
         return
-    enforce, refusal = goal.enforce_patch(verb, target, bundle), goal.refusal(verb)
+    enforce, refusal = goal.enforce_patch(verb, observed.targets, bundle), goal.refusal(verb)
     reached = "invalid" if refusal else "enforcing"
     if ref in term.refusals:
         state, message = "invalid", term.refusals[ref]

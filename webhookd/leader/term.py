@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from time import monotonic
+from typing import TYPE_CHECKING
 
 from webhookd.background import Backoff, running, wait_for_event
 from webhookd.cluster.api_errors import ApiError
@@ -18,7 +19,7 @@ from webhookd.cluster.watch import watch_object
 from webhookd.engine.snapshot import Current
 from webhookd.installation.annotations import configuration_problem, paused_until, state_of
 from webhookd.installation.policy_pauses import policy_pauses
-from webhookd.installation.stored_entries import key_of
+from webhookd.installation.stored_entries import NATIVE, hash_of, key_of, marker_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
 from webhookd.leader.refused_entries import refused_in
@@ -28,6 +29,9 @@ from webhookd.leader.write_failures import WriteFailures
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import Supplied
 from webhookd.registration.registering import register
+
+if TYPE_CHECKING:
+    from webhookd.leader.native_keeper import NativeKeeper
 
 _AT_REST_SECONDS = 30
 _WHILE_WAITING_SECONDS = 1
@@ -95,6 +99,11 @@ class Term:
         self._after_refusal = Backoff(1, _AFTER_REFUSAL_SECONDS)
         self._namespace_uid: str | None = None
         self._adapted_to: tuple[int, frozenset[str]] | None = None  # a revision, and the policies that were paused
+        self._native: NativeKeeper | None = None
+        if current.placement and current.placement.gates and current.placement.native:
+            from webhookd.leader import native_keeper  # brings in CEL
+
+            self._native = native_keeper.NativeKeeper(client, current.placement, self.wake)
         self._rotating = False
         self._leafless = False  # there is no leaf, and this version has none to offer
 
@@ -116,7 +125,7 @@ class Term:
         """Returns only to step down."""
         watched = [*self._goal.configurations.values(), *self._goal.inject, secret_of(self._goal.installation)]
         watches = (partial(watch_object, self._client, target, self.wake, self.problems) for target in watched)
-        async with running(self.canary.run, *watches):
+        async with running(self.canary.run, *watches, *([self._native.run] if self._native else ())):
             while not self._should_step_down():
                 self._wake.clear()
                 try:
@@ -143,6 +152,7 @@ class Term:
         observed = await self._observe()
         pauses = policy_pauses(observed.targets.get(self._goal.configurations["validate"]), observed.now)
         await self._adapt_goal(frozenset(pauses))
+        self._adapt_to_native(observed)
         self._rotating = bool(rotation.awaited(observed.keyring, observed.supplied))
         if not self._rotating:
             self._writes_in_rotation.clear()
@@ -195,6 +205,19 @@ class Term:
         webhooks = await with_served_versions(self._client, webhooks)
         self._goal = replace(self._goal, webhooks=webhooks, gates=gates, fingerprint=snapshot.fingerprint, refused={})
         self._adapted_to = snapshot.revision, paused
+
+    def _adapt_to_native(self, observed: Observed) -> None:
+        goal = self._goal
+        if not (self._native and (plan := goal.gates.native)):
+            return
+        obstacle = self._native.obstacle_to(plan)
+        # A new leader takes its predecessor's word, until it has its own.
+        entries = observed.targets.get(goal.configurations["mutate"], {}).get("webhooks") or ()
+        if obstacle is None and any(marker_of(entry) == NATIVE and hash_of(entry) == plan.digest for entry in entries):
+            obstacle = ""
+        known = replace(plan, obstacle="it is being proved" if obstacle is None else obstacle)
+        if known != plan or goal.awaits_native != (obstacle is None):
+            self._goal = replace(goal, gates=replace(goal.gates, native=known), awaits_native=obstacle is None)
 
     async def _observe(self) -> Observed:
         # A target that another writer keeps resetting would delay a new CA for ever, so treat it as unwritable.

@@ -13,6 +13,7 @@ from webhookd.library.ingresses import https_ingress, unique_ingress_hosts
 from webhookd.library.injection import inject_container
 from webhookd.library.labels import default_labels, required_annotations, required_labels
 from webhookd.library.object_rules import no_cluster_admin, no_default_namespace, replica_limits, service_types
+from webhookd.library.patching import cel_patch
 from webhookd.library.pod_security_standards import pod_security
 from webhookd.library.signed_images import verify_images
 
@@ -20,6 +21,7 @@ __all__ = [
     "Image",
     "allowed_registries",
     "cel",
+    "cel_patch",
     "default_fields",
     "default_labels",
     "default_resources",

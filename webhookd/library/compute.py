@@ -1,6 +1,7 @@
 """Built-ins about CPU, memory and other container resources."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import copy
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Unpack
 
@@ -8,6 +9,7 @@ from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
+from webhookd.kube.objects import Object
 from webhookd.kube.pod_resources import amounts_of
 from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import (
@@ -21,9 +23,11 @@ from webhookd.library.building import (
     validator,
 )
 from webhookd.library.gate_parts import all_hold, each_container, pod_gate
+from webhookd.library.native_parts import IS_NO_MIRROR, IS_NOT_SIZED_WHOLE, IS_SMALL
 from webhookd.library.unusual_pods import pod_defaulter
 from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import GateChecks
+from webhookd.policy.native_form import EACH, Edit, NativeForm
 from webhookd.policy.options import MutateOptions, ValidateOptions
 from webhookd.policy.parts import Body
 from webhookd.registration.safe_terms import literal
@@ -137,29 +141,48 @@ def default_resources(
     )
     gate = pod_gate(each_container(is_set, SIZED_CONTAINERS), _READS)
 
-    @mutator(["pods"], options, Body(gate, edits_containers=True), operations=["CREATE", "UPDATE"])
+    def fill(container: Object, sized: Collection[str] = ()) -> Object:
+        for field, defaults, other in (
+            ("requests", default_requests, "limits"),
+            ("limits", default_limits, "requests"),
+        ):
+            for name, (written, amount) in defaults.items():
+                if name in sized or amounts_of(container, field).get(name) is not None:
+                    continue
+                resources: dict[str, Any] = section(container, "resources", {})
+                own = (resources.get(other) or {}).get(name)
+                clashes = own is not None and (
+                    name not in _STANDARD_RESOURCES
+                    or (amount > parse_quantity(own) if field == "requests" else amount < parse_quantity(own))
+                )
+                section(resources, field, dict[str, Any]()).setdefault(name, own if clashes else written)
+        return container
+
+    def native() -> NativeForm:
+        edits = (*_native_edits("requests", default_requests), *_native_edits("limits", default_limits))
+        return NativeForm((IS_SMALL, IS_NO_MIRROR, IS_NOT_SIZED_WHOLE), edits, lambda one: fill(copy.deepcopy(one)))
+
+    @mutator(["pods"], options, Body(gate, native=native, edits_containers=True), operations=["CREATE", "UPDATE"])
     @pod_defaulter
     def default_resources(request: AdmissionRequest) -> None:
         """Missing requests and limits are filled in."""
         whole_pod = (request.object.get("spec") or {}).get("resources") or {}
         sized = {*(whole_pod.get("requests") or ()), *(whole_pod.get("limits") or ())}
         for _, container in containers_of(request.object, SIZED_CONTAINERS):
-            for field, defaults, other in (
-                ("requests", default_requests, "limits"),
-                ("limits", default_limits, "requests"),
-            ):
-                for name, (written, amount) in defaults.items():
-                    if name in sized or amounts_of(container, field).get(name) is not None:
-                        continue
-                    resources: dict[str, Any] = section(container, "resources", {})
-                    own = (resources.get(other) or {}).get(name)
-                    clashes = own is not None and (
-                        name not in _STANDARD_RESOURCES
-                        or (amount > parse_quantity(own) if field == "requests" else amount < parse_quantity(own))
-                    )
-                    section(resources, field, dict[str, Any]()).setdefault(name, own if clashes else written)
+            fill(container, sized)
 
     return default_resources
+
+
+def _native_edits(field: str, defaults: dict[str, tuple[str, Decimal]]) -> Iterator[Edit]:
+    other, is_past = ("limits", "isLessThan") if field == "requests" else ("requests", "isGreaterThan")
+    for name, (written, _) in defaults.items():
+        own = _amount("item", other, name)
+        clashes = f" && quantity({own}.value()).{is_past}(quantity({literal(written)}))" * (name in _STANDARD_RESOURCES)
+        value = f"{own}.hasValue(){clashes} ? string({own}.value()) : {literal(written)}"
+        for listed in SIZED_CONTAINERS:
+            path = ("spec", listed, EACH, "resources", field, name)
+            yield Edit("set", path, value, f"!{_amount('item', field, name)}.hasValue()")
 
 
 def _names(parameter: str, names: list[str]) -> list[str]:

@@ -2,6 +2,9 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial, reduce
+from itertools import product
+from operator import getitem
 from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
@@ -9,16 +12,18 @@ from webhookd.errors import OptionError
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
 from webhookd.kube.fields import CONTAINER, type_of_kind
-from webhookd.kube.objects import APPARMOR_ANNOTATION, Object, annotations_of
+from webhookd.kube.objects import APPARMOR_ANNOTATION, Object, annotations_of, labels_of
 from webhookd.kube.workloads import PREVIEWED
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, checked_fields, containers_of, mutator
 from webhookd.library.gate_parts import all_hold, each_container
+from webhookd.library.native_parts import CONTAINERS, IS_NO_MIRROR, IS_NOT_FOR_WINDOWS, IS_SMALL
 from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
 from webhookd.policy.definition import Policy, parse_resources
 from webhookd.policy.gate_checks import Check, GateChecks
+from webhookd.policy.native_form import EACH, Edit, NativeForm
 from webhookd.policy.options import MutateOptions
 from webhookd.policy.parts import Body
-from webhookd.registration.safe_terms import literal
+from webhookd.registration.safe_terms import Unprovable, json_literal, lookup
 
 # Each holds one of several alternatives, so filling in part of one would mix them.
 TAKEN_WHOLE = (
@@ -39,6 +44,30 @@ _UNSAFE = {
 }
 _SECCOMP_ANNOTATIONS = ("seccomp.security.alpha.kubernetes.io/pod", "container.seccomp.security.alpha.kubernetes.io/")
 _HOST_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC")
+_FILLED_BY_API_SERVER = ("imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy")
+# The functions at the end of this file once more, in CEL. Each is by a key and its default.
+_UNFIT_FOR_POD = {
+    (
+        "runAsNonRoot",
+        "True",
+    ): f"({CONTAINERS} + [object.spec]).exists(c, c.?securityContext.?runAsUser.orValue(1) == 0)",
+    ("hostUsers", "False"): " || ".join(
+        [*(f"has(object.spec.{key})" for key in _HOST_NAMESPACES), f"{CONTAINERS}.exists(c, has(c.volumeDevices))"]
+    ),
+    ("shareProcessNamespace", "True"): "has(object.spec.hostPID)",
+}
+_UNFIT_FOR_CONTAINER = {
+    (
+        "runAsNonRoot",
+        "True",
+    ): "item.?securityContext.?runAsUser.or(object.spec.?securityContext.?runAsUser).orValue(1) == 0",
+    ("allowPrivilegeEscalation", "False"): "item.?securityContext.?privileged.orValue(false) || "
+    "['SYS_ADMIN', 'CAP_SYS_ADMIN'].exists(name, name in item.?securityContext.?capabilities.?add.orValue([]))",
+}
+_HAS_NO_PROFILE_ANNOTATION = (
+    "[object.metadata.?annotations.orValue({})].all(keys, size(keys) <= 200 && "
+    "keys.all(key, !key.contains('seccomp.security') && !key.contains('apparmor.security')))"
+)
 
 
 @built_in
@@ -100,7 +129,12 @@ def default_fields(
         is_update = request.operation == "UPDATE"
         _fill(request.object, _shared_with(own_fields, request.old_object) if is_update else own_fields)
 
-    body = Body(_gate(own_fields, container_fields, are_pods=are_pods), edits_containers=are_pods)
+    body = Body(
+        _gate(own_fields, container_fields, are_pods=are_pods),
+        native=partial(_native_form, own_fields, container_fields, are_pods=are_pods),
+        writes_labels=tuple(labels_of(own_fields)),
+        edits_containers=are_pods,
+    )
     define = mutator(resources, options, body, name="default-fields", operations=["CREATE", "UPDATE"])
     return define(pod_defaulter(fill_pod) if are_pods else fill_other)
 
@@ -113,7 +147,7 @@ def _refuse_unsafe(parameter: str, defaults: Object) -> None:
 
 def _gate(own_fields: Object, container_fields: Object, *, are_pods: bool) -> GateChecks:
     def has(root: str, path: tuple[str, ...]) -> str:
-        return root + "".join(f"[?{literal(key)}]" for key in path) + ".orValue(null) != null"
+        return f"{lookup(root, path)}.orValue(null) != null"
 
     def is_left_alone(path: tuple[str, ...], field: str) -> str:
         alternatives = [has("c", path)]
@@ -128,6 +162,46 @@ def _gate(own_fields: Object, container_fields: Object, *, are_pods: bool) -> Ga
     )
     reads = (("spec",),) if are_pods else tuple((key,) for key in own_fields)
     return GateChecks((Check(all_hold(conditions), reads),), "true" if are_pods else None, trusts_types=are_pods)
+
+
+def _native_form(own_fields: Object, container_fields: Object, *, are_pods: bool) -> NativeForm:
+    def value_at(defaults: Object, path: tuple[str, ...]) -> Any:
+        return reduce(getitem, path, defaults)
+
+    def is_absent(root: str, path: tuple[str, ...]) -> str:
+        return f"{lookup(root, path)}.orValue(null) == null"
+
+    edits = [
+        Edit("set", path, json_literal(value_at(own_fields, path)), is_absent("object", path))
+        for path in _leaves(own_fields)
+    ]
+    if not are_pods:
+        return NativeForm((), tuple(edits))
+    for_whole_pod = follow(own_fields, "spec.securityContext")[1] or {}
+    keys = {key for fields in (own_fields, container_fields) for path in _leaves(fields) for key in path}
+    if "windowsOptions" in keys or for_whole_pod.get("runAsUser") == 0:
+        raise Unprovable("its defaults are for Windows, or for the user 0")
+    plain = [IS_SMALL, IS_NO_MIRROR, IS_NOT_FOR_WINDOWS]
+    if keys & {"seccompProfile", "appArmorProfile"}:
+        plain.append(_HAS_NO_PROFILE_ANNOTATION)
+    for path in _leaves(own_fields):
+        if unfit := _UNFIT_FOR_POD.get((path[-1], repr(value_at(own_fields, path)))):
+            plain.append(f"!({is_absent('object', path)} && ({unfit}))")
+    for path, listed in product(_leaves(container_fields), SIZED_CONTAINERS):
+        conditions = [is_absent("item", path)]
+        if path[0] == "securityContext" and path[1:]:
+            conditions.append("false" if path[1] in for_whole_pod else is_absent("object.spec", path[:2]))
+        if listed == "initContainers" and path[0] in _ONLY_WHILE_RUNNING:
+            conditions.append("item.?restartPolicy.orValue('') == 'Always'")
+        value, when = value_at(container_fields, path), " && ".join(conditions)
+        edits += (
+            [] if "false" in conditions else [Edit("set", ("spec", listed, EACH, *path), json_literal(value), when)]
+        )
+        if unfit := _UNFIT_FOR_CONTAINER.get((path[-1], repr(value))):
+            # The user that this policy gives the Pod is not 0, so the Pod's own tells whether it is root.
+            plain.append(f"{CONTAINERS}.all(item, !({when} && ({unfit})))")
+    defaulted = {key: container_fields[key] for key in _FILLED_BY_API_SERVER if key in container_fields}
+    return NativeForm(tuple(plain), tuple(edits), (lambda container: defaulted | container) if defaulted else None)
 
 
 def _leaves(defaults: Object) -> Iterator[tuple[str, ...]]:

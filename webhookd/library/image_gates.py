@@ -1,13 +1,17 @@
-"""The rules of images.py in CEL, for the gates. Each takes only the usual spellings, and leaves others to a replica."""
+"""The rules of images.py in CEL. Each takes only the usual spellings, and leaves others to a replica."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, HAS_HOST, USUAL_REFERENCE
 from webhookd.kube.objects import CONTAINER_LISTS
+from webhookd.library.building import SIZED_CONTAINERS
 from webhookd.library.gate_parts import pod_gate
+from webhookd.library.native_parts import CONTAINERS, IS_NO_MIRROR, IS_SMALL
+from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE
 from webhookd.policy.gate_checks import GateChecks
-from webhookd.registration.safe_terms import literal
+from webhookd.policy.native_form import EACH, Edit, NativeForm
+from webhookd.registration.safe_terms import Unprovable, literal
 
 _IS_WELL_FORMED = f"size(image) <= 255 && image.matches({literal(USUAL_REFERENCE)})"
 _HAS_HOST = f"image.matches('{HAS_HOST}')"
@@ -39,6 +43,38 @@ def rewrite_registry_gate(source: str, target: str) -> GateChecks:
         if named := path.removeprefix("library").lstrip("/"):
             alternatives.append(f"!image.contains({literal(named)})")
     return _each_image(" || ".join(alternatives))
+
+
+def rewrite_registry_form(source: str, target: str) -> NativeForm:
+    if source == target:
+        raise Unprovable("it only renames Docker Hub")
+    # An image that is named by `from` alone keeps its last component, which is left to a replica.
+    unusual = [f"image == '{PLACEHOLDER_IMAGE}'", _is_on(DOCKER_HUB_HOSTS[1:]), "image.matches('^[^/]*:443/')"]
+    unusual += [f"image.matches({literal(_is_named(source))})"] if "/" in source and "/" not in target else []
+    is_usual = f"{_IS_WELL_FORMED} && !({' || '.join(unusual)})"
+    plain = (
+        IS_SMALL,
+        IS_NO_MIRROR,
+        "object.spec.?volumes.orValue([]).all(volume, !has(volume.image))",
+        f"{CONTAINERS}.map(c, c.?image.orValue('')).all(image, {is_usual})",
+    )
+    is_from, is_there = (literal(f"^({'|'.join(_spellings(prefix))})") for prefix in (source, target))
+    when = f"item.image.matches({is_from}) && !item.image.matches({is_there})"
+    in_full = "item.image"
+    if source.partition("/")[0] == DOCKER_HUB:
+        path = f"item.image.substring(item.image.startsWith('{DOCKER_HUB}/') ? {len(DOCKER_HUB) + 1} : 0)"
+        in_full = f"('{DOCKER_HUB}/' + ({path}.contains('/') ? '' : 'library/') + {path})"
+        when = f"({when}){f' || !item.image.matches({literal(HAS_HOST)})' if source == DOCKER_HUB else ''}"
+        if target.partition("/")[0] == DOCKER_HUB:
+            raise Unprovable("it rewrites within Docker Hub")
+    value = f"{literal(target)} + {in_full}.substring({len(source)})"
+    return NativeForm(
+        plain, tuple(Edit("set", ("spec", name, EACH, "image"), value, when) for name in SIZED_CONTAINERS)
+    )
+
+
+def _is_named(prefix: str) -> str:
+    return f"(^|/){_escaped(prefix.rpartition('/')[2])}([:@][^/]*)?$"
 
 
 def verify_images_gate(prefixes: Sequence[str]) -> GateChecks:

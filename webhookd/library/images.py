@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
@@ -9,7 +10,12 @@ from webhookd.admission.violation import Violation
 from webhookd.errors import OptionError
 from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
 from webhookd.library.building import as_list, built_in, checking, image_fields, mutator, validator
-from webhookd.library.image_gates import allowed_registries_gate, pinned_images_gate, rewrite_registry_gate
+from webhookd.library.image_gates import (
+    allowed_registries_gate,
+    pinned_images_gate,
+    rewrite_registry_form,
+    rewrite_registry_gate,
+)
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
@@ -110,7 +116,8 @@ def rewrite_registry(*, from_: str, to: str, **options: Unpack[MutateOptions]) -
     updates = {"UPDATE", "*"} & {str(operation).upper() for operation in as_list(options.get("operations", "*"))}
 
     resources = ["pods", "pods/ephemeralcontainers"] if updates else ["pods"]
-    body = Body(rewrite_registry_gate(source, target), edits_containers=True)
+    native = partial(rewrite_registry_form, source, target)
+    body = Body(rewrite_registry_gate(source, target), native=native, edits_containers=True)
 
     @mutator(resources, options, body, operations=["CREATE", "UPDATE"])
     def rewrite_registry(request: AdmissionRequest) -> None:

@@ -1,7 +1,9 @@
 """A built-in that adds sidecars."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
@@ -13,12 +15,14 @@ from webhookd.kube.pod_resources import amounts_of, total_requests
 from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import built_in, checked_fields, checking, containers_of, mutator, section
 from webhookd.library.gate_parts import all_hold, each_container, pod_gate
+from webhookd.library.native_parts import CONTAINERS, IS_NO_MIRROR, IS_NOT_FOR_WINDOWS, IS_NOT_SIZED_WHOLE, IS_SMALL
 from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
 from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import GateChecks
+from webhookd.policy.native_form import Edit, NativeForm
 from webhookd.policy.options import MutateOptions, check_dns_label
 from webhookd.policy.parts import Body
-from webhookd.registration.safe_terms import literal
+from webhookd.registration.safe_terms import Unprovable, json_literal, literal
 
 Items = Sequence[Mapping[str, Any]]
 
@@ -72,7 +76,9 @@ def inject_container(
         yield from _container_obstacles(pod, sidecars)
         yield from _budget_obstacles(result, sidecars)
 
-    @mutator(["pods"], options, Body(_gate(wanted), adds_containers=True), operations=["CREATE", "UPDATE"])
+    body = Body(_gate(wanted), native=partial(_native_form, wanted, os, jobs=jobs), adds_containers=True)
+
+    @mutator(["pods"], options, body, operations=["CREATE", "UPDATE"])
     @pod_defaulter
     def inject_container(request: AdmissionRequest) -> None:
         """Sidecars are added."""
@@ -105,8 +111,47 @@ def _gate(wanted: dict[str, list[Object]]) -> GateChecks:
             name = literal(item["name"])
             conditions.append(f"object.spec.?{field}.orValue([]).exists(item, item.name == {name})")
             if field != "volumes":
-                conditions.append(each_container(f"c.name != {name} || c.image == {literal(item['image'])}"))
+                conditions.append(each_container(f"c.name != {name} || {_runs_program_of(item)}"))
     return pod_gate(all_hold(conditions), (*CONTAINER_LISTS, "volumes"))
+
+
+def _runs_program_of(sidecar: Object) -> str:
+    program = re.sub(r"\W", r"\\\g<0>", _program_of(sidecar))
+    return f"c.image.matches({literal(f'^([^@]*/)?{program}(:[^/@]*)?(@.*)?$')})"
+
+
+def _native_form(wanted: dict[str, list[Object]], os: str, *, jobs: bool) -> NativeForm:
+    sidecars = [*wanted["initContainers"], *wanted["containers"]]
+    if os == "windows" or re.search(r"'(hostPort|claims|windowsOptions)'", repr(sidecars)):
+        raise Unprovable("its containers are for Windows, or have host ports or resource claims")
+    own_volumes = "object.spec.?volumes.orValue([])"
+    names, volumes = ([item["name"] for item in items] for items in (sidecars, wanted["volumes"]))
+    lacks_all = (
+        f"{CONTAINERS}.all(c, !(c.name in {literal(names)})) && {own_volumes}.all(v, !(v.name in {literal(volumes)}))"
+    )
+    fits = [IS_NO_MIRROR, IS_NOT_FOR_WINDOWS, IS_NOT_SIZED_WHOLE]
+    fits += ["object.spec.restartPolicy == 'Always'"] if wanted["containers"] and not jobs else []
+    fits.append(f"({CONTAINERS} + [object.spec]).all(c, !c.?securityContext.?windowsOptions.hasValue())")
+    for sidecar in sidecars:
+        mounted = (
+            mount["name"] for field in ("volumeMounts", "volumeDevices") for mount in mappings_in(sidecar, field)
+        )
+        fits += (f"{own_volumes}.exists(v, v.name == {literal(name)})" for name in mounted if name not in volumes)
+        fits += ["!object.spec.?hostNetwork.orValue(false)"] if sidecar.get("ports") else []
+        own = sidecar.get("securityContext", {})
+        non_root, user = (
+            literal(own[key]) if key in own else f"object.spec.?securityContext.?{key}.orValue({absent})"
+            for key, absent in (("runAsNonRoot", "false"), ("runAsUser", "1"))
+        )
+        fits.append(f"!({non_root} && {user} == 0)")
+    edits = [
+        Edit("insert", ("spec", "initContainers", str(at)), "", lacks_all, item)
+        for at, item in enumerate(wanted["initContainers"])
+    ]
+    edits += (Edit("append", ("spec", "containers"), "", lacks_all, item) for item in wanted["containers"])
+    edits += (Edit("append", ("spec", "volumes"), json_literal(item), lacks_all) for item in wanted["volumes"])
+    has_all = _gate(wanted).checks[0].passes
+    return NativeForm((IS_SMALL, f"{lacks_all} ? {all_hold(fits)} : {has_all}"), tuple(edits))
 
 
 def _program_of(container: Object) -> str:

@@ -14,6 +14,7 @@ from webhookd.library.building import as_list, built_in, checking, mutator, need
 from webhookd.library.patterns import Pattern, compile_pattern
 from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import Check, GateChecks
+from webhookd.policy.native_form import Edit, NativeForm
 from webhookd.policy.options import MutateOptions, ValidateOptions
 from webhookd.policy.parts import Body
 from webhookd.registration.safe_terms import literal
@@ -132,7 +133,14 @@ def default_labels(
 
     gate = GateChecks(tuple(is_left_alone(field, key) for field in defaults for key in defaults[field]), "true")
 
-    @mutator(resources, options, Body(gate), operations=["CREATE", "UPDATE"])
+    edits = tuple(
+        Edit("set", ("metadata", field, key), literal(value), f"!{_look_up('object', field, key)}.hasValue()")
+        for field in defaults
+        for key, value in defaults[field].items()
+    )
+    body = Body(gate, native=lambda: NativeForm((), edits), writes_labels=tuple(defaults["labels"]))
+
+    @mutator(resources, options, body, operations=["CREATE", "UPDATE"])
     def default_labels(request: AdmissionRequest) -> None:
         """Missing labels and annotations are added."""
         metadata: dict[str, dict[str, str]] = section(request.object, "metadata", {})

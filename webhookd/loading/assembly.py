@@ -35,6 +35,7 @@ def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offl
     notes = _notes_on_native(native, offline=offline) if native else ()
     exemptions = tuple(item for item in items if isinstance(item, Exemption))
     policies = _with_gates_from_python(_with_exemptions(policies, exemptions))
+    policies = tuple(_with_digest(policy, digest) for policy in policies)
     for policy in policies:
         _check_gate(policy)
     # A later item replaces an earlier one for the same resource.
@@ -93,7 +94,7 @@ def _notes_on_native(native: Sequence[object], *, offline: bool) -> Sequence[str
 
 def _with_gates_from_python(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
     def is_derived(policy: Policy) -> bool:
-        return not (policy.body.is_from_library or policy.options.gate is not None or policy.options.reinvoke)
+        return not (policy.body.is_from_library or policy.options.gate is not None)
 
     if not any(map(is_derived, policies)):
         return policies
@@ -101,6 +102,12 @@ def _with_gates_from_python(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
 
     derive = partial(with_derived_gate, changes={})
     return tuple(derive(policy) if is_derived(policy) else policy for policy in policies)
+
+
+def _with_digest(policy: Policy, digest: str) -> Policy:
+    """A backstop must tell one version of a Python mutator from another."""
+    is_needed = policy.options.reinvoke and not policy.body.is_from_library
+    return replace(policy, body=replace(policy.body, arguments=digest)) if is_needed else policy
 
 
 def _check_gate(policy: Policy) -> None:

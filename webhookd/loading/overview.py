@@ -6,23 +6,20 @@ from collections.abc import Iterator
 import msgspec
 
 from webhookd.engine.policy_set import PolicySet
-from webhookd.installation.names import Installation
+from webhookd.installation.status import PARTIAL, UNLESS_MUTATED, UNUSUAL
 from webhookd.loading.file_format import BUILT_IN_POLICIES
 from webhookd.loading.listing import policy_table
 from webhookd.logs import printable
-from webhookd.registration.entries import WitnessMode
 from webhookd.registration.explaining import GateReport, explain_gates
 from webhookd.registration.registering import Placement, register
 from webhookd.tables import table
 
 
 class Overview:
-    def __init__(self, policy_set: PolicySet | None, witness: WitnessMode, *, with_library: bool) -> None:
+    def __init__(self, policy_set: PolicySet | None, placement: Placement, *, with_library: bool) -> None:
         self._policy_set = policy_set
-        # The installation's namespace is not known, so no namespace counts as excluded.
-        placement = Placement(Installation(namespace=""), witness=witness)
         plan = register(policy_set.entries if policy_set else (), placement).gates
-        self._gates, self._needs = explain_gates(plan), plan.needs().rows(with_reasons=False)
+        self._gates, self._needs = explain_gates(plan), plan.needs()
         self._library = [
             {"use": use, "with": list(built_in.parameters), "summary": built_in.description.partition("\n")[0]}
             for use, built_in in BUILT_IN_POLICIES.items()
@@ -42,7 +39,8 @@ class Overview:
             }
             for policy in (self._policy_set.policies if self._policy_set else ())
         ]
-        return json.dumps({"policies": policies, "library": self._library}, indent=2)
+        needs = {"resources": self._needs.resources, "reasons": self._needs.reasons}
+        return json.dumps({"policies": policies, "needsReplica": needs, "library": self._library}, indent=2)
 
     def as_text(self, *, with_cel: bool) -> str:
         parts = []
@@ -50,8 +48,8 @@ class Overview:
             parts.append(policy_table(self._policy_set, {name: gate.extent for name, gate in self._gates.items()}))
         if remarks := "\n".join(map(printable, self._remarks(with_cel=with_cel))):
             parts.append(remarks)
-        if self._needs:
-            parts.append(table([key.upper() for key in self._needs[0]], [list(row.values()) for row in self._needs]))
+        if needs := self._needs.rows(with_reasons=False):
+            parts.append(table([key.upper() for key in needs[0]], [list(row.values()) for row in needs]))
         if self._library:
             rows = [[str(one["use"]), ", ".join(one["with"]), str(one["summary"])] for one in self._library]
             parts.append(table(["LIBRARY (USE)", "WITH", "SUMMARY"], rows))
@@ -60,6 +58,8 @@ class Overview:
     def _remarks(self, *, with_cel: bool) -> Iterator[str]:
         for name, gate in self._gates.items():
             lines = list(map(str, gate.stops))
+            if (reason := self._needs.reasons.get(name, "")).startswith((UNLESS_MUTATED, UNUSUAL)):
+                lines.append(f"with no replica: {reason.partition(f'; {PARTIAL}')[0]}")
             lines += (f"an exception needs a replica: {why}" for why in gate.exceptions_needing_a_replica)
             if with_cel and gate.spares and gate.limits:
                 sizes = "lists of up to {items} items, {innerItems} in a loop, and text of {characters} characters"

@@ -9,6 +9,7 @@ import msgspec
 from webhookd.admission.patch import diff
 from webhookd.admission.review import Review
 from webhookd.engine.api_server import mutate_as_api_server
+from webhookd.engine.backstop import missed_changes
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
 from webhookd.engine.outcome import Outcome, Verdict
@@ -43,7 +44,7 @@ class ApiServerPass:
     ) -> None:
         """With `validates_anyway`, validators are called even if a mutator has failed."""
         self.gate_faults: list[tuple[str, str]] = []  # the caller may replace the list
-        self.calls: list[tuple[Entry, Review]] | None = None  # they are kept only if the caller puts a list here
+        self._routes: dict[tuple[Binding, ...], Route] = {}
         self._engine = engine
         self._versions = versions
         self._runner = runner
@@ -85,15 +86,39 @@ class ApiServerPass:
         for entry in self._validating if mutation.allowed or self._validates_anyway else ():
             if await applies(entry, mutated):
                 outcomes += await self._call_entry(entry, mutated)
-        if self.calls is not None:
-            previews = (entry for entry in self._engine.policy_set.entries if entry.bindings[0].on_workloads)
-            self.calls += [(entry, mutated) for entry in previews if (await self._scope_of(entry, mutated)).may_apply]
         notes += (
             f"{outcome.name} edits the object, which a validator must not; use @mutate"
             for outcome in outcomes
             if outcome.answer.edits_object
         )
         return Run(mutation, mutated, Verdict(review, [*outcomes, *failed]), notes)
+
+    async def missed(self, review: Review) -> list[Outcome]:
+        """Return the enforcing mutators that would still change a stored object."""
+        missed = []
+        for entry in self._engine.router.mutating_entries:
+            # Asking registries for every stored image would take too long.
+            asked = [
+                one
+                for one in self._matching(entry, review)
+                if one.mode == "enforce" and one.policy.options.audit and not one.policy.needs.registries
+            ]
+            if asked and (await self._scope_of(entry, review)).is_sure:
+                route = replace(self._engine.router.entry_route(entry), bindings=tuple(asked))
+                route = self._routes.setdefault(route.bindings, route)
+
+                async def mutate(sent: Review, route: Route = route) -> list[Outcome]:
+                    return (await self._answer(route, sent)).outcomes
+
+                missed += [one for one in await missed_changes(mutate, review) if one.answer.violations]
+        return missed
+
+    async def selects(self, entry: Entry, review: Review) -> Review | None:
+        """Return the review as the entry is sent it, unless its selectors or conditions surely leave it out."""
+        scope = await self._scope_of(entry, review)
+        if not (scope.may_apply or scope.error):
+            return None
+        return await self._versions.convert(review, self._versions.version_for(entry, review))
 
     def _matching(self, entry: Entry, review: Review) -> tuple[Binding, ...]:
         version = self._versions.version_for(entry, review)
@@ -107,14 +132,12 @@ class ApiServerPass:
 
     async def _edits_again(self, outcome: Outcome, review: Review) -> bool:
         route = self._engine.router.route(f"/mutate/{outcome.name}") if outcome.answer.edited else None
-        if outcome.binding.policy.body.is_from_library:
-            return False  # built-ins are idempotent, and each has a test for that
+        if (body := outcome.binding.policy.body).is_from_library and not body.reads_anything:
+            return False  # the other built-ins are idempotent, and each has a test for that
         return bool(route and (await self._answer(route, review.with_object(outcome.answer.edited))).patch)
 
     async def _call_entry(self, entry: Entry, review: Review) -> list[Outcome]:
         sent = await self._versions.convert(review, self._versions.version_for(entry, review))
-        if self.calls is not None:
-            self.calls.append((entry, sent))
         outcomes = (await self._answer(self._engine.router.entry_route(entry), sent)).outcomes
         self.gate_faults += (fault for fault in self._gates.faults_in(outcomes, sent) if fault not in self.gate_faults)
         for answer in (outcome.answer for outcome in outcomes if outcome.answer.edited and sent is not review):

@@ -20,6 +20,7 @@ from webhookd.offline.requests import review_of
 from webhookd.offline.result import Judgement
 from webhookd.offline.unknown_kinds import doubt_plural, doubt_scope
 from webhookd.policy.registries import ImageVerifier
+from webhookd.registration.registering import Placement
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Scenario:
     operation: Operation | None = None
     enforce: bool = False  # policies that only warn or audit are taken to enforce
     as_stored: bool = False  # for a cluster: no mutator runs first
+    outage: Placement | None = None  # how webhookd is installed, if what an outage would stop is wanted
     images: ImageVerifier = field(default_factory=ImageVerifier)
 
 
@@ -49,6 +51,7 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
     read = fields_read(policy_set, cluster)
     report.doubt(*_resources_without_crd(policy_set, cluster))
     with Judge(policy_set, cluster, scenario.excluded, enforce=scenario.enforce, images=scenario.images) as judge:
+        outage = scenario.outage and judge.outage(scenario.outage)
         for manifest, problems in readable:
             report.doubt(
                 *(manifest.describe(found.field, found.message) for found in problems if found.fault == "unknown")
@@ -56,12 +59,15 @@ async def check_files(policy_set: PolicySet, inputs: Inputs, old: Inputs, scenar
             if wrong := _misshapen_template(manifest, cluster, policy_set):
                 report.errors += wrong
                 continue
-            obj = manifest.obj
-            judge_it = partial(_judge, judge, cluster, obj, stored.get(_identity(cluster, obj)), scenario)
+            obj, before_it = manifest.obj, stored.get(_identity(cluster, manifest.obj))
+            judge_it = partial(_judge, judge, cluster, obj, before_it, scenario)
             try:
                 result = await judge_it()
                 doubts = await doubt_plural(result, obj, cluster, policy_set, judge_it)
                 await doubt_scope(result, obj, cluster, judge_it)
+                if outage and result.allowed:
+                    review = review_of(cluster, obj, before_it, scenario.operation, scenario.user)
+                    result.needs_replica = await judge.needed_in(outage, review)
             except (LoadError, MalformedReview, UnicodeEncodeError) as error:
                 report.errors.append(manifest.describe(None, str(error)))
                 continue

@@ -1,6 +1,7 @@
 """Offline, every policy runs whatever its gate says. That shows whether the gate would have hidden anything."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from webhookd.admission.review import Attributes, Rehearsal, Review
@@ -43,7 +44,9 @@ class GateVerifier:
 
         if policy not in self._conditions:
             try:
-                compiled = compile_condition(widest(policy)[0].text)
+                compiled = compile_condition(
+                    widest(replace(policy, options=replace(policy.options, reinvoke=False)))[0].text
+                )
             except Unprovable:
                 compiled = ""
             self._conditions[policy] = None if isinstance(compiled, str) else compiled

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from functools import partial
 from itertools import product
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
@@ -29,12 +29,16 @@ from webhookd.offline.converting import Versions
 from webhookd.offline.findings import enforcing, findings_of
 from webhookd.offline.manifests import object_problem
 from webhookd.offline.offline_cluster import OfflineCluster
-from webhookd.offline.result import Edit, Judgement, PolicyViolation
+from webhookd.offline.result import Edit, Finding, Judgement, PolicyViolation
 from webhookd.policy.cache import offering_to_threads
 from webhookd.policy.exemption import Subjects
 from webhookd.policy.registries import ImageVerifier
 from webhookd.registration.entries import Entry
+from webhookd.registration.registering import Placement
 from webhookd.worker.runner import Runner
+
+if TYPE_CHECKING:
+    from webhookd.offline.outage import Outage
 
 # Takes a workload's Pod, and returns a function that moves a violation from it to the template.
 _LocatorFor = Callable[[Any], Callable[[Violation], Violation]]
@@ -86,10 +90,38 @@ class Judge:
     def __exit__(self, *_: object) -> None:
         self._runner.threads.close()
 
-    def keep_calls(self) -> list[tuple[Entry, Review]]:
-        """Return a list that gets each call to an entry from now on."""
-        self._pass.calls = []
-        return self._pass.calls
+    def outage(self, placement: Placement) -> "Outage":
+        from webhookd.offline.outage import Outage  # brings in CEL
+
+        return Outage(self._policy_set, placement, self._cluster, self._pass.selects)
+
+    async def needed_in(self, outage: "Outage", review: Review) -> list[str]:
+        """Return the policies for want of which the write, or the creation of its Pods, would fail."""
+        if review.attributes.namespace in self._excluded:
+            return []
+        needed, stored = await outage.send(review)
+        if review.attributes.operation != "DELETE" and (pod := self._pod_of(stored.object, review)):
+            needed += (await outage.send(pod))[0]
+        return list(dict.fromkeys(needed))
+
+    def _pod_of(self, obj: Any, review: Review) -> Review | None:
+        workload = workload_of(review, self._policy_set)
+        if not (workload and (template := workload.template(obj))):
+            return None
+        surroundings = self._cluster.surroundings_of(review.attributes.namespace)
+        return pod_review(obj, template, review, self._policy_set, surroundings)
+
+    async def add_missed(self, stored: Review, result: Judgement) -> None:
+        """Add the mutations that a stored object lacks. They refuse nothing."""
+        if stored.attributes.namespace in self._excluded:
+            return
+        with offering_to_threads(self._cluster.store_for):
+            for outcome in await self._pass.missed(stored):
+                message = "this mutator would still change it, so it got in without that"
+                result.findings += (
+                    Finding(outcome.name, message, one.field, "enforce", "missed") for one in outcome.answer.violations
+                )
+                result.matched = True
 
     def skip(self, policies: Collection[str]) -> None:
         self._engine.paused = frozenset(policies)
@@ -132,8 +164,7 @@ class Judge:
         workload = workload_of(review, self._policy_set)
         template = workload and workload.template(result.object)
         if workload and template and (template.get("metadata") or follow(template, "spec.containers")[1]):
-            surroundings = self._cluster.surroundings_of(review.attributes.namespace)
-            if pod := pod_review(result.object, template, review, self._policy_set, surroundings):
+            if pod := self._pod_of(result.object, review):
                 await self._decide(pod, result, f"the Pods of {result.title}", partial(locator, workload, template))
             elif not self._cluster.is_in_cluster:
                 result.notes.append(f"no Pod can be made from {workload.template_path}; correct its types")

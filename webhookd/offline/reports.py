@@ -24,13 +24,15 @@ _CATEGORIES = {
 }
 _LINES_ON_A_SCREEN = 20
 _FINDING_KEYS = ("policy", "message", "field", "mode", "result")
-_COLOURS = {"denied": 31, "error": 31, "undecided": 35, "warning": 33, "note": 36, "-": 31, "+": 32}
+_COLOURS = {"denied": 31, "error": 31, "outage": 31, "undecided": 35, "warning": 33, "note": 36, "-": 31, "+": 32}
 
 
 class Report:
     def __init__(self, *, show_diff: bool = False) -> None:
         self.is_strict = False
         self.gate_faults = 0
+        self.in_an_outage = 0  # the objects that would pass, but only with a replica
+        self.missed = 0  # the stored objects that lack a mutation
         self.errors: list[str] = []
         self.skipped: list[str] = []
         self.counts = dict.fromkeys(_CATEGORIES, 0)
@@ -39,7 +41,8 @@ class Report:
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.errors or self.counts["undecided"] else 1 if self.counts["denied"] else 0
+        fails = self.counts["denied"] or self.in_an_outage or (self.missed and self.is_strict)
+        return 2 if self.errors or self.counts["undecided"] else 1 if fails else 0
 
     def doubt(self, *lines: str) -> None:
         """For what is most likely a mistake, but may only be newer than we are."""
@@ -49,6 +52,8 @@ class Report:
         with redirect_stdout(self._output):
             self._write(result, manifest)
         self.counts[result.category] += 1
+        self.in_an_outage += bool(result.needs_replica)
+        self.missed += any(finding.result == "missed" for finding in result.findings)
         self.gate_faults += len(result.gate_faults)
         self.errors += (
             f"{_place(manifest, None)}{result.title}: {policy}: {fault}" for policy, fault in result.gate_faults
@@ -75,6 +80,11 @@ def _remarks(result: Judgement) -> Iterator[tuple[str, PolicyViolation]]:
         ("error" if violation.policy in result.broken else refusal, violation) for violation in result.violations
     )
     yield from (("warning", violation) for violation in result.tolerated)
+    yield from (
+        ("outage", PolicyViolation(name, "with no replica up, this would fail", None))
+        for name in result.needs_replica or ()
+    )
+    yield from (("missed", PolicyViolation(*finding[:3])) for finding in result.findings if finding.result == "missed")
     said = set(map(str, result.tolerated))
     yield from (("warning", PolicyViolation("", text, None)) for text in result.warnings if text not in said)
     yield from (("note", PolicyViolation("", text, None)) for text in result.notes)
@@ -114,6 +124,7 @@ class TextReport(Report):
             if count or name in ("passed", "denied")
         ]
         errors = {"could not be read": len(self.errors) - self.gate_faults, "with a wrong gate": self.gate_faults}
+        errors |= {"would fail in an outage": self.in_an_outage, "missed a mutation": self.missed}
         print(", ".join([*parts, *(f"{count} {words}" for words, count in errors.items() if count)]))
 
 
@@ -133,13 +144,19 @@ class SummaryReport(TextReport):
         super().__init__(show_diff=show_diff)
         self._objects: Counter[tuple[str, str, str]] = Counter()
         self._examples: dict[tuple[str, str, str], str] = {}
+        self._missed: dict[tuple[str, str, str], tuple[set[str], dict[str, None]]] = {}  # the objects and the fields
 
     def _write(self, result: Judgement, manifest: Manifest | None) -> None:
         found = {
             (remark.policy, result.namespace or "-", label): remark
             for label, remark in reversed([*_remarks(result)])
-            if remark.policy
+            if remark.policy and label != "missed"
         }
+        for finding in (finding for finding in result.findings if finding.result == "missed"):
+            place = (finding.policy, result.namespace or "-", result.workload)
+            names, fields = self._missed.setdefault(place, (set(), {}))
+            names.add(result.name)
+            fields[finding.field or ""] = None
         self._objects.update(found.keys())
         for key, violation in found.items():
             self._examples.setdefault(key, f"{result.kind} {result.name}: {violation._replace(policy='')}"[:160])
@@ -150,6 +167,10 @@ class SummaryReport(TextReport):
         rows = [[*key, count, self._examples[key]] for key, count in sorted(self._objects.items())]
         if rows:
             print(table(["POLICY", "NAMESPACE", "RESULT", "OBJECTS", "EXAMPLE"], rows), end="\n\n")
+        if rows := [
+            [*key, len(names), ", ".join(fields)[:160]] for key, (names, fields) in sorted(self._missed.items())
+        ]:
+            print(table(["MISSED MUTATION", "NAMESPACE", "WORKLOAD", "OBJECTS", "WOULD CHANGE"], rows), end="\n\n")
         super()._close()
 
 
@@ -186,6 +207,8 @@ class JsonReport(_StreamedList):
                 ],
                 "warnings": [str(remark) for label, remark in _remarks(result) if label in ("warning", "note")],
                 "patch": result.patch,
+                **({} if result.needs_replica is None else {"needsReplica": result.needs_replica}),
+                **({"workload": result.workload} if result.workload else {}),
             }
         )
 
@@ -209,7 +232,7 @@ class SarifReport(_StreamedList):
                 "logicalLocations": [{"fullyQualifiedName": result.title}],
                 "physicalLocation": {"artifactLocation": {"uri": quote(path)}, "region": region},
             }
-            level = label if label in ("warning", "note") else "error"
+            level = {"warning": "warning", "note": "note", "missed": "warning"}.get(label, "error")
             message = {"text": f"{result.title}: {remark}{manifest.from_source if manifest else ''}"}
             self._item(
                 {"ruleId": remark.policy or "webhookd", "level": level, "message": message, "locations": [location]}
@@ -233,6 +256,7 @@ class JunitReport(Report):
         source = manifest.from_source if manifest else ""
         lines = [f"{_place(manifest, remark.field)}{label}: {remark}{source}" for label, remark in _remarks(result)]
         element = {"denied": "failure", "undecided": "error", "unmatched": "skipped"}.get(result.category, "system-out")
+        element = "failure" if result.needs_replica else element
         self._case(manifest.document.file if manifest else result.namespace, result.title, element, lines)
 
     def _case(self, group: str, name: str, element: str, lines: list[str]) -> None:
@@ -247,7 +271,7 @@ class JunitReport(Report):
         for error in self.errors:
             self._case("input", error.partition(": ")[0], "error", [error])
         counts = (
-            f'tests="{len(self._cases)}" failures="{self.counts["denied"]}" '
+            f'tests="{len(self._cases)}" failures="{self.counts["denied"] + self.in_an_outage}" '
             f'errors="{self.counts["undecided"] + len(self.errors)}" skipped="{self.counts["unmatched"]}"'
         )
         document = "\n".join(

@@ -22,7 +22,7 @@ class Finding(NamedTuple):
     message: str
     field: str | None
     mode: str
-    result: str  # as in the metrics: denied, warned, audited, excepted, error or timeout
+    result: str  # as in the metrics: denied, warned, audited, excepted, error or timeout; or missed
     is_about_template: bool = False
 
 
@@ -47,6 +47,8 @@ class Judgement:
     notes: list[str] = field(default_factory=list)  # what could not be known, and faults of the policies
     gate_faults: list[tuple[str, str]] = field(default_factory=list)  # each a policy, and what is wrong with its gate
     undecided: set[str] = field(default_factory=set)  # the policies that may or may not apply
+    needs_replica: list[str] | None = None  # for which policies, if an outage was asked about
+    workload: str = ""  # that a stored object belongs to
     patch: Patch = field(default_factory=list)
     received: Any = None  # as the first mutator gets it
     object: Any = None

@@ -122,8 +122,6 @@ def parse_resources(names: Sequence[str | Resource]) -> tuple[Resource, ...]:
 def _rules(match: Match, options: Options, *, mutates: bool) -> tuple[Rule, ...]:
     if options.workloads == "enforce" and match.conditions:
         raise OptionError("workloads", "a match condition may read what a template cannot tell; drop one of them")
-    if options.gate and options.reinvoke:
-        raise OptionError("gate", "the API server never reinvokes a webhook that it skipped; set reinvoke to false")
     if mutates and "DELETE" in options.operations:
         raise OptionError("operations", "a DELETE has no object to mutate; use a validator")
     rules: dict[Resource, tuple[str, ...]] = {}

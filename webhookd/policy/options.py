@@ -36,12 +36,12 @@ class CommonOptions(TypedDict, total=False):
     timeout_seconds: int
     side_effects: str
     gate: str | bool
+    audit: bool
 
 
 class ValidateOptions(CommonOptions, total=False):
     allow_existing: bool
     workloads: str
-    audit: bool
 
 
 class MutateOptions(CommonOptions, total=False):

@@ -11,6 +11,7 @@ from webhookd.kube.selectors import Selector
 from webhookd.policy.cache import Cache
 from webhookd.policy.exemption import Exemption
 from webhookd.policy.gate_checks import GateChecks
+from webhookd.policy.native_form import NativeForm
 from webhookd.policy.registries import ImageRule
 
 PolicyFunction = Callable[Concatenate[AdmissionRequest, ...], Any]
@@ -57,10 +58,13 @@ class Body:
     is_async: bool = False
     is_from_library: bool = False
     built_in: BuiltInCall | None = None  # set if the server can make this policy itself, and so may run it
-    arguments: str = ""  # a digest of a built-in's
+    arguments: str = ""  # a digest of a built-in's, or of the sources that define a Python policy
     # These two return a Policy: the same built-in with other options, and a mutator that goes with it.
     remake: Callable[[Mapping[str, Any]], Any] | None = None
     companion: Callable[[Any], Any] | None = None
+    native: Callable[[], NativeForm] | None = None  # it raises Unprovable if these arguments leave it none
+    writes_labels: tuple[str, ...] = ()  # of a built-in mutator; `*` is any
+    reads_anything: bool = False  # a built-in mutator that runs its user's expressions, and so may not be idempotent
     adds_containers: bool = False
     edits_containers: bool = False  # so it runs again on containers that are added later
     judges_new_images: bool = False  # an update that sets an image has no old violations forgiven

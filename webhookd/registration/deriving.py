@@ -35,6 +35,7 @@ COST_BUDGET = 600_000
 # The API server accepts 100,000 characters, but needs seconds to compile that many.
 LENGTH_BUDGET = 40_000
 TOO_MUCH = "its gate would be too long or cost too much; use fewer nested loops and shorter lists"
+REINVOKES = "it reinvokes, and the API server never reinvokes what it skipped; turn on gates.mutators"
 Clauses = tuple[Clause, ...]  # all must be true
 IS_UPDATE = Clause('request.operation == "UPDATE"', 4)
 
@@ -53,7 +54,7 @@ def why_always_called(policy: Policy) -> str:
     if policy.options.gate is False:
         return "it has `gate: false`"
     if policy.mutates and policy.options.reinvoke:
-        return "it reinvokes, and the API server never reinvokes what it skipped; set `reinvoke: false`"
+        return REINVOKES
     return ""
 
 
@@ -93,10 +94,7 @@ def _converted(policy: Policy) -> tuple[Resource, ...]:
 @lru_cache(4096)
 def _spared(claims: _Claims, limits: Limits) -> Clauses:
     gate, clauses = claims.gate, []
-    inputs = {name: Term(name, 1, type="root") for name in ("object", "oldObject")}
-    # `request` has a declared type, under which a guard might not compile.
-    inputs["request"] = Term("dyn(request)", 2, type="root", fields=_request_fields(claims.converted))
-    prover = _prover(gate, inputs, Calls(limits, gate.trusts_types, claims.may_hold_doubles))
+    prover = _prover(gate, _inputs(claims.converted), Calls(limits, gate.trusts_types, claims.may_hold_doubles))
     for check in gate.checks:
         tree = _parse(check.passes)
         alternatives = [prover.surely(tree, True)]
@@ -109,6 +107,19 @@ def _spared(claims: _Claims, limits: Limits) -> Clauses:
             alternatives.insert(0, [IS_UPDATE, is_kept, *no_error])
         clauses += one_of(alternatives)
     return tuple(dict.fromkeys(clauses))
+
+
+def _inputs(converted: Iterable[Resource]) -> dict[str, Term]:
+    inputs = {name: Term(name, 1, type="root") for name in ("object", "oldObject")}
+    # `request` has a declared type, under which a guard might not compile.
+    return inputs | {"request": Term("dyn(request)", 2, type="root", fields=_request_fields(converted))}
+
+
+def native_prover(variables: Iterable[tuple[str, str]] = ()) -> Prover:
+    """For CEL in a MutatingAdmissionPolicy, which may also read `item`, and the Namespace as `itsNamespace`."""
+    inputs = _inputs(()) | {"item": Term("item", 1), "itsNamespace": Term("dyn(namespaceObject)", 2, type="root")}
+    calls = Calls(LIMITS[ROOMY], trusts_types=False, may_hold_doubles=False)
+    return _prover(GateChecks((), variables=tuple(variables)), inputs, calls)
 
 
 def _request_fields(converted: Iterable[Resource]) -> dict[str, tuple[Clause, ...]]:

@@ -6,10 +6,12 @@ another during a rollout, so the path and the hash are a stored format.
 
 import hashlib
 import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from webhookd.installation.stored_entries import BACKSTOP
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
@@ -78,15 +80,29 @@ class Entry:
     shared: SharedOptions
     bindings: tuple[Binding, ...]
     part: int = 1  # of an entry that was split, so that its gates fit
+    marker: str = ""  # ends its path; installation/stored_entries.py lists the kinds
+
+    @property
+    def is_backstop(self) -> bool:
+        return self.marker.startswith(f"{BACKSTOP}.")
+
+    @property
+    def registered_as(self) -> str:
+        return "validate" if self.is_backstop else self.shared.verb
+
+    @property
+    def whole_key(self) -> str:
+        """The key that it had before it was split."""
+        return f"{BACKSTOP}-{self.shared.hash}" if self.is_backstop else self.shared.hash
 
     @property
     def key(self) -> str:
-        return self.shared.hash + (f"-{self.part}" if self.part > 1 else "")
+        return self.whole_key + (f"-{self.part}" if self.part > 1 else "")
 
     @cached_property
     def path(self) -> str:
         names = dict.fromkeys(binding.policy.name for binding in self.bindings)
-        return "/".join(["", self.shared.verb, self.shared.hash, *names])
+        return "/".join(filter(None, ["/" + self.shared.verb, self.shared.hash, *names, self.marker]))
 
     @cached_property
     def rules(self) -> dict[Resource, set[str]]:
@@ -95,6 +111,13 @@ class Entry:
             for resource, operations in binding.rules:
                 merged.setdefault(resource, set()).update(operations)
         return merged
+
+
+class Guarded(NamedTuple):
+    """A mutating entry that has a backstop."""
+
+    held: frozenset[tuple[str, str, str]]  # each group, resource and operation on which it must still fail closed
+    reasons: Mapping[str, str]  # why, by the name of each of its policies that the backstop leaves out
 
 
 # Whose gates have a witness.
@@ -110,3 +133,14 @@ class Witness(NamedTuple):
     @property
     def path(self) -> str:
         return f"{self.entry.path}/witness.{hashlib.sha256(self.expression.encode()).hexdigest()[:10]}"
+
+
+def marker_for(kind: str, bindings: Iterable[Binding]) -> str:
+    """Two replicas agree on it only if their mutators of these names do the same."""
+
+    def described(policy: Policy) -> str:
+        exemptions = sorted(f"{one.scope} {one.expires}" for one in policy.match.exemptions)
+        return repr((policy.name, policy.body.arguments, policy.match.rules, exemptions))
+
+    text = "\n".join(sorted({described(binding.policy) for binding in bindings}))
+    return f"{kind}.{hashlib.sha256(text.encode()).hexdigest()[:10]}"

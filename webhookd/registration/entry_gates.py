@@ -84,7 +84,7 @@ class GateMaker:
         members: list[list[Binding]] = [[] for _ in groups]
         for binding in entry.bindings:
             members[part_of.get(binding.policy.name, 0)].append(binding)
-        parts = (Entry(entry.shared, tuple(bindings), number) for number, bindings in enumerate(members, 1))
+        parts = (replace(entry, bindings=tuple(bindings), part=number) for number, bindings in enumerate(members, 1))
         return [self._gate(part, derivers, ungated) for part in parts]
 
     def _derivers(
@@ -134,6 +134,8 @@ class GateMaker:
             is_cleanup = _is_cleanup(may_hold_doubles=any(resource.may_hold_doubles for resource in entry.rules))
             expression = f"!({is_cleanup}) &&\n({expression})"
         watched = [one for one in entry.bindings if one.policy.name in kept and self._needs_witness(one.policy)]
+        # The mutating entry behind a backstop is called for every write, and so is its witness.
+        watched = [] if entry.is_backstop else watched
         sizes = {name: length_of(clauses) for name, clauses in kept.items()}
         return EntryGate(entry, expression, ungated, _witness(entry, watched, expression), sizes)
 

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND
-from webhookd.kube.selectors import Requirement
+from webhookd.kube.selectors import Requirement, Selector
 from webhookd.kube.workload_owners import WorkloadName
 from webhookd.policy.exemption import Exemption
 from webhookd.registration.safe_terms import literal
@@ -42,13 +44,36 @@ def surely_covers(exemption: Exemption, *, mutates: bool) -> str | None:
         criteria.append(writers)
     if exemption.labels:
         labelled = (
-            " && ".join(_meets(root, one) for one in exemption.labels.requirements) for root in ("object", "oldObject")
+            " && ".join(meets(root, one) for one in exemption.labels.requirements) for root in ("object", "oldObject")
         )
         either = "request.operation != 'DELETE' && {} || request.operation == 'DELETE' && {}".format(*labelled)
         criteria.append(f"!({_SUBRESOURCE} in {literal(SUBRESOURCES_OF_ANOTHER_KIND)}) && ({either})")
     if exemption.workloads:
         criteria.append(" || ".join(f"({text})" for one in exemption.workloads for text in _belongs_to(one)))
     return " && ".join(f"({criterion})" for criterion in criteria) or "true"
+
+
+def may_cover_new(exemption: Exemption) -> str:
+    """For a new object, whatever the date: false only where the exception surely does not apply."""
+
+    def exact(patterns: tuple[str, ...]) -> tuple[str, ...]:
+        return ("*",) if any("[" in pattern for pattern in patterns) else patterns
+
+    fields = ("namespaces", "names", "users", "groups", "service_accounts")
+    widened: dict[str, Any] = {field: exact(getattr(exemption, field)) for field in fields}
+    criteria = [surely_covers_new(replace(exemption, workloads=(), **widened))]
+    if exemption.workloads:
+        names = "object.metadata.?ownerReferences.orValue([]).map(owner, owner.name) + [request.?name.orValue('')]"
+        starts = " || ".join(f"name.startsWith({literal(workload.name[:200])})" for workload in exemption.workloads)
+        criteria.append(f"({names}).exists(name, {starts})")
+    return " && ".join(f"({criterion})" for criterion in criteria)
+
+
+def surely_covers_new(exemption: Exemption) -> str:
+    """Like `surely_covers`, where the Namespace is known as `itsNamespace`, and whatever the date."""
+    criteria = [surely_covers(replace(exemption, expires=None, namespace_selector=Selector()), mutates=True) or "false"]
+    criteria += (meets("itsNamespace", one) for one in exemption.namespace_selector.requirements)
+    return " && ".join(f"({criterion})" for criterion in criteria)
 
 
 def _matches(text: str, patterns: Sequence[str]) -> str:
@@ -85,7 +110,7 @@ def _writers(exemption: Exemption) -> str:
     return " || ".join(alternatives)
 
 
-def _meets(root: str, requirement: Requirement) -> str:
+def meets(root: str, requirement: Requirement) -> str:
     label = f"{root}.?metadata.?labels[?{literal(requirement.key)}]"
     is_listed = f" && {label}.orValue('') in {literal(requirement.values)}" if requirement.values else ""
     return f"{'' if requirement.operator in ('In', 'Exists') else '!'}({label}.hasValue(){is_listed})"

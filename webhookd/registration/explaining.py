@@ -24,17 +24,19 @@ class GateReport(msgspec.Struct, rename="camel"):
 
 def explain_gates(plan: GatePlan) -> dict[str, GateReport]:
     """By the name of each policy. The preview of workloads is left out."""
-    reasons: dict[Policy, list[str]] = {}
+    reasons: dict[str, list[str]] = {}
+    policies: dict[str, Policy] = {}  # a backstop comes later, and takes the place of its mutator
     for entry in (entry for entry in plan.entries if not entry.bindings[0].on_workloads):
-        for policy in (binding.policy for binding in entry.bindings):
-            why = plan.ungated[entry.key].get(policy.name, "")
-            reasons.setdefault(policy, []).extend([why] if why and not why.startswith(PARTIAL) else [])
+        for binding in entry.bindings:
+            policy, why = binding.policy, plan.reason_of(entry, binding)
+            policies[policy.name] = policy
+            reasons.setdefault(policy.name, []).extend([why] if why and not why.startswith(PARTIAL) else [])
     watched = {
-        one.policy
+        one.policy.name
         for key in plan.witnesses.keys() & plan.expressions.keys()
         for one in plan.witnesses[key].entry.bindings
     }
-    return {policy.name: _report(policy, found, has_witness=policy in watched) for policy, found in reasons.items()}
+    return {name: _report(policies[name], found, has_witness=name in watched) for name, found in reasons.items()}
 
 
 def _report(policy: Policy, reasons: list[str], *, has_witness: bool) -> GateReport:

@@ -1,8 +1,8 @@
 """Putting gates on the entries, and doing without those that do not fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from webhookd.installation.stored_entries import key_of, path_of
+from webhookd.installation.stored_entries import GUARDED, key_of, marker_of, path_of
 from webhookd.kube.objects import Object
 from webhookd.registration.entries import Entry
 from webhookd.registration.planning import GATE_CONDITION, GatePlan
@@ -26,9 +26,36 @@ def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
         # The witness comes first, so that a mutator does not run on its own output.
         if expression and (witness := plan.witnesses.get(key)):
             yield gated(_as_witness(entry, witness.path), witness.expression)
-        yield gated(entry, expression) if expression else entry
+        if marker_of(entry) == GUARDED:
+            yield from _failing_open(entry, plan.guarded[key].held)
+        else:
+            yield gated(entry, expression) if expression else entry
 
     return {verb: [one for entry in entries for one in written(entry)] for verb, entries in webhooks.items()}
+
+
+def _failing_open(entry: Object, held: Collection[tuple[str, str, str]]) -> Iterator[Object]:
+    """Where a policy that has no backstop is on the entry too, it stays as it is, and a spare one takes the rest."""
+
+    def rules(*, are_held: bool) -> list[Object]:
+        narrowed = (
+            rule
+            | {
+                "operations": [
+                    one
+                    for one in rule["operations"]
+                    if ((*rule["apiGroups"], *rule["resources"], one) in held) == are_held
+                ]
+            }
+            for rule in entry["rules"]
+        )
+        return [rule for rule in narrowed if rule["operations"]]
+
+    if held:
+        yield entry | {"rules": rules(are_held=True)}
+    if others := rules(are_held=False):
+        name = entry["name"].replace("policies", "spare", 1) if held else entry["name"]
+        yield entry | {"name": name, "rules": others, "failurePolicy": "Ignore"}
 
 
 def _as_witness(entry: Object, path: str) -> Object:

@@ -65,6 +65,13 @@ class Prover:
         except RecursionError:
             raise Unprovable("it is nested too deeply; split it into several validations") from None
 
+    def value(self, node: Node) -> Term:
+        """Return it with its guards, and with its variables written out. Raises Unprovable."""
+        try:
+            return self._calls.plain(self._term(node, Scope(self._inputs)))
+        except RecursionError:
+            raise Unprovable("it is nested too deeply") from None
+
     def _surely(self, node: Node, wanted: bool, scope: Scope) -> list[Clause]:
         self._count_step()
         if variable := self._variable(node, scope):

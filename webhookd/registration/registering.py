@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from webhookd.installation.names import Installation, owner_of
 from webhookd.kube.objects import Object
-from webhookd.registration.entries import Entry, WitnessMode
+from webhookd.registration.entries import Entry, Guarded, WitnessMode
 from webhookd.registration.fitting import TOO_LARGE, gates_to_drop
 from webhookd.registration.planning import GatePlan, plan_gates
 from webhookd.registration.webhooks import policy_webhooks
+
+# For commands that do not know the installation. No namespace counts as its own.
+ANYWHERE = Installation(namespace="")
 
 
 class Placement(NamedTuple):
@@ -19,6 +22,8 @@ class Placement(NamedTuple):
     excluded_namespaces: Sequence[str] = ()
     gates: bool = True
     witness: WitnessMode = "python"
+    mutators: bool = False  # reinvoking mutators get a backstop
+    native: bool = False  # which implies `mutators`
 
 
 class Registration(NamedTuple):
@@ -34,11 +39,20 @@ def register(entries: Sequence[Entry], placement: Placement, paused: Collection[
         for entry in entries
     )
     active = tuple(entry for entry in narrowed if entry.bindings)
+    guarded: dict[str, Guarded] = {}
+    native = None
+    if placement.gates and (placement.mutators or placement.native):
+        from webhookd.registration.backstops import with_backstops  # both bring in CEL
+        from webhookd.registration.native import plan_native
+
+        native = plan_native(active) if placement.native else None
+        active, guarded = with_backstops(active)
     dropped: dict[str, dict[str, str]] = {}
     while True:
         plan = plan_gates(active, enabled=placement.gates, witness=placement.witness, dropped=dropped)
+        plan = replace(plan, guarded=guarded, native=native)
         webhooks = policy_webhooks(plan.entries, placement.installation, placement.excluded_namespaces)
         if not (too_large := list(gates_to_drop(plan, webhooks))):
             return Registration(webhooks, plan)
         for entry, name in too_large:
-            dropped.setdefault(entry.shared.hash, {})[name] = TOO_LARGE
+            dropped.setdefault(entry.whole_key, {})[name] = TOO_LARGE

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -47,6 +47,20 @@ _FIRST_ROUNDED = 2**53
 def literal(value: object) -> str:
     """Write text, a number, a flag or a list of them as CEL. No text can end its quotes."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def json_literal(value: Any) -> str:
+    """Like `literal`, for any JSON. The API server takes a list or a map only if its parts are of one type."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{literal(key)}: dyn({json_literal(item)})" for key, item in value.items()) + "}"
+    return (
+        f"[{', '.join(f'dyn({json_literal(item)})' for item in value)}]" if isinstance(value, list) else literal(value)
+    )
+
+
+def lookup(root: str, path: Iterable[str]) -> str:
+    """Return CEL for the optional value at a path."""
+    return root + "".join(f"[?{literal(key)}]" for key in path)
 
 
 def constant(value: Any) -> Term:

@@ -1,6 +1,7 @@
 """Entries as the API server stores them, with its defaults spelled out so that they can be compared."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from webhookd.errors import LoadError
@@ -28,12 +29,18 @@ def policy_webhooks(
                 f"{policy.origin}: {policy.name} selects only namespaces that are never judged "
                 f"({', '.join(excluded.values)}); change its selector or the excluded namespaces"
             )
-        webhook = _webhook(f"policies-{entry.key}", entry.path, entry.shared, entry.rules, installation)
+        webhook = _webhook(
+            f"policies-{entry.key}",
+            entry.path,
+            replace(entry.shared, verb=entry.registered_as),
+            entry.rules,
+            installation,
+        )
         webhook["namespaceSelector"] = _selector(namespaces)
         conditions = [*entry.shared.match_conditions, *own_conditions(entry.rules.keys(), installation)]
         if conditions:
             webhook["matchConditions"] = [{"name": name, "expression": text} for name, text in conditions]
-        webhooks[entry.shared.verb].append(webhook)
+        webhooks[entry.registered_as].append(webhook)
     return webhooks
 
 

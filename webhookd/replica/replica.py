@@ -66,6 +66,7 @@ class Replica:
         self._identity = f"{os.environ.get('POD_NAME') or socket.gethostname()}_{secrets.token_hex(4)}"
         self._problems = Problems()
         self._tls = ServingTls(read_certificates(settings.client_ca) if settings.client_ca else ())
+        self._engine.shared_secret = lambda: self._tls.leaf.key.pem if self._tls.leaf else secrets.token_bytes()
         installation = settings.installation if settings.clustered else None
         self._certificate = CertificateSource(self._tls, installation, settings.tls_dir, self._problems)
         self._tally = Tally([policy.name for policy in policy_set.policies])

@@ -44,6 +44,8 @@ class Settings:
     registration: bool
     gates: bool
     gate_witness: WitnessMode
+    gate_mutators: bool
+    gate_native: bool
     audit: AuditSettings | None
     namespace_owner: bool
     excluded_namespaces: tuple[str, ...]
@@ -91,12 +93,9 @@ class Settings:
 
     @property
     def placement(self) -> Placement | None:
+        gating = (self.gates, self.gate_witness, self.gate_mutators, self.gate_native)
         is_registered = self.registration and self.clustered
-        return (
-            Placement(self.installation, self.excluded_namespaces, self.gates, self.gate_witness)
-            if is_registered
-            else None
-        )
+        return Placement(self.installation, self.excluded_namespaces, *gating) if is_registered else None
 
     @property
     def may_lead(self) -> bool:

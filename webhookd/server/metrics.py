@@ -67,7 +67,7 @@ class Tally:
                     result = "denied" if said == "denied" else "error"
         self.reviews[route.verb].observe(result, seconds)
         self.unknown_policies += route.unknown_names
-        for name in wrongly_gated(verdict) if route.has_own_gate and not verdict.is_plain_allow else ():
+        for name in wrongly_gated(verdict) if route.is_witness and route.is_own and not verdict.is_plain_allow else ():
             if not self.gate_faults.setdefault(name, 0):
                 log.error("%s acted on a write that its gate skips; give it `gate=False`, and report this", name)
             self.gate_faults[name] += 1

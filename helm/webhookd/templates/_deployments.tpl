@@ -115,6 +115,11 @@ spec:
             {{- if not (dig "enabled" true (.Values.gates | default dict)) }}
             - --no-gates
             {{- end }}
+            {{- range $gate := list "mutators" "native" }}
+            {{- if dig $gate false ($.Values.gates | default dict) }}
+            - --gate-{{ $gate }}
+            {{- end }}
+            {{- end }}
             {{- $witness := dig "witness" "python" (.Values.gates | default dict) }}
             {{- if ne $witness "python" }}
             - --gate-witness={{ $witness }}

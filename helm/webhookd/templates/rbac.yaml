@@ -71,6 +71,16 @@ rules:
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     resourceNames: [{{ $name | quote }}]
     verbs: [get{{ if $.Values.webhooks.enabled }}, list, watch, patch{{ end }}]
+  {{- if dig "native" false ($.Values.gates | default dict) }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    resourceNames: [{{ $name | quote }}, {{ printf "%s-probe" $name | quote }}]
+    verbs: [get, list, watch, create, patch, delete] # some clusters let only those who may delete set an owner
+  # The API server asks this of whoever writes a policy that takes our configuration as its parameter.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    verbs: [get]
+  {{- end }}
   {{- range $kind, $names := $injected }}
   - apiGroups: [{{ ternary "apiextensions.k8s.io" "admissionregistration.k8s.io" (hasPrefix "custom" $kind) }}]
     resources: [{{ $kind }}s]

@@ -87,5 +87,5 @@ def _judges(entry: Object, group: str, resource: str, scope: str) -> bool:
         and names & {*rule["resources"]}
         and {"CREATE", "UPDATE"} & {*rule["operations"]}
         and rule["scope"] in (scope, "*")
-        for rule in entry["rules"]
+        for rule in entry.get("rules") or ()
     )

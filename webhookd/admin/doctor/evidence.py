@@ -179,7 +179,7 @@ async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
         Resource(rule["apiGroups"][0], rule["apiVersions"][0], rule["resources"][0].partition("/")[0])
         for entry in entries
         if survey.installation.is_policy_entry(entry)
-        for rule in entry["rules"]
+        for rule in entry.get("rules") or ()
     }
 
     async def unserved(resource: Resource) -> Finding | None:

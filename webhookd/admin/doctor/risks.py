@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.webhook_audit import covers_namespace
 from webhookd.admin.survey import Survey
+from webhookd.installation.status import UNUSUAL
 from webhookd.kube.builtin_resources import UNLABELLED_SUBRESOURCES
 from webhookd.kube.objects import Object
 from webhookd.kube.selectors import matches_label_selector
@@ -76,7 +77,10 @@ def selector_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator
 
 def outage_risks(survey: Survey) -> Iterator[Finding]:
     needs = survey.needs
-    if policies := list(dict.fromkeys(policy for name in ("pods", "*") for policy in needs.resources.get(name, ()))):
+    if needs.native.startswith("not in use"):
+        yield risk(f"gates.native is {needs.native}", "until then, a write that needs a change needs a replica")
+    on_pods = dict.fromkeys(policy for name in ("pods", "*") for policy in needs.resources.get(name, ()))
+    if policies := [policy for policy in on_pods if needs.reasons.get(policy) != UNUSUAL]:
         yield risk(
             f"with no replica up, good Pods could be refused, since these have no full gate: {', '.join(policies)}",
             "; ".join(f"{policy}: {needs.reasons.get(policy)}" for policy in policies),

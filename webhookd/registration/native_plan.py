@@ -1,0 +1,35 @@
+"""What the API server is to mutate by itself. registration/native.py works it out."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+NATIVE_RESOURCES = (("", "pods"), ("batch", "jobs"))
+
+
+@dataclass(frozen=True)
+class NativePlan:
+    steps: tuple[str, ...] = ()  # each gives a list of JSONPatch
+    plurals: tuple[str, ...] = ()
+    reinvokes: bool = False
+    applied: tuple[str, ...] = ()  # the names of its mutators
+    left_out: Mapping[str, str] = field(default_factory=dict)  # why a replica is needed, by name
+    obstacle: str = ""  # why this cluster does not use it
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.steps, self.plurals, self.reinvokes)).encode()).hexdigest()[:10]
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self.steps) and not self.obstacle
+
+    def covers(self, name: str) -> bool:
+        return self.is_in_use and name in self.applied and name not in self.left_out
+
+    @property
+    def summary(self) -> str:
+        if self.is_in_use:
+            return f"in use for {', '.join(self.applied)}"
+        return f"not in use, since {self.obstacle or 'no mutator of new Pods or Jobs can be applied by the API server'}"
