@@ -8,6 +8,7 @@ from statistics import median
 from bench.bodies import BODIES, LARGER, encode
 from bench.in_cluster import gate_of, start_and_memory, write_milliseconds
 from bench.liveness import during_a_pause, during_large_reviews
+from bench.mutated_writes import mutated_writes
 from bench.offline import check_figures
 from bench.servers import LOAD_CORE, SERVER_CORE, Servers
 from tests.support.control_plane import ControlPlane
@@ -90,7 +91,7 @@ def per_review(endpoints, folder, arguments):
 
 def main():
     parser = argparse.ArgumentParser()
-    parts = ["reviews", "writes", "memory", "liveness", "check"]
+    parts = ["reviews", "writes", "mutations", "memory", "liveness", "check"]
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2)
@@ -123,6 +124,8 @@ def main():
             added = ", ".join(f"{name} +{times[name] - times['none']:.2f}" for name in judges)
             print(f"A write takes {times['none']:.2f} ms; {added}.", end=" ")
             print(f"No more than OPA: {verdict(times['webhookd'] <= times['opa'])}")
+        if "mutations" in parts:
+            print(mutated_writes(folder, 300), flush=True)
         if "memory" in parts:
             for source, most in (("restricted.yaml", 120), ("async_def.py", 160)):
                 with contextlib.redirect_stdout(io.StringIO()):

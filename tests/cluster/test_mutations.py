@@ -14,7 +14,7 @@ import yaml
 from tests.support.api import path_of, pod, simple
 from tests.support.control_plane import ControlPlane
 from tests.support.installation import MUTATING, VALIDATING, Installation
-from tests.support.mutations import CHOOSY, EXCEPTIONS, ORDINARY, PATCHES, any_pod_or_job
+from tests.support.mutations import CHOOSY, EXCEPTIONS, NATIVE_API, ORDINARY, PATCHES, any_pod_or_job
 from tests.support.other_webhook import OtherWebhook
 from tests.support.process import forked_webhookd
 from tests.support.scale import scaled
@@ -24,7 +24,6 @@ from webhookd.kube.controller_pods import controller_pod
 from webhookd.offline.manifests import read_inputs
 
 pytestmark = pytest.mark.xdist_group("mutations")
-SERVED = "--runtime-config=admissionregistration.k8s.io/v1beta1=true"
 NATIVE = "--set=gates.native=true"
 POLICY = "/apis/admissionregistration.k8s.io/v1beta1/mutatingadmissionpolicies"
 needs_the_api = pytest.mark.skipif(KUBERNETES_VERSION < "1.34", reason="it has no MutatingAdmissionPolicy in beta")
@@ -32,9 +31,7 @@ needs_the_api = pytest.mark.skipif(KUBERNETES_VERSION < "1.34", reason="it has n
 
 @pytest.fixture(scope="module")
 def capable(tmp_path_factory):
-    with ControlPlane(
-        tmp_path_factory.mktemp("native"), SERVED, "--feature-gates=MutatingAdmissionPolicy=true"
-    ) as plane:
+    with ControlPlane(tmp_path_factory.mktemp("native"), *NATIVE_API) as plane:
         yield plane
 
 
@@ -148,7 +145,7 @@ def test_a_pause_stops_it_at_once_and_a_changed_policy_is_put_back(native):
 @pytest.mark.parametrize("is_served", [False, pytest.param(True, marks=needs_the_api)])
 def test_where_the_api_server_cannot_mutate_the_backstop_holds_and_status_says_why(plane, tmp_path, is_served):
     (tmp_path / "plane").mkdir()
-    with ControlPlane(tmp_path / "plane", SERVED) if is_served else nullcontext(plane) as chosen:
+    with ControlPlane(tmp_path / "plane", NATIVE_API[0]) if is_served else nullcontext(plane) as chosen:
         site = Installation(chosen, tmp_path, NATIVE, forked=True)
         try:
             site.start(source(site, ORDINARY[:1]), "--gate-native", count=1)

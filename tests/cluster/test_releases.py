@@ -2,9 +2,11 @@
 
 import pytest
 
-from tests.support.installation import TEAM
+from tests.support.api import pod
+from tests.support.installation import MUTATING, TEAM
 from tests.support.many_validators import LARGE_POD, fifty_validators
 from tests.support.release import LAST, unpack_release
+from tests.support.reviews import review
 from tests.support.waiting import eventually
 
 
@@ -40,3 +42,22 @@ def test_a_replica_of_the_last_release_answers_witnesses_and_split_entries(site,
     assert site.write(LARGE_POD).status == 201
     assert old.metric("webhookd_reviews_total") > before
     assert old.metric("webhookd_refused_requests_total") == 0
+
+
+def test_a_backstop_holds_with_a_replica_of_the_last_release_and_goes_with_a_rollback(site, released):
+    source = site.source("policies: [{use: default-labels, with: {labels: {team: unowned}}}]", ".yaml")
+    (leader,) = site.start(source, "--gate-mutators", count=1)
+    old = site.spawn(source, **released).until_ready()
+    (backstop,) = site.entries()
+    path = backstop["clientConfig"]["url"].removeprefix(site.url)
+    # The API server takes a patch from a validating webhook for a failed call.
+    assert ["patch" in old.answer(path, review(pod(labels=labels))) for labels in ({}, {"team": "a"})] == [True, False]
+    leader.process.terminate()
+
+    def is_rolled_back():
+        reply = site.write(pod())
+        if not (reply.ok and reply.body["metadata"].get("labels") == {"team": "unowned"}):
+            pytest.fail(str(reply))
+        return not site.entries() and site.entries(MUTATING)[0]["failurePolicy"] == "Fail"
+
+    eventually(is_rolled_back, 60)

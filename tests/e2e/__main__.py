@@ -3,7 +3,18 @@ import os
 import sys
 import traceback
 
-from tests.e2e import argo_cd, auditing, diagnoses, faults, installers, lifecycle, outages, platforms, released
+from tests.e2e import (
+    argo_cd,
+    auditing,
+    diagnoses,
+    faults,
+    installers,
+    lifecycle,
+    mutations,
+    outages,
+    platforms,
+    released,
+)
 from tests.e2e.lab import WORKLOADS, Lab
 from webhookd.tables import table
 
@@ -20,6 +31,8 @@ REPEATED = [
     outages.gated,
     outages.in_python,
     outages.ungated,
+    mutations.backstop,
+    mutations.native,
     faults.faults,
     faults.control,
 ]

@@ -6,6 +6,10 @@ from tests.support.generate import varied_pod
 from tests.support.odd_pods import odd_pod
 from tests.support.reviews import deployment
 
+NATIVE_API = (
+    "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+    "--feature-gates=MutatingAdmissionPolicy=true",
+)
 ORDINARY = yaml.safe_load("""
 - use: default-labels
   resources: [pods, jobs]

@@ -1,0 +1,69 @@
+"""Writes that need a mutation, through outages and through changes of the two values."""
+
+from tests.e2e.lab import CHART, POLICIES, WORKLOADS, image_flag
+from tests.e2e.outages import lose_replicas
+from tests.support.api import pod
+from tests.support.reviews import deployment
+from tests.support.waiting import eventually
+
+PLAIN, FORBIDDEN = pod(image="pause"), [pod(image="pause", hostPID=True)]
+
+
+def deploy(lab, *values):
+    policies = f"--set-file=policies.mutators\\.yaml={POLICIES / 'mutators.yaml'}"
+    lab.helm("upgrade", "--install", "webhookd", CHART, "--create-namespace", image_flag(lab.image), policies, *values)
+
+
+def mutated(lab):
+    made = lab.api.dry_run(PLAIN, WORKLOADS).body
+    assert [one["image"] for key in ("initContainers", "containers") for one in made["spec"][key]] == [
+        "localhost/pause"
+    ] * 2
+    return made | {"metadata": {key: made["metadata"][key] for key in ("name", "labels")}}
+
+
+def backstop(lab):
+    deploy(lab, "--set=gates.mutators=true")
+    done = mutated(lab)
+    with lab.titled("With gates.mutators, needing no change: "):
+        with lab.writing("scaling to zero", good=[done], forbidden=FORBIDDEN, any_refusal=True) as writer:
+            scale_to_zero(lab)
+            writer.more(200)
+            assert "failed calling webhook" in lab.api.dry_run(PLAIN, WORKLOADS).message
+
+
+def native(lab):
+    if "mutatingadmissionpolicies" not in lab.kubectl("api-resources"):
+        return lab.note("SKIPPED native: the cluster does not serve MutatingAdmissionPolicy")
+    deploy(lab)
+    for title, values in (("on", ["--set=gates.native=true"]), ("off", []), ("on again", ["--set=gates.native=true"])):
+        with lab.writing(f"turning gates.native {title}", good=[PLAIN], forbidden=FORBIDDEN):
+            deploy(lab, *values)
+            mutated(lab)
+    scale_to_zero(lab)
+    rolls_out(lab)
+    lab.kubectl("scale", "deployment/webhookd", "--replicas=3")
+    lab.settle()
+    with lab.titled("With gates.native: "):
+        lose_replicas(lab, "zero", [PLAIN], FORBIDDEN)
+    eventually(
+        lambda: not lab.kubectl("get", "mutatingadmissionpolicies,mutatingadmissionpolicybindings", "-o", "name"), 90
+    )
+    return None
+
+
+def scale_to_zero(lab):
+    lab.kubectl("scale", "deployment/webhookd", "--replicas=0")
+    eventually(lambda: not lab.pods(), 90, every=0.5)
+
+
+def rolls_out(lab):
+    workload = deployment(pod(containers=[{"name": "web", "image": "pause", "imagePullPolicy": "IfNotPresent"}]))
+    workload["spec"]["replicas"] = 3
+    lab.api.create(workload, WORKLOADS)
+    try:
+        lab.kubectl("-n", WORKLOADS, "rollout", "status", "deployment/web", "--timeout=90s")
+        lab.note("with no replica, a Deployment of 3 Pods rolled out, each with its sidecar")
+        assert all(one["spec"]["initContainers"] for one in lab.api.get("Pod", "", WORKLOADS)["items"])
+    finally:
+        lab.api.delete("Deployment", "web", WORKLOADS)
