@@ -25,11 +25,11 @@ def mutated(lab):
 def backstop(lab):
     deploy(lab, "--set=gates.mutators=true")
     done = mutated(lab)
-    with lab.titled("With gates.mutators, needing no change: "):
-        with lab.writing("scaling to zero", good=[done], forbidden=FORBIDDEN, any_refusal=True) as writer:
-            scale_to_zero(lab)
-            writer.more(200)
-            assert "failed calling webhook" in lab.api.dry_run(PLAIN, WORKLOADS).message
+    title = "With gates.mutators, needing no change: scaling to zero"
+    with lab.writing(title, good=[done], forbidden=FORBIDDEN, any_refusal=True) as writer:
+        scale_to_zero(lab)
+        writer.more(200)
+        assert "failed calling webhook" in lab.api.dry_run(PLAIN, WORKLOADS).message
 
 
 def native(lab):
