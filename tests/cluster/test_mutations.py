@@ -17,6 +17,7 @@ from tests.support.installation import MUTATING, VALIDATING, Installation
 from tests.support.mutations import CHOOSY, EXCEPTIONS, NATIVE_API, ORDINARY, PATCHES, any_pod_or_job
 from tests.support.other_webhook import OtherWebhook
 from tests.support.process import forked_webhookd
+from tests.support.reviews import deployment
 from tests.support.scale import scaled
 from tests.support.tools import KUBERNETES_VERSION
 from tests.support.waiting import eventually
@@ -330,3 +331,25 @@ def test_nothing_is_stored_unmutated_through_an_api_servers_restart(native):
 
     eventually(is_admitted, 90, every=0.01)
     eventually(lambda: site.api.call("GET", "/readyz").ok, 90)
+
+
+def test_mutators_that_give_each_other_work_settle_before_the_backstop_looks(site):
+    def rewrite(source, target):
+        return {"use": "rewrite-registry", "name": source, "with": {"from": f"{source}.io", "to": f"{target}.io"}}
+
+    site.start(source(site, [rewrite("c", "d"), rewrite("b", "c"), rewrite("a", "b")]), "--gate-mutators", count=1)
+    reply = site.write(pod(containers=[{"name": "a", "image": "a.io/x:1"}]))
+    assert reply.ok, reply.message
+    assert reply.body["spec"]["containers"][0]["image"] == "d.io/x:1"
+
+
+@needs_the_api
+def test_a_job_that_needs_no_change_keeps_the_labels_that_it_shares_with_its_template(native):
+    policy = {"use": "default-labels", "resources": ["jobs"], "with": {"annotations": {"a": "b"}}}
+    native.start(source(native, [policy]), "--gate-native", count=1)
+    kill_all(native)
+    job = deployment(pod(labels={"app": "a"}), "web", "Job")
+    job["metadata"].pop("labels", None)
+    assert native.write(job).body["metadata"]["annotations"] == {"a": "b"}
+    job["metadata"]["annotations"] = {"a": "b"}
+    assert native.write(job).body["metadata"]["labels"]["job-name"] == "web"

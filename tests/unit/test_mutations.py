@@ -77,6 +77,7 @@ def test_what_is_stored_alike_is_no_change_and_needs_no_replica(parameters, has)
         ({"set": [{"path": "object.spec.a", "value": "1"}]}, "remove `object.`"),
         ({"set": [{"path": "metadata.name", "value": "'a'"}]}, "cannot change that"),
         ({"set": [{"path": "spec..hostname", "value": "'a'"}]}, "write it like"),
+        ({"set": [{"path": "metadata.labels['12']", "value": "'a'"}]}, "digits alone"),
         ({"remove": ["spec.tolerations[0]"]}, "not in an item"),
         ({"append": [{"path": "spec.containers", "value": "{}"}]}, "use inject-container"),
         ({"set": [{"path": "spec.os.name", "value": "'a'"}], "remove": ["spec.os"]}, "join the two"),
@@ -126,6 +127,75 @@ def test_native_mutation_stops_before_what_it_cannot_do_exactly():
     # The API server would make the lone limit the request.
     later = library.default_resources(requests={"cpu": "1m"}, name="later")
     assert "join the two" in plan_of(sizes, later, native=True).native.left_out["default-resources"]
+
+
+def setting(path, value, **others):
+    return patch(set=[{"path": path, "value": value}], **others)
+
+
+def test_a_value_that_is_stored_under_another_name_is_never_taken_as_done():
+    result = admit(setting("stringData.a", "'x'", resources=["secrets"], reinvoke=False), simple("Secret"))
+    assert result.needs_replica
+
+
+@pytest.mark.parametrize(
+    ("policy", "has_backstop"),
+    [
+        (setting("metadata.labels.a", "'a'", resources=["jobs"]), True),
+        (library.default_labels(labels={"a": "b"}, resources=["jobs"]), True),
+        (setting("metadata.labels.a", "'a'", resources=["jobs"], when="!has(object.metadata.labels)"), False),
+        (library.default_labels(labels={"a": "b"}, resources=["jobs"], object_selector={"job-name": "a"}), False),
+        (
+            setting(
+                "spec.hostname", "'a'", when="object.spec.containers.all(c, has(c.securityContext.appArmorProfile))"
+            ),
+            False,
+        ),
+    ],
+)
+def test_what_the_api_server_adds_to_jobs_and_pods_cannot_hide_a_missed_mutation(policy, has_backstop):
+    assert ("fills in before" not in plan_of(policy, mutators=True).needs().reasons[policy.name]) == has_backstop
+
+
+EACH = "spec.containers[*]"
+SIDECAR = library.inject_container(containers=[{"name": "s", "image": "s", "resources": {"limits": {"cpu": 1}}}])
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "is_native"),
+    [
+        (
+            setting(f"{EACH}.resources.limits.memory", "'1Gi'"),
+            library.default_resources(requests={"memory": "1Mi"}),
+            False,
+        ),
+        (
+            library.default_resources(limits={"cpu": 1}),
+            setting("spec.hostname", "object.spec.containers[0].resources.requests.cpu"),
+            False,
+        ),
+        (SIDECAR, patch(remove=[f"{EACH}.resources.limits.cpu"]), False),
+        (SIDECAR, setting(f"{EACH}.imagePullPolicy", "item.?imagePullPolicy.orValue('Never')"), False),
+        (SIDECAR, setting(f"{EACH}.image", "'a:1'"), False),
+        (SIDECAR, setting(f"{EACH}.imagePullPolicy", "'Always'"), True),
+        (SIDECAR, library.default_resources(requests={"cpu": "1m"}), True),
+        (
+            library.default_fields(
+                resources=["jobs"], fields={"spec": {"template": {"metadata": {"labels": {"a": "b"}}}}}
+            ),
+            library.default_labels(labels={"c": "d"}, resources=["jobs"]),
+            False,
+        ),
+    ],
+)
+def test_a_step_is_left_to_a_replica_if_a_default_after_it_would_mislead_a_later_one(first, later, is_native):
+    why = plan_of(first, later, native=True).native.left_out.get(first.name, "")
+    assert ("a default would come between" not in why) == is_native
+
+
+def test_a_mutator_that_must_run_once_is_not_native():
+    once = library.default_labels(labels={"a": "b"}, reinvoke=False)
+    assert "a second time" in plan_of(once, native=True).native.left_out["default-labels"]
 
 
 @pytest.mark.parametrize(

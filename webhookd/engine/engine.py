@@ -25,6 +25,8 @@ from webhookd.policy.registries import ImageVerifier
 from webhookd.policy.store import Store
 from webhookd.registration.entries import Binding
 
+_MOST_PASSES = 4  # after the first; the backstop refuses what has not settled by then
+
 
 class Engine:
     def __init__(self, current: Current, python: PythonRunner | None = None) -> None:
@@ -110,19 +112,20 @@ async def _judge(evaluation: Evaluation, route: Route, plan: Plan, review: Revie
 async def _mutate_again(evaluation: Evaluation, bindings: Sequence[Binding], first: Verdict) -> list[Outcome]:
     """A mutator may act on what a later one added. If it did not do so now, its backstop would refuse the write."""
     editors = [outcome.binding for outcome in first.outcomes if outcome.answer.edited]
-    if not (editors and first.allowed):
-        return []
-    last = max((bindings.index(editor) for editor in editors if editor in bindings), default=0)
-    is_open = (one.policy.body.reads_anything or not one.policy.body.is_from_library for one in bindings[:last])
-    if not (any(is_open) or any(binding.policy.match.exemptions for binding in bindings)):
+    if not (editors and first.allowed) or (len(bindings) == 1 and not bindings[0].policy.match.exemptions):
         return []
     again = [
         one
         for one in bindings
         if one.policy.options.gate or (one.policy.options.gate is None and not isinstance(one.policy.body.gate, str))
     ]
-    outcomes = await evaluation.judge(again, decoded := as_decoded(first.final))
-    for outcome in outcomes:
-        outcome.answer.warnings = []  # the first pass has given them
-    is_needed = lasting_changes(decoded, Verdict(decoded, outcomes).final)
-    return [outcome for outcome in outcomes if outcome.answer.failure or (outcome.answer.edited and is_needed)]
+    kept, current = list[Outcome](), first.final
+    for _ in range(_MOST_PASSES):
+        outcomes = await evaluation.judge(again, decoded := as_decoded(current))
+        for outcome in outcomes:
+            outcome.answer.warnings = []  # the first pass has given them
+        is_needed = lasting_changes(decoded, current := Verdict(decoded, outcomes).final)
+        kept += (outcome for outcome in outcomes if outcome.answer.failure or (outcome.answer.edited and is_needed))
+        if not is_needed or any(outcome.answer.failure for outcome in outcomes):
+            break
+    return kept

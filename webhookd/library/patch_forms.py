@@ -1,5 +1,6 @@
 """`cel-patch` for the API server: its gate, and its native form."""
 
+import re
 from collections.abc import Sequence
 
 from webhookd.cel.program import Program
@@ -73,4 +74,7 @@ def native_form_of(when: Program | None, steps: Sequence[Step], variables: Varia
             )
         exact.append(checks)
         edits.append(Edit(step.action, step.path, value, f"{yes} && {is_needed}"))
-    return NativeForm((f"{no} || {yes} && {' && '.join(exact)}",), tuple(edits))
+    programs = filter(None, [when, *(step.value for step in steps if not step.is_constant)])
+    written = " ".join([*(program.source for program in programs), *(source for _, source in variables)])
+    plain = f"{no} || {yes} && {' && '.join(exact)}"
+    return NativeForm((plain,), tuple(edits), reads=frozenset(re.findall(r"\w+", written)))

@@ -74,6 +74,8 @@ def _read_path(action: Action, index: int, text: str) -> Path:
         problem = "a mutator cannot change that; name a field inside metadata or spec"
     elif path[-1] == EACH or (_is_position(text, path[-1]) and action != "append"):
         problem = "it must end in a field, and not in an item of a list"
+    elif any(key.isdecimal() and not _is_position(text, key) for key in path):
+        problem = "a key of digits alone would be taken for a position; set it with default-labels or in Python"
     elif action == "append" and path[-1] in CONTAINER_LISTS:
         problem = "others change a container, so it would be added twice; use inject-container"
     else:
@@ -82,7 +84,7 @@ def _read_path(action: Action, index: int, text: str) -> Path:
 
 
 def _is_position(text: str, key: str) -> bool:
-    return key.isdecimal() and text.endswith(f"[{key}]")
+    return key.isdecimal() and f"[{key}]" in text
 
 
 def _checked(step: Step, resources: Sequence[Resource]) -> Step:
@@ -103,6 +105,9 @@ def _checked(step: Step, resources: Sequence[Resource]) -> Step:
             stored = value_at(
                 decode_object(sample), tuple(0 if key == EACH or key.isdecimal() else key for key in step.path)
             )
+            holds_nothing = decode_object(sample | _holding(step.path[:-1] or step.path, {} if step.path[1:] else None))
+            if step.value and stored is None and known_kind(sample) and decode_object(sample) != holds_nothing:
+                continue  # it is stored somewhere else, as `stringData` is
             forms.append(constant if not known_kind(sample) else stored[0] if step.action == "append" else stored)
     is_known = is_constant and len(forms) == len(resources) and all(form == forms[0] for form in forms)
     return step._replace(stored=forms[0]) if is_known else step

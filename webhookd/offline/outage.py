@@ -43,8 +43,7 @@ class Outage:
         needed = await self._needed("mutate", mutated)
         if mutated is not review:
             again = with_plugins_again(mutated, self._cluster.surroundings_of(review.attributes.namespace))
-            is_reinvoked = again is not mutated and self._plan.native and self._plan.native.reinvokes
-            mutated = self._natively_mutated(again) if is_reinvoked else again
+            mutated = again if again is mutated else self._natively_mutated(again)
         validated = as_validated(mutated, was_mutated=mutated is not review)
         return list(dict.fromkeys([*needed, *await self._needed("validate", validated)])), validated
 
@@ -70,6 +69,8 @@ class Outage:
     def _natively_mutated(self, review: Review) -> Review:
         request = review.attributes
         if request.operation != "CREATE" or request.sub_resource or request.resource.group not in ("", "batch"):
+            return review
+        if not (self._plan.native and _evaluates_to(True, self._plan.native.condition, review)):
             return review
         bare = {"metadata": {"name": request.namespace, "labels": {NAMESPACE_NAME_LABEL: request.namespace}}}
         namespace = namespace_input(review, self._cluster.namespaces.get(request.namespace, bare))

@@ -25,3 +25,4 @@ class NativeForm(NamedTuple):
     edits: tuple[Edit, ...]
     # What it does to a new container of a plain Pod, in the fields that the API server would otherwise fill in first.
     prefill: Callable[[Object], Object] | None = None
+    reads: frozenset[str] | None = None  # each word of its user's expressions, if it runs any

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from webhookd.installation.stored_entries import BACKSTOP, GUARDED
 from webhookd.kube.resources import ANY, Resource
+from webhookd.kube.storing import JOB_LABELS
 from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.registration.deriving import LIMITS, spared
@@ -21,6 +22,10 @@ _FILLED_LATER = {
     "persistentvolumeclaims": ("dataSource", "dataSourceRef"),
     "certificatesigningrequests": ("username", "groups", "extra"),
 }
+# The built-ins read these too, but in ways for which it makes no difference.
+_FILLED_LATER_FOR_USERS = {"pods": ("appArmorProfile", "matchExpressions"), "jobs": ("labels",)}
+# A key in a map that is written out, and one label that is asked for by its name.
+_HARMLESS = re.compile(r"""["']\w+["']\s*:|\blabels("\])?\[\?"[^"]+"\]""")
 _ALWAYS_FILLED_LATER = ("uid", "creationTimestamp", "generation")
 _READS_NAME = re.compile(r"\b(request|metadata)\b[\W]*name\b")
 _HAS_OWN_NAME = "request.operation != 'CREATE' || !object.?metadata.?generateName.hasValue()"
@@ -93,8 +98,7 @@ def _why_no_backstop(binding: Binding, later: Sequence[Binding]) -> str:
     except Unprovable as why:
         return str(why)
     plurals = {resource.plural for resource, _ in binding.rules}
-    filled = [field for plural, fields in _FILLED_LATER.items() if plurals & {plural, ANY} for field in fields]
-    for field in sorted({*filled, *_ALWAYS_FILLED_LATER} & {*re.findall(r"\w+", _gate_text(policy))}):
+    for field in _read_too_late(policy, plurals):
         return f"it reads {field}, which the API server fills in before a backstop could look; set `reinvoke: false`"
     if any(resource.subresource in ("binding", "eviction", "token") for resource, _ in binding.rules):
         return "the API server changes that subresource before a backstop could look; set `reinvoke: false`"
@@ -103,6 +107,17 @@ def _why_no_backstop(binding: Binding, later: Sequence[Binding]) -> str:
         if may_write(other, selected_by) or reads_object(policy.match.conditions):
             return f"{other.name} may change whether it is selected; list it after {other.name}"
     return ""
+
+
+def _read_too_late(policy: Policy, plurals: set[str]) -> list[str]:
+    match, is_users = policy.match, policy.body.reads_anything or not policy.body.is_from_library
+    selectors = [match.object_selector, *(exemption.labels for exemption in match.exemptions)]
+    keys = [requirement.key for selector in selectors for requirement in selector.requirements]
+    text = " ".join([_gate_text(policy), *(expression for _, expression in match.conditions), *keys])
+    tables = [_FILLED_LATER, *([_FILLED_LATER_FOR_USERS] if is_users or reads_object(match.conditions) else [])]
+    filled = {field for table in tables for plural in table if plurals & {plural, ANY} for field in table[plural]}
+    read = {*filled, *_ALWAYS_FILLED_LATER} & {*re.findall(r"\w+", _HARMLESS.sub("", text))}
+    return sorted([*read, *(label for label in JOB_LABELS if plurals & {"jobs", ANY} and label in text)])
 
 
 def _gate_text(policy: Policy) -> str:

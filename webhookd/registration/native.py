@@ -16,6 +16,7 @@ from webhookd.registration.backstops import may_write, overlap, reads_object
 from webhookd.registration.deriving import native_prover
 from webhookd.registration.entries import Binding, Entry
 from webhookd.registration.exception_gates import may_cover_new, meets, surely_covers_new
+from webhookd.registration.native_defaults import default_between
 from webhookd.registration.native_patches import patches_of
 from webhookd.registration.native_plan import NATIVE_RESOURCES, NativePlan
 from webhookd.registration.safe_terms import Unprovable, all_of, json_literal, literal
@@ -39,18 +40,19 @@ class _Mutator(NamedTuple):
 def plan_native(entries: Sequence[Entry]) -> NativePlan:
     bindings = [one for entry in entries if entry.shared.verb == "mutate" for one in entry.bindings if _plurals_of(one)]
     enforcing = [binding for binding in bindings if binding.mode == "enforce"]
-    reinvokes = any(binding.shared.reinvoke and binding.policy.body.native for binding in enforcing)
-    mutators = [_mutator(binding, enforcing, reinvokes=reinvokes) for binding in enforcing]
+    mutators = [_mutator(binding, enforcing) for binding in enforcing]
     steps, applied, left_out = list[str](), list[_Mutator](), dict[str, str]()
     clear: dict[str, list[str]] = {plural: [] for _, plural in NATIVE_RESOURCES}  # no mutator so far is left undone
     stopped_by: dict[str, _Mutator] = {}
-    for mutator in _with_catching_up(mutators):
+    in_order = list(_with_catching_up(mutators))
+    for position, mutator in enumerate(in_order):
         stopper = next((stopped_by[plural] for plural in mutator.plurals if plural in stopped_by), None)
         if stopper and mutator not in applied:
             left_out[mutator.name] = f"it comes after {stopper.name}, which the API server cannot apply"
         plurals = [plural for plural in mutator.plurals if "false" not in clear[plural]]
         try:
             done, patches = _step(mutator, mutators)
+            _refuse_defaults_between(mutator, in_order[position + 1 :])
             applies = " || ".join(_all([_is_for(plural), *clear[plural]]) for plural in plurals)
             step = f"{_all([applies, mutator.inside, *done])}\n? {patches}\n: []"
             if len(step) > _MAX_LENGTH or len(steps) >= _MAX_STEPS:
@@ -71,7 +73,30 @@ def plan_native(entries: Sequence[Entry]) -> NativePlan:
                 clear[plural].append(mutator.outside if "false" in done else f"{mutator.outside} || {is_done}")
     names = tuple(dict.fromkeys(mutator.name for mutator in applied))
     plurals_used = tuple(sorted({plural for mutator in applied for plural in mutator.plurals}))
-    return NativePlan(tuple(steps), plurals_used, reinvokes, names, left_out)
+    condition = _keeps_job_labels(applied) if "jobs" in plurals_used else "true"
+    return NativePlan(tuple(steps), plurals_used, condition, names, left_out)
+
+
+def _keeps_job_labels(applied: Sequence[_Mutator]) -> str:
+    """A Job with no labels shares its template's, until any step copies it. So it is taken only if it will change."""
+    changes = [
+        _all([mutator.inside, edit.when])
+        for mutator in applied
+        if "jobs" in mutator.plurals and "namespaceObject" not in mutator.inside  # a match condition has none
+        for edit in (mutator.form.edits if isinstance(mutator.form, NativeForm) and mutator.form.reads is None else ())
+    ]
+    has_own = (
+        "!has(object.metadata.labels) || object.metadata.labels != object.spec.template.metadata.?labels.orValue({})"
+    )
+    return " || ".join([f"!({_is_for('jobs')})", has_own, *changes[:_MAX_STEPS]])
+
+
+def _refuse_defaults_between(mutator: _Mutator, later: Sequence[_Mutator]) -> None:
+    for other in later:
+        if isinstance(mutator.form, str) or isinstance(other.form, str) or other is mutator:
+            continue
+        if any(default_between(mutator.form, other.form, one) for one in mutator.plurals if one in other.plurals):
+            raise Unprovable(f"a default would come between it and {other.name}; write that field out, or join the two")
 
 
 def _plurals_of(binding: Binding) -> tuple[str, ...]:
@@ -95,8 +120,8 @@ def _with_catching_up(mutators: Sequence[_Mutator]) -> Iterator[_Mutator]:
             yield from (earlier for earlier in mutators[:position] if earlier.binding.policy.body.edits_containers)
 
 
-def _mutator(binding: Binding, enforcing: Sequence[Binding], *, reinvokes: bool) -> _Mutator:
-    match, form = binding.policy.match, _form_of(binding, enforcing, reinvokes=reinvokes)
+def _mutator(binding: Binding, enforcing: Sequence[Binding]) -> _Mutator:
+    match, form = binding.policy.match, _form_of(binding, enforcing)
     selected = [meets("itsNamespace", one) for one in match.namespace_selector.requirements]
     selected += (meets("object", one) for one in match.object_selector.requirements)
     conditions = [expression for _, expression in match.conditions]
@@ -119,12 +144,12 @@ def _surely(text: str) -> str:
         raise Unprovable(f"its match conditions do not compile: {error}") from None
 
 
-def _form_of(binding: Binding, enforcing: Sequence[Binding], *, reinvokes: bool) -> NativeForm | str:
+def _form_of(binding: Binding, enforcing: Sequence[Binding]) -> NativeForm | str:
     policy = binding.policy
     if policy.options.gate is False or not policy.body.native:
         return "it has `gate: false`" if policy.options.gate is False else "only a replica can run it"
-    if reinvokes and not policy.options.reinvoke:
-        return "the API server would reinvoke it, as it does the others; remove `reinvoke: false`"
+    if not policy.options.reinvoke:
+        return "a replica would run it a second time; remove `reinvoke: false`"
     # The API server makes this change before it calls any entry, so every entry is selected by the changed object.
     for other in (one for one in enforcing if overlap(binding, one)):
         is_before = enforcing.index(other) < enforcing.index(binding) or other.shared == binding.shared

@@ -47,10 +47,12 @@ def native_specs(
     steps = [f"{is_probe} ? {answer} :\n{plan.steps[0]}", *plan.steps[1:]]
     policy = {
         "failurePolicy": "Ignore",  # the backstop refuses what it misses
-        "reinvocationPolicy": "IfNeeded" if plan.reinvokes else "Never",
+        "reinvocationPolicy": "IfNeeded",
         "paramKind": {"apiVersion": "admissionregistration.k8s.io/v1", "kind": CONFIGURATION_KINDS["mutate"]},
         "matchConstraints": _matching([*rules, lease], {}, {}),
-        "matchConditions": [{"name": "registered", "expression": f"{is_probe} || {is_switched_on}"}],
+        "matchConditions": [
+            {"name": "registered", "expression": f"{is_probe} || {is_switched_on} && ({plan.condition})"}
+        ],
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": step}} for step in steps],
     }
 

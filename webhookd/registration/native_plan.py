@@ -12,14 +12,14 @@ NATIVE_RESOURCES = (("", "pods"), ("batch", "jobs"))
 class NativePlan:
     steps: tuple[str, ...] = ()  # each gives a list of JSONPatch
     plurals: tuple[str, ...] = ()
-    reinvokes: bool = False
+    condition: str = "true"  # for any step to run
     applied: tuple[str, ...] = ()  # the names of its mutators
     left_out: Mapping[str, str] = field(default_factory=dict)  # why a replica is needed, by name
     obstacle: str = ""  # why this cluster does not use it
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.steps, self.plurals, self.reinvokes)).encode()).hexdigest()[:10]
+        return hashlib.sha256(repr((self.steps, self.plurals, self.condition)).encode()).hexdigest()[:10]
 
     @property
     def is_in_use(self) -> bool:
