@@ -16,6 +16,7 @@ GENERATED = {
     "webhookd/library/__init__.py": generate_library_index.generate,
     "helm/webhookd/built-in-rules.yaml": generate_built_in_rules.generate,
     "deploy/webhookd.yaml": generate_manifest.generate,
+    "deploy/crds.yaml": (ROOT / "helm/webhookd/charts/policy-set-crds/crds/crds.yaml").read_text,
     "docs/library.md": generate_library_docs.generate,
     "docs/policy-file.schema.json": lambda: json.dumps(file_schema(), indent=2) + "\n",
 }

@@ -5,3 +5,7 @@ type: application
 version: 0.2.0
 appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"
+dependencies:
+  - name: policy-set-crds
+    version: 1.0.0
+    condition: policySets.enabled

@@ -49,7 +49,7 @@ def test_each_verdict_is_wholly_that_of_one_snapshot():
 
     async def swap():
         for count in range(1, 1001):
-            await engine.current.replace(sets[count % 2])
+            await engine.current.replace(sets[count % 2], engine.current.snapshot.revision + 1)
 
     async def run():
         swapping = asyncio.create_task(swap())

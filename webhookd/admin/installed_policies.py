@@ -8,12 +8,12 @@ from webhookd.admin.policy_pausing import policies_of
 from webhookd.admin.survey import survey_objects
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
+from webhookd.cluster.references import stored_sets_of
 from webhookd.errors import WebhookdError
 from webhookd.field_paths import follow
 from webhookd.installation.names import CONTAINER_NAME
+from webhookd.installation.policy_sets import TENANT_RESOURCES, SetRules, StoredSets, stored_in
 from webhookd.kube.objects import annotations_of
-
-_EXCLUDED_FLAG = "--excluded-namespaces="
 
 
 class Installed(NamedTuple):
@@ -21,6 +21,8 @@ class Installed(NamedTuple):
     image: str
     excluded: list[str]
     registered: set[str]  # the names of the policies in force
+    sets: StoredSets
+    set_rules: SetRules
 
 
 async def installed_policies(client: Client, name: str | None) -> Installed:
@@ -41,13 +43,18 @@ async def installed_policies(client: Client, name: str | None) -> Installed:
         for item in follow(volume, "downwardAPI.items")[1] or ()
         if (key := re.fullmatch(r"metadata\.annotations\['(.*)'\]", follow(item, "fieldRef.fieldPath")[1] or ""))
     }
-    if not files:
+    arguments = container.get("args") or ()
+    if not (files or "--policy-sets" in arguments):
         raise WebhookdError(
             f"the policies of {installation.name} are in its image, {container['image']}; name them with -p"
         )
-    flags = (
-        flag.removeprefix(_EXCLUDED_FLAG) for flag in container.get("args") or () if flag.startswith(_EXCLUDED_FLAG)
-    )
+    flags = {flag.partition("=")[0]: flag.partition("=")[2] for flag in arguments}
+    excluded = [installation.namespace, *flags.get("--excluded-namespaces", "").split(",")]
+    try:
+        stored = stored_in(await client.get(stored_sets_of(installation))) if "--policy-sets" in flags else None
+    except ApiError as error:
+        raise WebhookdError(f"the installation's policy sets cannot be read: {error}; name them with -p") from None
+    resources = tuple(flags.get("--tenant-resources", TENANT_RESOURCES).split(",")) if "--tenants" in flags else None
     entries = (entry for found in survey.configurations.values() for entry in (found or {}).get("webhooks") or ())
     registered = {policy for entry in filter(installation.is_policy_entry, entries) for policy in policies_of(entry)}
-    return Installed(files, container["image"], [installation.namespace, *next(flags, "").split(",")], registered)
+    return Installed(files, container["image"], excluded, registered, stored or StoredSets(), SetRules(resources))

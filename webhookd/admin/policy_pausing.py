@@ -103,7 +103,7 @@ async def resume_policies(client: Client, installation: Installation, names: Seq
 def _check_names(names: Sequence[str], entries: list[Object], paused: Collection[str]) -> None:
     known = [*(name for entry in entries for name in policies_of(entry)), *paused]
     for name in names:
-        if check_dns_label(name) not in known and entries:
+        if "/".join(map(check_dns_label, name.split("/"))) not in known and entries:
             raise WebhookdError(f"there is no policy {name!r}{suggest(name, known)}")
 
 

@@ -90,7 +90,7 @@ class Overview:
 
 
 async def read_overview(client: Client, name: str | None, namespace: str | None, policies: Sequence[str]) -> Overview:
-    for given in filter(None, [name, namespace, *policies]):
+    for given in filter(None, [name, namespace, *(part for policy in policies for part in policy.split("/"))]):
         check_dns_label(given)
     found = [await _reports(client, report_format, name, namespace) for report_format in FORMATS.values()]
     if not any(isinstance(reports, list) for reports in found):

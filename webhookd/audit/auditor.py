@@ -64,11 +64,11 @@ class Auditor:
         self._gaps: list[Problem] = []
 
     async def run(self, is_ready: Callable[[], bool]) -> None:
-        """New policies come with a new leader, so scanning at the start of a term covers a policy change."""
+        """New files come with a new leader, so scanning at the start of a term covers a change in them."""
         while True:
             while not is_ready():
                 await asyncio.sleep(0.5)
-            paused = {*self._paused()}
+            paused, revision = {*self._paused()}, self._current.snapshot.revision
             try:
                 failure = await self._scan()
             except ApiError as error:
@@ -78,12 +78,16 @@ class Auditor:
             for problem in self.status.problems:
                 log.warning(str(problem))
             interval = self._settings.interval
-            await self._until_due(monotonic() + (min(interval, _RETRY_SECONDS) if failure else interval), paused)
+            await self._until_due(
+                monotonic() + (min(interval, _RETRY_SECONDS) if failure else interval), paused, revision
+            )
 
-    async def _until_due(self, due: float, paused: set[str]) -> None:
+    async def _until_due(self, due: float, paused: set[str], revision: int) -> None:
         """Return early once a policy that was paused has been resumed, or the reports' CRDs have been installed."""
         while (left := due - monotonic()) > 0 and paused <= {*self._paused()}:
             await asyncio.sleep(min(left, _LOOK_SECONDS))
+            if revision != self._current.snapshot.revision:  # a set has changed, and more may follow
+                due, revision = min(due, monotonic() + _RETRY_SECONDS), self._current.snapshot.revision
             if self._store.problem:
                 with suppress(ApiError):
                     await self._store.prepare()

@@ -145,11 +145,13 @@ def _installed(
 ) -> "tuple[PolicySet, list[str]]":
     """Return the installation's policies, and the namespaces that it excludes."""
     from webhookd.admin.installed_policies import installed_policies
+    from webhookd.loading.set_files import with_stored_sets
     from webhookd.loading.sources import load
     from webhookd.loading.values_files import as_folder
 
     installed = with_client(kubeconfig, context, lambda client: installed_policies(client, name))
-    policy_set = load([as_folder(installed.files)], offline=True)
+    files = load([as_folder(installed.files)] if installed.files else [], offline=True)
+    policy_set = with_stored_sets(files, installed.sets, installed.set_rules)
     if missing := ", ".join(sorted(installed.registered - {policy.name for policy in policy_set.policies})):
         report.doubt(f"not tried, since they are in the image {installed.image}: {missing}; name them with -p")
     return policy_set, installed.excluded

@@ -40,7 +40,7 @@ def policies(
     if rbac and not sources:
         raise WebhookdError("--rbac: name the policies: a file, a folder or a module")
     with redirect_stdout(sys.stderr):  # a print() in a policy file must not end up in the output
-        policy_set = load(sources or ())
+        policy_set = load(sources or (), takes_sets=True)
     if rbac:
         print(_rbac_values(policy_set), end="")
         return

@@ -10,6 +10,7 @@ from webhookd.cli import options
 from webhookd.cli.options import comma_list, duration, flag
 from webhookd.errors import WebhookdError
 from webhookd.installation.pod import in_pod, pod_namespace
+from webhookd.installation.policy_sets import TENANT_RESOURCES
 from webhookd.logs import configure_logging, naming_cluster
 
 _PORT = 9443
@@ -41,6 +42,11 @@ def serve(
     gate_witness: options.GateWitness = "python",
     gate_mutators: options.GateMutators = False,
     gate_native: options.GateNative = False,
+    policy_sets: Annotated[bool, flag("--policy-sets/--no-policy-sets", "Enforce ClusterPolicySets too.")] = False,
+    tenants: Annotated[bool, flag("--tenants/--no-tenants", "With --policy-sets: enforce PolicySets too.")] = False,
+    tenant_resources: Annotated[
+        str, flag("--tenant-resources", "What a PolicySet may judge; comma-separated.")
+    ] = TENANT_RESOURCES,
     audit: Annotated[bool, flag("--audit/--no-audit", "Judge what is stored, and write reports.")] = False,
     audit_interval: Annotated[str, flag("--audit-interval", "The time between two audits.")] = "1h",
     audit_resources: Annotated[str, flag("--audit-resources", "What the audit lists; comma-separated.")] = _AUDITED,
@@ -79,7 +85,7 @@ def serve(
     It talks to a cluster only from inside a Pod, or given both --kubeconfig and --url, or --clusters.
     """
     from webhookd.audit.settings import audit_settings
-    from webhookd.replica.settings import Settings, Target, check_names, checked_installation
+    from webhookd.replica.settings import Settings, Target, check_names, checked_installation, set_rules
     from webhookd.worker.settings import WorkerSettings
     from webhookd.worker.starting import PolicyLoading
 
@@ -91,6 +97,8 @@ def serve(
         raise WebhookdError(
             "--kubeconfig and --url go together: one reaches the API server, the other lets it reach us"
         )
+    if tenants and not policy_sets:
+        raise WebhookdError("--tenants goes with --policy-sets")
     if context and not kubeconfig:
         raise WebhookdError("--context goes with --kubeconfig")
     if clusters:
@@ -108,6 +116,7 @@ def serve(
         installation = checked_installation(name, namespace or pod_namespace() or "webhookd", target.url)
         local = not clustered or installation.host in ("localhost", "127.0.0.1")
         interval = duration("--audit-interval", audit_interval) if audit else 0
+        never_judged = [installation.namespace, *comma_list(excluded_namespaces)]
         settings = Settings(
             installation=installation,
             clustered=clustered,
@@ -124,6 +133,7 @@ def serve(
             gate_witness=gate_witness,
             gate_mutators=gate_mutators,
             gate_native=gate_native,
+            sets=set_rules(comma_list(tenant_resources) if tenants else None, never_judged) if policy_sets else None,
             audit=audit_settings(interval, comma_list(audit_resources), audit_format) if audit else None,
             namespace_owner=namespace_owner,
             excluded_namespaces=comma_list(excluded_namespaces),

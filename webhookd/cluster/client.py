@@ -17,6 +17,7 @@ from kubernetes_asyncio.config import ConfigException
 from multidict import CIMultiDict
 
 from webhookd.cluster.api_errors import ApiError, error_from_response
+from webhookd.cluster.bodies import decode_body
 from webhookd.cluster.credentials import Credentials, Login
 from webhookd.cluster.references import Ref
 from webhookd.errors import WebhookdError
@@ -90,7 +91,7 @@ class Client:
 
     async def request(self, method: str, ref: Ref, **options: Any) -> Object:
         async with self.respond(method, ref, **options) as response:
-            return msgspec.json.decode(await response.read(), type=Object)
+            return decode_body(await response.read())
 
     @asynccontextmanager
     async def respond(

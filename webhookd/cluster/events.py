@@ -14,13 +14,21 @@ from webhookd.timestamps import format_time
 
 
 async def post_event(
-    client: Client, installation: Installation, reason: str, message: str, *, warning: bool = False
+    client: Client,
+    installation: Installation,
+    reason: str,
+    message: str,
+    *,
+    warning: bool = False,
+    about: Object | None = None,
 ) -> None:
+    """`about` is a reference to an object. Without one, the Event is about our Lease."""
     now = format_time(time.time())
-    subject = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "name": installation.name}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "name": installation.name}
+    subject = about or {**lease, "namespace": installation.namespace}
     event: Object = {
         "metadata": {"generateName": f"{installation.name}."},
-        "involvedObject": {**subject, "namespace": installation.namespace},
+        "involvedObject": subject,
         "type": "Warning" if warning else "Normal",
         "reason": reason,
         "message": message[:1024],
@@ -30,7 +38,7 @@ async def post_event(
         "count": 1,
     }
     try:
-        await client.request("POST", ref("Event", namespace=installation.namespace), body=event)
+        await client.request("POST", ref("Event", namespace=subject["namespace"] or "default"), body=event)
     except ApiError as error:
         log.debug("an Event was not recorded: %s", error)
 

@@ -63,10 +63,10 @@ class LiveView(ClusterView):
         self._namespaces = _Watched(client, ref("Namespace"), problems)
         self._limit_ranges = _Watched(client, ref("LimitRange"), problems)
 
-    def watches_for(self, policy_set: PolicySet) -> list[Callable[[], Awaitable[None]]]:
+    def watches_for(self, policy_set: PolicySet, *, may_change: bool) -> list[Callable[[], Awaitable[None]]]:
         previews = any(entry.bindings[0].on_workloads for entry in policy_set.entries)
         needed = ((self._namespaces, policy_set.needs_namespaces), (self._limit_ranges, previews))
-        return [watched.run for watched, is_needed in needed if is_needed]
+        return [watched.run for watched, is_needed in needed if is_needed or may_change]
 
     async def namespace(self, name: str) -> Object | None:
         """One that was made a moment ago is fetched."""

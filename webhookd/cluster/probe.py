@@ -21,10 +21,10 @@ class ProbeFailed(WebhookdError):
         self.dropped = dropped  # the API server's packets got no answer
 
 
-async def probe(client: Client, installation: Installation) -> list[CanaryReply]:
+async def probe(client: Client, installation: Installation, labels: dict[str, str] | None = None) -> list[CanaryReply]:
     """A 200 proves nothing, since it also comes back with no entry. Only the nonce does."""
     nonce = secrets.token_hex(8)
-    patch = {"metadata": {"labels": {CANARY: installation.name}, "annotations": {CANARY: nonce}}}
+    patch = {"metadata": {"labels": labels or {CANARY: installation.name}, "annotations": {CANARY: nonce}}}
     try:
         warnings = await client.warnings_of_dry_run(lease_of(installation), patch, 2 * CANARY_TIMEOUT_SECONDS + 1)
     except ApiError as error:

@@ -65,6 +65,10 @@ def secret_of(installation: Installation) -> Ref:
     return ref("Secret", installation.secret, installation.namespace)
 
 
+def stored_sets_of(installation: Installation) -> Ref:
+    return ref("ConfigMap", installation.stored_sets, installation.namespace)
+
+
 def configurations_of(installation: Installation) -> dict[str, Ref]:
     """By verb, mutating first: a validator should not be in force before the mutator that satisfies it."""
     return {verb: ref(kind, installation.name) for verb, kind in CONFIGURATION_KINDS.items()}

@@ -9,10 +9,9 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from time import monotonic
 from typing import Protocol
 
-import msgspec
-
 from webhookd.background import Backoff
 from webhookd.cluster.api_errors import ApiError
+from webhookd.cluster.bodies import decode_body
 from webhookd.cluster.client import TIMEOUT_SECONDS, Client
 from webhookd.cluster.references import Ref
 from webhookd.kube.objects import Object
@@ -21,7 +20,6 @@ from webhookd.logs import Problems
 # With the request timeout, the longest that a silent watch can hide a change. A new CA settles for longer.
 WATCH_SECONDS = 20
 RELIST_SECONDS = 30 * 60
-_decode_event = msgspec.json.Decoder(Object).decode
 
 
 class Observer(Protocol):
@@ -98,7 +96,7 @@ async def _watch(
         rest = b""
         async for chunk in response.content.iter_any():
             *lines, rest = (rest + chunk).split(b"\n")
-            for event in map(_decode_event, filter(None, lines)):
+            for event in map(decode_body, filter(None, lines)):
                 if event["type"] == "ERROR":
                     return ""
                 version = event["object"]["metadata"]["resourceVersion"]

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer, not_run, out_of_time
 from webhookd.engine.calls import call_async, call_plain
+from webhookd.installation.policy_sets import set_of
 from webhookd.policy.context import Context, Deadline, current_context
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
@@ -63,6 +64,12 @@ class Executor:
             return await _run_built_ins(policies, review, context, covering)
         if self._python is None:
             raise RuntimeError("there are Python policies, and nothing to run them")
+        if len(policies) > 1 and any(set_of(policy.name) for policy in policies):
+            # A worker knows only the files' policies by name, so each of these goes by itself.
+            answers: list[Answer] = []
+            for policy in policies:
+                answers += await self._run([policy], _after(answers, review), context, covering)
+            return answers
         if len(written_in_python) == len(policies):
             return await self._python.run(policies, review, context)
         if not policies[0].mutates:
@@ -90,9 +97,9 @@ async def _run_built_ins(
         answers.append(answer := Answer())
         given = review.copy() if policy.mutates else review
         if policy.body.is_async:
-            token = current_context.set(
-                context._replace(exemptions=covering[policy]) if policy in covering else context
-            )
+            is_plain = policy not in covering and not policy.tenant
+            own = context if is_plain else context._replace(exemptions=covering.get(policy, ()), tenant=policy.tenant)
+            token = current_context.set(own)
             await call_async(policy, given, answer)
             current_context.reset(token)
         else:

@@ -35,6 +35,7 @@ class PolicySet:
     warnings: tuple[str, ...] = ()  # what the loader left out, and a person may have meant it to load
     mistakes: tuple[str, ...] = ()  # what loads but cannot do what it says; these fail `check --strict`
     native: tuple[object, ...] = ()  # Kubernetes' own policies and their objects, which only `check` and `admit` load
+    files: "PolicySet | None" = None  # what it was before any ClusterPolicySet or PolicySet was added
 
     @cached_property
     def entries(self) -> tuple[Entry, ...]:

@@ -8,7 +8,8 @@ from functools import lru_cache, partial
 from webhookd.admission.review import Review
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.readiness import READINESS_BINDING, READINESS_PATH
-from webhookd.installation.stored_entries import BACKSTOP, GUARDED, MARKER, WITNESS
+from webhookd.installation.policy_sets import set_of
+from webhookd.installation.stored_entries import BACKSTOP, GUARDED, MARKER, WITNESS, names_of
 from webhookd.kube.objects import GroupVersionResource
 from webhookd.registration.entries import Binding, Entry, marker_for
 from webhookd.registration.planning import GatePlan
@@ -26,6 +27,7 @@ class Route:
     runs_all: bool = False
     is_rescoped: bool = False  # the entry was written for another scope than one of these policies now has
     marker: str = ""  # the kind of its path's marker
+    lacks_a_set: bool = False  # one of the unknown names is that of a set's policy
     is_own: bool = False  # this replica would write the same marker
 
     @property
@@ -67,6 +69,10 @@ class Router:
     def route(self, path: str) -> Route | None:
         return self._own_routes.get(path) or self._other_route(path)
 
+    def own_route(self, path: str) -> Route | None:
+        """Return None unless this snapshot would write that very path."""
+        return self._own_routes.get(path)
+
     def entry_route(self, entry: Entry) -> Route:
         return self._own_routes[entry.path]
 
@@ -84,28 +90,29 @@ class Router:
             return None
         ours = [binding for binding in self._bindings if binding.policy.verb == verb]
         if not rest:
-            return Route(self, verb, tuple(ours), runs_all=True)
+            return Route(self, verb, tuple(one for one in ours if not one.policy.tenant), runs_all=True)
         if len(rest) == 1:
-            named = tuple(binding for binding in ours if binding.policy.name == rest[0])
+            named = tuple(binding for binding in ours if [binding.policy.name] == names_of(rest))
             return Route(self, verb, named) if named else None
         if not _ENTRY_HASH.fullmatch(rest[0]):
             return None
         # Another version wrote this entry. The hash finds a renamed policy, and the name finds a rescoped one.
         marker = found[1] if (found := MARKER.fullmatch(rest[-1])) else ""
-        entry_hash, names = rest[0], set(rest[1 : -1 if marker else None])
+        entry_hash, names = rest[0], set(names_of(rest[1:]))
         rescoped = names - {binding.policy.name for binding in ours if binding.shared.hash == entry_hash}
         chosen = tuple(
             binding for binding in ours if binding.shared.hash == entry_hash or binding.policy.name in rescoped
         )
-        unknown_names = len(names - {binding.policy.name for binding in ours})
+        unknown = names - {binding.policy.name for binding in ours}
         named = tuple(binding for binding in chosen if binding.policy.name in names)
         return Route(
             self,
             verb,
             named if marker == BACKSTOP else chosen,  # its other mutators may have opted out
             entry_hash,
-            unknown_names,
-            is_rescoped=len(rescoped) > unknown_names,
+            len(unknown),
+            is_rescoped=len(rescoped) > len(unknown),
+            lacks_a_set=any(map(set_of, unknown)),
             marker=marker,
             is_own=marker in (BACKSTOP, GUARDED) and rest[-1] == marker_for(marker, named),
         )

@@ -28,6 +28,10 @@ class Installation:
         return f"{self.name}-tls"
 
     @property
+    def stored_sets(self) -> str:
+        return f"{self.name}-sets"
+
+    @property
     def username(self) -> str:
         return f"system:serviceaccount:{self.namespace}:{self.name}"
 

@@ -76,6 +76,7 @@ class ReplicaStatus(msgspec.Struct, rename="camel"):
     paused: dict[str, PolicyPause] = {}
     gate_faults: dict[str, int] = {}  # how often each policy acted on a write that its gate had skipped
     audit: AuditStatus | None = None  # known to the leader only
+    sets: dict[str, int] | None = None  # how many are in each state, if policy sets are on
 
 
 class LeaderReport(msgspec.Struct, omit_defaults=True):

@@ -1,6 +1,7 @@
 """Reading an entry as the API server stores it, whichever version wrote it."""
 
 import re
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from webhookd.kube.objects import Object
@@ -11,6 +12,8 @@ BACKSTOP = "backstop"  # of the mutators
 GUARDED = "guarded"  # of the mutators, on a mutating entry that has a backstop
 NATIVE = "native"  # of the MutatingAdmissionPolicy, which acts only while this entry is there
 MARKER = re.compile(rf"({WITNESS}|{BACKSTOP}|{GUARDED}|{NATIVE})\.[0-9a-f]{{10}}")
+_REVISION = re.compile(r"revision\.(\d{1,18})")
+_OF_A_SET = re.compile(r"(?:set\.([^.]+)|tenant\.([^.]+)\.([^.]+))\.(.+)")
 
 
 def key_of(entry: Object) -> str:
@@ -35,4 +38,19 @@ def path_of(entry: Object) -> str:
 
 def names_in(entry: Object) -> list[str]:
     """Return the names of its policies."""
-    return [name for name in path_of(entry).split("/")[3:] if not MARKER.fullmatch(name)]
+    return names_of(path_of(entry).split("/")[3:])
+
+
+def names_of(segments: Iterable[str]) -> list[str]:
+    plain = (one for one in segments if not (MARKER.fullmatch(one) or _REVISION.fullmatch(one)))
+    return ["/".join(filter(None, found.groups())) if (found := _OF_A_SET.fullmatch(one)) else one for one in plain]
+
+
+def segment_of(name: str) -> str:
+    """The API server takes only a DNS name as a segment, so the name of a set's policy is spelt with dots."""
+    return ("", "set.", "tenant.")[name.count("/")] + name.replace("/", ".")
+
+
+def revision_in(path: str) -> int:
+    """Return the revision of the stored sets from which a replica may answer this path."""
+    return next((int(found[1]) for found in map(_REVISION.fullmatch, path.split("/")[-2:]) if found), 0)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from webhookd.cluster.api_errors import Cause
 from webhookd.installation.names import Installation
-from webhookd.installation.stored_entries import key_of, names_in, path_of
+from webhookd.installation.stored_entries import key_of, names_in, path_of, segment_of
 from webhookd.kube.objects import Object
 from webhookd.registration.planning import GATE_CONDITION
 
@@ -47,7 +47,7 @@ def with_old_entries(
         ]:
             # The other policies of the old entry may have a new one of the same name.
             name = f"kept-{entry['name']}" if entry["name"] in accepted else entry["name"]
-            left_out = {*names_in(entry)} - {*names}
+            left_out = set(map(segment_of, {*names_in(entry)} - {*names}))
             segments = path_of(entry).split("/")
             path = "/".join([*segments[:3], *(segment for segment in segments[3:] if segment not in left_out)])
             old[name] = entry | {"name": name, "clientConfig": installation.client_config(path)}

@@ -22,7 +22,7 @@ from webhookd.pki.keyring import Keyring, encode_base64, fingerprints, read_keyr
 from webhookd.pki.supplied import Supplied
 from webhookd.registration.fitting import with_gates
 from webhookd.registration.planning import GatePlan
-from webhookd.registration.webhooks import canary_webhook
+from webhookd.registration.webhooks import canary_webhook, proof_webhook, set_check_webhook
 
 # How much of an error from the API server is kept. It may quote every entry.
 MAX_ERROR_LENGTH = 2000
@@ -42,6 +42,7 @@ class Goal:
     gates: GatePlan = field(default_factory=GatePlan)
     refused: Mapping[str, str] = field(default_factory=dict)  # the API server's words, by the entry's key
     awaits_native: bool = False  # it is not yet known whether the API server applies our MutatingAdmissionPolicy
+    has_sets: bool = False
 
     @cached_property
     def configurations(self) -> dict[str, Ref]:
@@ -54,7 +55,18 @@ class Goal:
             from webhookd.registration.native_objects import switch_entry  # brings in CEL
 
             gated["mutate"].append(switch_entry(native, self.installation))
+        if self.has_sets:
+            gated["validate"].append(set_check_webhook(self.installation))
+            for verb, entries in gated.items():
+                entries.append(proof_webhook(verb, self.installation, entries))
         return gated
+
+    @property
+    def proofs(self) -> tuple[str, ...]:
+        """The label by which each configuration's last entry is selected."""
+        return tuple(
+            listed[-1]["objectSelector"]["matchExpressions"][0]["values"][0] for listed in self._gated.values()
+        )
 
     @cached_property
     def _needs(self) -> str | None:

@@ -17,11 +17,14 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.engine.snapshot import Current
-from webhookd.installation.annotations import configuration_problem, paused_until, state_of
+from webhookd.installation.annotations import FINGERPRINT, STATE, configuration_problem, paused_until, state_of
 from webhookd.installation.policy_pauses import policy_pauses
-from webhookd.installation.stored_entries import NATIVE, hash_of, key_of, marker_of
+from webhookd.installation.policy_sets import set_of
+from webhookd.installation.stored_entries import NATIVE, hash_of, key_of, marker_of, names_in, path_of, revision_in
+from webhookd.kube.objects import annotations_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
+from webhookd.leader.patches import is_paused, policy_entries
 from webhookd.leader.refused_entries import refused_in
 from webhookd.leader.served_versions import with_served_versions
 from webhookd.leader.steps import MAX_ERROR_LENGTH, Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
@@ -32,6 +35,7 @@ from webhookd.registration.registering import register
 
 if TYPE_CHECKING:
     from webhookd.leader.native_keeper import NativeKeeper
+    from webhookd.sets.keeper import SetKeeper
 
 _AT_REST_SECONDS = 30
 _WHILE_WAITING_SECONDS = 1
@@ -81,9 +85,11 @@ class Term:
         replica: OwnReplica,
         events: EventQueue,
         ownership: Ownership,
+        keep_sets: "Callable[[Problems], SetKeeper] | None" = None,
     ) -> None:
         self.state: str | None = None
         self.problems = Problems()
+        self.sets = keep_sets(self.problems) if keep_sets else None
         self._wake = asyncio.Event()
         self.canary = Canary(client, goal.installation, current, self.wake)
         self._client = client
@@ -125,7 +131,8 @@ class Term:
         """Returns only to step down."""
         watched = [*self._goal.configurations.values(), *self._goal.inject, secret_of(self._goal.installation)]
         watches = (partial(watch_object, self._client, target, self.wake, self.problems) for target in watched)
-        async with running(self.canary.run, *watches, *([self._native.run] if self._native else ())):
+        keepers = (keeper.run for keeper in (self._native, self.sets) if keeper)
+        async with running(self.canary.run, *watches, *keepers):
             while not self._should_step_down():
                 self._wake.clear()
                 try:
@@ -162,11 +169,14 @@ class Term:
         unproven = await asyncio.to_thread(needs_proof, self._goal, observed)
         if not unproven:
             self._failures.rejection = None
-        self.canary.set_needed(unproven or bool(failing))
+        # A change of sets alone needs no new proof: each replica waits for the revision that a path names.
+        is_proved = bool(self.sets) and self.canary.reachable is not False and self._is_registered(observed)
+        self.canary.set_needed((unproven and not is_proved) or bool(failing))
+        obstacle = self._tell_sets(observed, is_written=not unproven) or (None if is_proved else self.canary.obstacle)
         unready = "; ".join(f"{name}: {why}" for name, why in failing.items())
         term = TermState(
             published_for=self._published.held_for(publishing(self._goal, observed), monotonic()),
-            obstacle=f"the leader is not ready ({unready})" if failing else self.canary.obstacle,
+            obstacle=f"the leader is not ready ({unready})" if failing else obstacle,
             rejection=self._failures.rejection,
             namespace_uid=self._namespace_uid,
             refusals=dict(self._failures.refusals),
@@ -193,6 +203,31 @@ class Term:
             self._goal.lifetimes.leaf / 12,
             min((left for left in ends_of_pauses if left > 0), default=math.inf),
         )
+
+    def _is_registered(self, observed: Observed) -> bool:
+        found = (annotations_of(observed.targets.get(target)) for target in self._goal.configurations.values())
+        return all(one.get(FINGERPRINT) == self._goal.fingerprint and one.get(STATE) == "enforcing" for one in found)
+
+    def _tell_sets(self, observed: Observed, *, is_written: bool) -> str | None:
+        """Return an obstacle if the entries are of a newer revision than ours, since ours would drop some sets."""
+        if not (self.sets and self._adapted_to):
+            return None
+        from webhookd.sets.conditions import Written
+
+        goal, (revision, _) = self._goal, self._adapted_to
+        own = [found for target in goal.configurations.values() if (found := observed.targets.get(target))]
+        entries = [entry for found in own for entry in policy_entries(found, goal.installation)]
+        newest = max((revision_in(path_of(entry)) for entry in entries), default=0)
+        refused = {
+            set_of(name): goal.refused[key_of(entry)]
+            for listed in goal.webhooks.values()
+            for entry in listed
+            for name in (names_in(entry) if key_of(entry) in goal.refused else ())
+        }
+        proofs = () if any(is_paused(found, observed.now) for found in own) else goal.proofs
+        is_written = is_written and len(own) == len(goal.configurations) and not goal.awaits_native
+        self.sets.note_entries(newest, Written(revision, proofs, refused) if is_written else None)
+        return "waiting for the stored policy sets, or for their objects" if newest > revision else None
 
     async def _adapt_goal(self, paused: frozenset[str]) -> None:
         """Fill in the entries and gates of the current snapshot, without the paused policies."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from webhookd.documents.parser import Document
 from webhookd.engine.policy_set import PolicySet, with_companions
 from webhookd.engine.scope import compile_condition
 from webhookd.errors import LoadError, suggest
@@ -28,16 +29,28 @@ class PendingUse(NamedTuple):
     configure: Callable[[Mapping[str, Policy]], Policy]
 
 
+class SetInFile(NamedTuple):
+    """A ClusterPolicySet or PolicySet. It too is read last, since it may name what the other sources define."""
+
+    document: Document
+    obj: dict[str, Any]
+    text: str
+
+    @property
+    def origin(self) -> str:
+        return f"{self.document.file}:{self.document.line_of(self.obj)}"
+
+
 def assemble(items: Sequence[Any], digest: str, warnings: Sequence[str], *, offline: bool) -> PolicySet:
     items = _with_uses_applied(items)
     policies = _uniquely_named(items, Policy, "policies")
     native = tuple(item for item in items if not isinstance(item, Policy | Exemption | Cache | Extension | Workload))
     notes = _notes_on_native(native, offline=offline) if native else ()
     exemptions = tuple(item for item in items if isinstance(item, Exemption))
-    policies = _with_gates_from_python(_with_exemptions(policies, exemptions))
+    policies = with_gates_from_python(_with_exemptions(policies, exemptions))
     policies = tuple(_with_digest(policy, digest) for policy in policies)
     for policy in policies:
-        _check_gate(policy)
+        check_gate(policy)
     # A later item replaces an earlier one for the same resource.
     kinds = {str(kind.resource): kind for kind in (*PREVIEWED, *items) if isinstance(kind, Workload)}
     remarks = dict.fromkeys(remark for policy in policies for remark in remarks_on(policy))
@@ -92,7 +105,7 @@ def _notes_on_native(native: Sequence[object], *, offline: bool) -> Sequence[str
     return found.notes
 
 
-def _with_gates_from_python(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
+def with_gates_from_python(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
     def is_derived(policy: Policy) -> bool:
         return not (policy.body.is_from_library or policy.options.gate is not None)
 
@@ -110,7 +123,7 @@ def _with_digest(policy: Policy, digest: str) -> Policy:
     return replace(policy, body=replace(policy.body, arguments=digest)) if is_needed else policy
 
 
-def _check_gate(policy: Policy) -> None:
+def check_gate(policy: Policy) -> None:
     if not isinstance(gate := policy.options.gate, str):
         return
     program = compile_condition(gate)
@@ -129,7 +142,7 @@ def _with_exemptions(policies: Sequence[Policy], exemptions: Sequence[Exemption]
         if not (policy := by_name.get(exemption.policy)):
             hint = suggest(exemption.policy, by_name)
             raise LoadError(f"{exemption.origin}: the exception is for an unknown policy {exemption.policy!r}{hint}")
-        _check_exemption(exemption, policy)
+        check_exemption(exemption, policy)
         found.setdefault(policy, []).append(replace(exemption, checks_tags=bool(policy.needs.registries)))
     return tuple(
         replace(policy, match=replace(policy.match, exemptions=tuple(found[policy]))) if policy in found else policy
@@ -137,7 +150,7 @@ def _with_exemptions(policies: Sequence[Policy], exemptions: Sequence[Exemption]
     )
 
 
-def _check_exemption(exemption: Exemption, policy: Policy) -> None:
+def check_exemption(exemption: Exemption, policy: Policy) -> None:
     if policy.mutates and exemption.is_narrow:
         raise LoadError(
             f"{exemption.origin}: {policy.name} is a mutator, and containers, images and controls only drop "

@@ -8,7 +8,9 @@ import msgspec
 
 from webhookd.documents.parser import Document
 from webhookd.errors import LoadError, OptionError
+from webhookd.installation.policy_sets import PLURALS
 from webhookd.kube.objects import Object, metadata_of, without_nulls
+from webhookd.loading.assembly import SetInFile
 from webhookd.loading.error_places import locate_error
 from webhookd.native.definitions import NativeBinding, NativePolicy, OtherObject
 from webhookd.native.schema import BindingSpec, PolicySpec
@@ -17,7 +19,9 @@ Spec = TypeVar("Spec")
 _API_VERSIONS = [f"admissionregistration.k8s.io/{version}" for version in ("v1", "v1beta1", "v1alpha1")]
 
 
-def read_objects(document: Document, obj: Any, text: str) -> Iterator[NativePolicy | NativeBinding | OtherObject]:
+def read_objects(
+    document: Document, obj: Any, text: str
+) -> Iterator[NativePolicy | NativeBinding | OtherObject | SetInFile]:
     origin = f"{document.file}:{document.line_of(obj)}"
     if not isinstance(obj, dict) or not all(isinstance(obj.get(key), str) for key in ("apiVersion", "kind")):
         raise LoadError(f"{origin}: not a policy file, which starts with `policies:` or `exceptions:`")
@@ -27,6 +31,8 @@ def read_objects(document: Document, obj: Any, text: str) -> Iterator[NativePoli
             yield from read_objects(document, item, text)
     elif kind.startswith("MutatingAdmissionPolicy"):
         raise LoadError(f"{origin}: a {kind} is not supported yet; remove it from the sources")
+    elif kind in PLURALS and obj["apiVersion"].partition("/")[0].endswith("webhookd"):
+        yield SetInFile(document, obj, text)
     elif kind == "Kustomization":
         return
     elif not (name and isinstance(name, str)):

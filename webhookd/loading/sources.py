@@ -11,7 +11,7 @@ from typing import Any
 from webhookd.documents.text import files_under, read_text
 from webhookd.engine.policy_set import PolicySet
 from webhookd.errors import LoadError, closest
-from webhookd.loading.assembly import assemble
+from webhookd.loading.assembly import SetInFile, assemble
 from webhookd.loading.python_files import definitions_in, load_module, locate_module
 from webhookd.policy.definition import Policy
 
@@ -24,10 +24,12 @@ _DEFINES_A_POLICY = re.compile(
 )
 
 
-def load(sources: Iterable[str | os.PathLike[str] | Policy], *, offline: bool = False) -> PolicySet:
+def load(
+    sources: Iterable[str | os.PathLike[str] | Policy], *, offline: bool = False, takes_sets: bool = False
+) -> PolicySet:
     """Raises LoadError. Nothing is half loaded: one bad file stops all.
 
-    Only `offline` takes Kubernetes' policies and Helm values files.
+    Only `offline` takes Kubernetes' policies and Helm values files. It takes policy sets too.
     """
     digest = hashlib.sha256()
     found: dict[int, Any] = {}
@@ -50,7 +52,16 @@ def load(sources: Iterable[str | os.PathLike[str] | Policy], *, offline: bool = 
                 "or list built-ins under `policies:` in a .yaml file" + "".join(f"\n{text}" for text in warnings)
             )
         found.update({id(item): item for item in items})
-    return assemble(list(found.values()), digest.hexdigest(), warnings, offline=offline)
+    sets = [item for item in found.values() if isinstance(item, SetInFile)]
+    if sets and not (offline or takes_sets):
+        raise LoadError(f"{sets[0].origin}: apply this object with kubectl, or put only its spec in a policy file")
+    others = [item for item in found.values() if not isinstance(item, SetInFile)]
+    files = assemble(others, digest.hexdigest(), warnings, offline=offline)
+    if not sets:
+        return files
+    from webhookd.loading.set_files import with_sets_in_files
+
+    return with_sets_in_files(files, sets)
 
 
 def source_files(sources: Iterable[str]) -> list[Path]:

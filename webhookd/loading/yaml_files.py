@@ -37,12 +37,14 @@ def _read(document: Document, top: Any, text: str, *, offline: bool = False) -> 
     else:
         # As in Compose files, a key that starts with x- is a place to define anchors.
         refuse_unknown(document, top, [*_LISTS, *(key for key in top if key.startswith("x-"))])
-        yield from (read_policy(document, item, text) for item in _items(document, top, "policies"))
-        yield from (found for item in _items(document, top, "exceptions") for found in read_exemptions(document, item))
-        yield from (_workload_kind(document, item) for item in _items(document, top, "workloadKinds"))
+        yield from (read_policy(document, item, text) for item in items_under(document, top, "policies"))
+        yield from (
+            found for item in items_under(document, top, "exceptions") for found in read_exemptions(document, item)
+        )
+        yield from (_workload_kind(document, item) for item in items_under(document, top, "workloadKinds"))
 
 
-def _items(document: Document, top: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
+def items_under(document: Document, top: dict[str, Any], key: str) -> Iterator[dict[str, Any]]:
     items = [] if top.get(key) is None else top[key]
     if not isinstance(items, list):
         raise document.error(top, key, f"{key}: expected a list; start each item with `- `")

@@ -76,6 +76,7 @@ class Context(NamedTuple):
     images: ImageVerifier = ImageVerifier()
     judges_stored: bool = False  # the object is in the cluster already, and its writer is not known
     exemptions: Sequence[Exemption] = ()  # those that cover this review, of the built-in that is running
+    tenant: str = ""  # the namespace that owns that built-in, if one does
 
 
 current_context: ContextVar[Context | None] = ContextVar("webhookd", default=None)

@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Unpack, cast
 
 from webhookd.errors import LoadError, OptionError
+from webhookd.installation.policy_sets import tenant_of
 from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Selector
@@ -31,6 +32,12 @@ class Policy:
     origin: str
     summary: str
     declared: Mapping[str, Any] = field(default_factory=dict)  # the options as they were given
+    revision: int = 0  # of the stored sets, when a set last changed it or its exceptions
+
+    @cached_property
+    def tenant(self) -> str:
+        """The namespace whose PolicySet holds it, if one does."""
+        return tenant_of(self.name)
 
     @property
     def verb(self) -> str:

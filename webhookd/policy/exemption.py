@@ -18,6 +18,12 @@ from webhookd.kube.workload_owners import HASH_LABELS, WorkloadName, controller_
 from webhookd.policy.image_patterns import Coverage, coverage_of, parsed_or_none
 from webhookd.timestamps import format_time
 
+# All that `paths_read` can yield lies within these.
+ANY_PATH_READ = (
+    *(("metadata", key) for key in ("labels", "ownerReferences", "generateName")),
+    *(("spec", name) for name in (*CONTAINER_LISTS, "volumes")),
+)
+
 
 @dataclass(frozen=True)
 class Exemption:
@@ -39,6 +45,7 @@ class Exemption:
     expires: float | None = None
     origin: str = ""
     checks_tags: bool = False  # its policy asks a registry whether a digest is that of the tag before it
+    tenant: str = ""  # the namespace that wrote it, if it is a tenant's exception to the platform's policy
 
     @property
     def is_narrow(self) -> bool:
@@ -77,9 +84,12 @@ class Exemption:
 
     def covers_request(self, review: Review, now: float) -> bool:
         """Apply the criteria that need no object."""
+        request = review.attributes
+        if self.tenant and (request.namespace != self.tenant or request.resource.resource == "namespaces"):
+            return False
         return (
             not self.has_expired(now)
-            and (not self.namespaces or _any_match(review.attributes.namespace, self.namespaces))
+            and (not self.namespaces or _any_match(request.namespace, self.namespaces))
             and (not self.names or any(map(self.covers_name, _names_of(review))))
             and self._covers_user(review)
         )

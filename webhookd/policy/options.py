@@ -42,6 +42,7 @@ class CommonOptions(TypedDict, total=False):
 class ValidateOptions(CommonOptions, total=False):
     allow_existing: bool
     workloads: str
+    tenant_exceptions: bool
 
 
 class MutateOptions(CommonOptions, total=False):
@@ -61,6 +62,7 @@ class Options:
     workloads: str = "warn"
     audit: bool = True
     reinvoke: bool = False
+    tenant_exceptions: bool = False
     gate: str | bool | None = None  # CEL, or False for none; never True
 
 
@@ -184,4 +186,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "allow_existing": _flag,
     "reinvoke": _flag,
     "audit": _flag,
+    "tenant_exceptions": _flag,
 }

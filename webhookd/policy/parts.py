@@ -59,6 +59,7 @@ class Body:
     is_from_library: bool = False
     built_in: BuiltInCall | None = None  # set if the server can make this policy itself, and so may run it
     arguments: str = ""  # a digest of a built-in's, or of the sources that define a Python policy
+    uses: tuple[str, ...] = ()  # in a set: the loaded Python policy that it configures, and its item as JSON
     # These two return a Policy: the same built-in with other options, and a mutator that goes with it.
     remake: Callable[[Mapping[str, Any]], Any] | None = None
     companion: Callable[[Any], Any] | None = None

@@ -11,6 +11,7 @@ from webhookd.cel.parser import parse
 from webhookd.cel.syntax import Node
 from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.definition import Policy
+from webhookd.policy.exemption import ANY_PATH_READ
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.registration.exception_gates import surely_covers
 from webhookd.registration.proving import Prover
@@ -67,10 +68,11 @@ def spared(policy: Policy, limits: Limits) -> Clauses:
         return (Clause(f"!(\n{policy.options.gate}\n)", 0),)
     # A violation that an exception covered in the old object is not forgiven once the exception stops matching.
     exemptions = () if policy.mutates else policy.match.exemptions
+    read = {path for exemption in exemptions if not exemption.tenant for path in exemption.paths_read()}
     claims = _Claims(
         checks_of(policy),
         policy.mutates or policy.options.allow_existing,
-        tuple(sorted({path for exemption in exemptions for path in exemption.paths_read()})),
+        tuple(sorted(read.union(ANY_PATH_READ if policy.options.tenant_exceptions else ()))),
         _converted(policy),
         any(resource.may_hold_doubles for resource, _ in policy.match.rules),
     )

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from webhookd.installation.stored_entries import BACKSTOP
+from webhookd.installation.stored_entries import BACKSTOP, segment_of
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
@@ -26,7 +26,7 @@ class SharedOptions:
     verb: str
     # A version, `wildcard` or `workloads`. Listing two versions in one entry, or a wildcard beside a
     # version, would switch off the API server's conversion. A policy that waits for registries adds their names,
-    # so that it holds up no other.
+    # so that it holds up no other. A set's policy adds the set's key, so that an edit touches no other entry.
     version_key: str
     namespace_selector: Selector
     object_selector: Selector
@@ -101,8 +101,17 @@ class Entry:
 
     @cached_property
     def path(self) -> str:
-        names = dict.fromkeys(binding.policy.name for binding in self.bindings)
-        return "/".join(filter(None, ["/" + self.shared.verb, self.shared.hash, *names, self.marker]))
+        names = dict.fromkeys(segment_of(binding.policy.name) for binding in self.bindings)
+        revision = f"revision.{self.revision}" if self.revision else ""
+        return "/".join(filter(None, ["/" + self.shared.verb, self.shared.hash, *names, revision, self.marker]))
+
+    @property
+    def revision(self) -> int:
+        return max(binding.policy.revision for binding in self.bindings)
+
+    @property
+    def tenant(self) -> str:
+        return self.bindings[0].policy.tenant
 
     @cached_property
     def rules(self) -> dict[Resource, set[str]]:

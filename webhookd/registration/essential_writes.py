@@ -8,6 +8,7 @@ import json
 from collections.abc import Collection, Iterator
 
 from webhookd.installation.names import REPORT_GROUPS, Installation
+from webhookd.installation.policy_sets import GROUP, PLURALS, TENANT_KIND
 from webhookd.kube.resources import ANY, WILDCARD_SKIPS, Resource
 from webhookd.policy.options import OWN_CONDITION_PREFIX
 
@@ -21,13 +22,15 @@ _MAX_ITEMS = 100
 _IS_NAMESPACED = "has(request.namespace) && request.namespace != '' && request.resource.resource != 'namespaces'"
 
 
-def own_conditions(resources: Collection[Resource], installation: Installation) -> list[tuple[str, str]]:
+def own_conditions(
+    resources: Collection[Resource], installation: Installation, *, has_sets: bool = False
+) -> list[tuple[str, str]]:
     """Return at most one condition, since a policy may use all the others that the API server allows."""
-    exempt = " || ".join(f"({clause})" for clause in _exemptions(resources, installation))
+    exempt = " || ".join(f"({clause})" for clause in _exemptions(resources, installation, has_sets=has_sets))
     return [(f"{OWN_CONDITION_PREFIX}not-essential", f"!({exempt})")] if exempt else []
 
 
-def _exemptions(resources: Collection[Resource], installation: Installation) -> Iterator[str]:
+def _exemptions(resources: Collection[Resource], installation: Installation, *, has_sets: bool) -> Iterator[str]:
     """A condition costs the API server time on every write, so each entry gets only those that can apply to it."""
     # The API server refills the Service default/kubernetes when it starts. It never writes Pods or workloads.
     if not all(_is_pod_or_workload(resource) for resource in resources):
@@ -43,13 +46,16 @@ def _exemptions(resources: Collection[Resource], installation: Installation) -> 
         yield f"{in_system} && {_is_one_of(_SYSTEM_RESOURCES)}"
     if not all(resource.namespaced for resource in resources):
         yield f"!({_IS_NAMESPACED}) && request.userInfo.username == '{installation.username}'"
+    # A bad set can always be fixed.
+    if has_sets and any(resource.group in (ANY, GROUP) for resource in resources):
+        yield f"request.resource.group == '{GROUP}'"
     # An upgrade or a rollback must be able to write the chart's cluster-scoped objects.
-    for (group, plural), is_ours in _chart_objects(installation).items():
+    for (group, plural), is_ours in _chart_objects(installation, has_sets=has_sets).items():
         if any(resource.is_named(group, plural) for resource in resources):
             yield f"{_is_one_of([(group, plural)])} && [object == null ? oldObject : object].all(o, {is_ours})"
 
 
-def _chart_objects(installation: Installation) -> dict[tuple[str, str], str]:
+def _chart_objects(installation: Installation, *, has_sets: bool) -> dict[tuple[str, str], str]:
     """For each resource, a condition on `o` that holds only for what the chart could have rendered."""
     name, namespace = installation.name, installation.namespace
 
@@ -68,13 +74,17 @@ def _chart_objects(installation: Installation) -> dict[tuple[str, str], str]:
 
     reads = only("verbs", "get", "list", "watch")
     reads_reports = f"{reads} && {only('apiGroups', *REPORT_GROUPS)} && {only('nonResourceURLs')}"
-    roles = (
+    roles = [
         # The values can give the leader's role any rule, and the replicas' role any right to read.
         f"{is_named('')} && {aggregates_only_to()}",
         f"{is_named('-webhook')} && {aggregates_only_to()} && {each('o.?rules', reads)}",
         f"{is_named('-reports', '-policyreports')} && {aggregates_only_to(f'{_RBAC}/aggregate-to-view')}"
         f" && {each('o.?rules', reads_reports)}",
-    )
+    ]
+    on_sets = f"{only('apiGroups', GROUP)} && {only('resources', PLURALS[TENANT_KIND])} && {only('nonResourceURLs')}"
+    for role, rule in (("admin", on_sets), ("view", f"{on_sets} && {reads}")) if has_sets else ():
+        aggregates = aggregates_only_to(f"{_RBAC}/aggregate-to-{role}")
+        roles.append(f"{is_named(f'-sets-{role}')} && {aggregates} && {each('o.?rules', rule)}")
     is_our_account = (
         f"i.kind == 'ServiceAccount' && i.name == o.metadata.name && i.?namespace.orValue('') == '{namespace}'"
     )

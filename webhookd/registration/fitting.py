@@ -1,5 +1,6 @@
 """Putting gates on the entries, and doing without those that do not fit."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from webhookd.installation.stored_entries import GUARDED, key_of, marker_of, path_of
@@ -14,6 +15,7 @@ TOO_LARGE = "its gate would make the configuration too large to compile, or for 
 _SPARE_BYTES = 128 * 1024
 # The API server compiles every gate while it takes our write, and needs a second or two for this much.
 _MAX_GATE_BYTES = 256 * 1024
+_TENANTS_SHARE_BYTES = 16 * 1024
 
 
 def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
@@ -74,7 +76,8 @@ def _as_witness(entry: Object, path: str) -> Object:
 def gates_to_drop(plan: GatePlan, webhooks: Webhooks) -> Iterator[tuple[Entry, str]]:
     """Yield entries and policies' names until each configuration should fit in etcd during a rotation.
 
-    Those of `Ignore` entries go first, and then the largest.
+    Tenants' go before the platform's. Within each, those of `Ignore` entries go first. Then go the largest of the
+    platform's, or of the tenants' those over their share and then the newest, so that an edit costs nobody else a gate.
     """
     entries = {entry.key: entry for entry in plan.entries}
     for verb, gated in with_gates(webhooks, plan).items():
@@ -82,11 +85,17 @@ def gates_to_drop(plan: GatePlan, webhooks: Webhooks) -> Iterator[tuple[Entry, s
         excess = max(
             whole + _SPARE_BYTES - ETCD_LIMIT_BYTES, whole - size_in_rotation(webhooks[verb]) - _MAX_GATE_BYTES
         )
-        shares: list[tuple[bool, float, str, str]] = []
-        for key in (key for key in map(key_of, webhooks[verb]) if key in plan.expressions):
+        keys, by_tenant = [key for key in map(key_of, webhooks[verb]) if key in plan.expressions], Counter[str]()
+        for key in keys:
+            by_tenant[entries[key].tenant] += plan.written_length(key)
+        shares: list[tuple[tuple[int, ...], float, str, str]] = []
+        for key in keys:
             scale = plan.written_length(key) / (sum(plan.sizes[key].values()) or 1)
             is_needed = entries[key].shared.failure_policy == "Fail"
-            shares += ((is_needed, -max(own * scale, 1), name, key) for name, own in plan.sizes[key].items())
+            rank = (1, is_needed, 0, 0)
+            if tenant := entries[key].tenant:
+                rank = (0, is_needed, by_tenant[tenant] <= _TENANTS_SHARE_BYTES, -entries[key].revision)
+            shares += ((rank, -max(own * scale, 1), name, key) for name, own in plan.sizes[key].items())
         for _, saved, name, key in sorted(shares):
             if excess > 0:
                 excess += int(saved)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from webhookd.errors import LoadError
+from webhookd.installation.policy_sets import set_of
 from webhookd.kube.resources import ANY
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
@@ -34,10 +35,10 @@ def _bindings_of(policy: Policy, workloads: Sequence[Workload]) -> Iterator[Bind
 
 
 def _shared(policy: Policy, version_key: str, mode: str) -> SharedOptions:
-    options = policy.options
+    options, registries = policy.options, policy.needs.registries.registries if policy.needs.registries else ()
     return SharedOptions(
         verb=policy.verb,
-        version_key=" ".join([version_key, *(policy.needs.registries.registries if policy.needs.registries else ())]),
+        version_key=" ".join(filter(None, [version_key, *registries, set_of(policy.name)])),
         namespace_selector=policy.match.namespace_selector,
         object_selector=policy.match.object_selector,
         match_conditions=policy.match.conditions,

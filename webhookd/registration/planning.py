@@ -41,7 +41,8 @@ class GatePlan:
 
     def needs(self, fingerprint: str = "") -> ReplicaNeeds:
         needs = ReplicaNeeds(fingerprint, native=self.native.summary if self.native else "")
-        failing = (entry for entry in self.entries if entry.shared.failure_policy == "Fail")
+        # What a tenant's policy needs concerns one namespace, and this is about all of them.
+        failing = (entry for entry in self.entries if entry.shared.failure_policy == "Fail" and not entry.tenant)
         found: dict[Resource, dict[str, str]] = {}
         for resource, policy, reason in (reason for entry in failing for reason in self._reasons_in(entry)):
             found.setdefault(resource, {}).update({policy: reason} if reason else {})

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from webhookd.installation.names import Installation, owner_of
+from webhookd.installation.policy_sets import SetRules
 from webhookd.kube.objects import Object
 from webhookd.registration.entries import Entry, Guarded, WitnessMode
 from webhookd.registration.fitting import TOO_LARGE, gates_to_drop
@@ -24,6 +25,7 @@ class Placement(NamedTuple):
     witness: WitnessMode = "python"
     mutators: bool = False  # reinvoking mutators get a backstop
     native: bool = False  # which implies `mutators`
+    sets: SetRules | None = None  # None if policies come from files alone
 
 
 class Registration(NamedTuple):
@@ -51,7 +53,7 @@ def register(entries: Sequence[Entry], placement: Placement, paused: Collection[
     while True:
         plan = plan_gates(active, enabled=placement.gates, witness=placement.witness, dropped=dropped)
         plan = replace(plan, guarded=guarded, native=native)
-        webhooks = policy_webhooks(plan.entries, placement.installation, placement.excluded_namespaces)
+        webhooks = policy_webhooks(plan.entries, *placement[:2], has_sets=bool(placement.sets))
         if not (too_large := list(gates_to_drop(plan, webhooks))):
             return Registration(webhooks, plan)
         for entry, name in too_large:

@@ -1,5 +1,7 @@
 """Entries as the API server stores them, with its defaults spelled out so that they can be compared."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 from webhookd.errors import LoadError
 from webhookd.installation.canary import CANARY, CANARY_TIMEOUT_SECONDS
 from webhookd.installation.names import CANARY_PATH, CONFIGURATION_KINDS, Installation
+from webhookd.installation.policy_sets import CHECK_PATH, GROUP, PLURALS, PROOF
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
 from webhookd.registration.entries import Entry, SharedOptions
@@ -16,7 +19,7 @@ Webhook = dict[str, Any]
 
 
 def policy_webhooks(
-    entries: Sequence[Entry], installation: Installation, excluded_namespaces: Sequence[str]
+    entries: Sequence[Entry], installation: Installation, excluded_namespaces: Sequence[str], *, has_sets: bool = False
 ) -> dict[str, list[Webhook]]:
     """By verb, and without a caBundle."""
     excluded = Requirement(NAMESPACE_NAME_LABEL, "NotIn", tuple(sorted({installation.namespace, *excluded_namespaces})))
@@ -37,7 +40,10 @@ def policy_webhooks(
             installation,
         )
         webhook["namespaceSelector"] = _selector(namespaces)
-        conditions = [*entry.shared.match_conditions, *own_conditions(entry.rules.keys(), installation)]
+        conditions = [
+            *entry.shared.match_conditions,
+            *own_conditions(entry.rules.keys(), installation, has_sets=has_sets),
+        ]
         if conditions:
             webhook["matchConditions"] = [{"name": name, "expression": text} for name, text in conditions]
         webhooks[entry.registered_as].append(webhook)
@@ -58,6 +64,23 @@ def canary_webhook(verb: str, installation: Installation) -> Webhook:
         reinvoke=False,
     )
     return _webhook("canary", CANARY_PATH, shared, {parse_resource("leases"): {"UPDATE"}}, installation)
+
+
+def proof_webhook(verb: str, installation: Installation, others: Sequence[Webhook]) -> Webhook:
+    """A canary whose label names the other entries. If the API server calls it, it uses those too."""
+    digest = hashlib.sha256(json.dumps([verb, others], sort_keys=True).encode()).hexdigest()[:20]
+    return canary_webhook(verb, installation) | {
+        "name": installation.entry_name("sets-proof"),
+        "objectSelector": _selector(Selector((Requirement(PROOF, "In", (digest,)),))),
+        "failurePolicy": "Ignore",
+    }
+
+
+def set_check_webhook(installation: Installation) -> Webhook:
+    """Only for a quick error. The leader decides, so nothing is lost if this call fails."""
+    shared = SharedOptions("validate", "v1", Selector(), Selector(), (), "Ignore", 2, "None", reinvoke=False)
+    rules = {Resource(GROUP, "v1", plural): {"CREATE", "UPDATE"} for plural in PLURALS.values()}
+    return _webhook("sets-check", CHECK_PATH, shared, rules, installation)
 
 
 def _webhook(

@@ -40,6 +40,8 @@ from webhookd.worker.workers import Workers
 
 if TYPE_CHECKING:
     from webhookd.audit.auditor import Auditor
+    from webhookd.sets.follower import SetFollower
+    from webhookd.sets.keeper import SetKeeper
 
 
 def _goal_of(settings: Settings, policy_set: PolicySet) -> Goal:
@@ -55,6 +57,7 @@ def _goal_of(settings: Settings, policy_set: PolicySet) -> Goal:
         inject=[target for target in targets if target not in own],
         own_authority=settings.tls_dir is None,
         namespace_owns=settings.namespace_owner,
+        has_sets=bool(settings.sets),
     )
 
 
@@ -62,6 +65,8 @@ def idle_reason(settings: Settings, policy_set: PolicySet) -> Problem | None:
     """Say why a healthy installation would refuse and change nothing."""
     if not settings.webhooks:
         return Problem("nothing is enforced, since webhooks are off", "set webhooks.enabled=true")
+    if not policy_set.policies and settings.sets:
+        return Problem("nothing is enforced, since no policy is loaded", "apply a ClusterPolicySet")
     if not policy_set.policies:
         return Problem(
             "nothing is enforced, since no policy is loaded", "set the value `policies`, or add them to the image"
@@ -99,6 +104,12 @@ class Membership:
         if settings.answers_reviews or settings.audit:
             self.feeds += (CacheFeed(client, cache, problems, lambda *_: None) for cache in policy_set.server_caches)
         self.paused = PausedPolicies(client, goal.installation, problems)
+        self.sets: SetFollower | None = None
+        if settings.sets:
+            from webhookd.sets import follower, loader  # brings in the whole library
+
+            set_loader = loader.SetLoader(policy_set, settings.sets, workers)
+            self.sets = follower.SetFollower(client, goal.installation, current, set_loader, problems)
         self.auditor: Auditor | None = None
         self.live = Live()
         self.view = LiveView(client, problems)
@@ -149,8 +160,10 @@ class Membership:
         tasks: list[Callable[[], Awaitable[object]]] = [self._events.run, *(feed.run for feed in self.feeds)]
         if self._settings.webhooks:
             tasks.append(self.paused.run)
+        if self.sets:
+            tasks.append(self.sets.run)
         if self._settings.answers_reviews:
-            tasks += self.view.watches_for(self._policy_set)
+            tasks += self.view.watches_for(self._policy_set, may_change=bool(self.sets))
             secret = secret_of(self._goal.installation)
             tasks.append(partial(watch_object, self._client, secret, self._certificate.on_secret, self._problems))
         async with running(*tasks):
@@ -220,13 +233,31 @@ class Membership:
         finally:
             self.auditor = None
 
+    def _keep_sets(self, problems: Problems) -> "SetKeeper":
+        from webhookd.sets.keeper import SetKeeper
+
+        assert self.sets
+        return SetKeeper(self._client, self._current, self.sets, self.ownership, problems)
+
+    def set_counts(self) -> dict[str, int] | None:
+        if not self.sets:
+            return None
+        counts = {"stored": len(self.sets.stored.sets), "incomplete": len(self.sets.faults)}
+        return counts | (self.term.sets.counts if self.term and self.term.sets else {})
+
     async def _lead(self) -> None:
         self._events.add("LeaderChanged", f"{self._replica.identity} leads")
         async with self._running_leader_tasks(), self._auditing():
             try:
                 if self._settings.webhooks:
                     self.term = Term(
-                        self._client, self._goal, self._current, self._replica, self._events, self.ownership
+                        self._client,
+                        self._goal,
+                        self._current,
+                        self._replica,
+                        self._events,
+                        self.ownership,
+                        self._keep_sets if self.sets else None,
                     )
                     await self.term.run()
                 else:

@@ -12,6 +12,7 @@ from math import ceil
 from typing import TYPE_CHECKING
 
 from webhookd.background import Backoff, running, tune_collector, wait_for_event
+from webhookd.engine.allowance import Allowance
 from webhookd.engine.engine import Engine
 from webhookd.engine.executor import Live
 from webhookd.engine.snapshot import Current
@@ -46,6 +47,9 @@ FINISH_SECONDS = 10
 FINISH_ALONE_SECONDS = 1
 # With a dot, so that they cannot be the name of a user's check.
 WORKER_CHECK, PAUSES_CHECK, START_CHECK = "webhookd.worker", "webhookd.pauses", "webhookd.start"
+SETS_CHECK = "webhookd.sets"
+# A tenant's policies get a twentieth of a replica's time, and can save up this much.
+_TENANT_SECONDS, _TENANT_SHARE = 0.5, 0.05
 
 _LOGGING_IN = "logging in"
 
@@ -58,7 +62,7 @@ class Replica:
         self._current = current
         self._engine = Engine(current, workers)
         policy_set = current.snapshot.policy_set
-        if policy_set.registries:
+        if policy_set.registries or settings.sets:
             from webhookd.signatures.verifier import RegistryVerifier
 
             self._engine.images = RegistryVerifier(policy_set.registries)
@@ -70,6 +74,7 @@ class Replica:
         installation = settings.installation if settings.clustered else None
         self._certificate = CertificateSource(self._tls, installation, settings.tls_dir, self._problems)
         self._tally = Tally([policy.name for policy in policy_set.policies])
+        current.on_change.append(lambda: self._tally.keep_only({one.name for one in self._engine.policy_set.policies}))
         self._readiness = Checks({START_CHECK: lambda: self._problems.current.get(_LOGGING_IN, "starting")})
         self._liveness = Checks(loop=lambda: None)  # a reply shows that the event loop turns
         self._membership: Membership | None = None
@@ -187,6 +192,8 @@ class Replica:
             self._readiness["caches"] = self._membership.caches_check
         if self._membership and review_socket:
             self._readiness[PAUSES_CHECK] = self._membership.paused.waiting_for
+        if self._membership and self._membership.sets:
+            self._readiness[SETS_CHECK] = self._membership.sets.waiting_for
         if workers := self._workers:
             for check in self._engine.policy_set.checks:
                 checks = self._readiness if check.probe == "readyz" else self._liveness
@@ -203,7 +210,16 @@ class Replica:
             can_lead = self._settings.may_lead and not self._readiness.failing()
             return CanaryReply(nonce, self._current.snapshot.fingerprint, self._identity, can_lead)
 
-        app = review_app(Services(self._engine, self._converter, self._tally, canary_reply))
+        services = Services(
+            self._engine, self._converter, self._tally, canary_reply, Allowance(_TENANT_SECONDS, _TENANT_SHARE)
+        )
+        if self._membership and self._membership.sets:
+            from webhookd.sets.proposals import WriteCheck
+
+            services = services._replace(
+                check_set=WriteCheck(self._membership.sets.loader, self._settings.installation.name)
+            )
+        app = review_app(services)
         clustered = self._settings.clustered
         self._reviews = Listener(
             app,
@@ -257,6 +273,7 @@ class Replica:
             paused=membership.paused.current if membership else {},
             gate_faults={name: count for name, count in self._tally.gate_faults.items() if count},
             audit=audit,
+            sets=membership.set_counts() if membership else None,
             leaf=LeafStatus(
                 leaf.certificate.fingerprint,
                 issuer.fingerprint if issuer else "",

@@ -1,6 +1,7 @@
 """The flags of `serve`, checked and resolved once."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -9,6 +10,8 @@ from urllib.parse import urlsplit
 from webhookd.audit.settings import AuditSettings
 from webhookd.errors import WebhookdError
 from webhookd.installation.names import Installation
+from webhookd.installation.policy_sets import SetRules
+from webhookd.kube.resources import ANY, parse_resource
 from webhookd.policy.options import check_dns_label
 from webhookd.registration.entries import WitnessMode
 from webhookd.registration.registering import Placement
@@ -46,6 +49,7 @@ class Settings:
     gate_witness: WitnessMode
     gate_mutators: bool
     gate_native: bool
+    sets: SetRules | None
     audit: AuditSettings | None
     namespace_owner: bool
     excluded_namespaces: tuple[str, ...]
@@ -82,6 +86,11 @@ class Settings:
             (self.clustered or self.role != "leader", "--role leader needs a cluster; give --kubeconfig and --url"),
             (not self.audit or self.audit.interval >= 1, "--audit-interval must be at least 1s"),
             (self.clustered or not self.audit, "--audit needs a cluster; give --kubeconfig and --url"),
+            (self.clustered or not self.sets, "--policy-sets needs a cluster; give --kubeconfig and --url"),
+            (
+                (self.registration and self.webhooks) or not self.sets,
+                "--policy-sets needs webhooks and registration on",
+            ),
             (self.clustered or not self.inject, "--inject needs a cluster; give --kubeconfig and --url"),
         ):
             if not holds:
@@ -93,13 +102,24 @@ class Settings:
 
     @property
     def placement(self) -> Placement | None:
-        gating = (self.gates, self.gate_witness, self.gate_mutators, self.gate_native)
+        gating = (self.gates, self.gate_witness, self.gate_mutators, self.gate_native, self.sets)
         is_registered = self.registration and self.clustered
         return Placement(self.installation, self.excluded_namespaces, *gating) if is_registered else None
 
     @property
     def may_lead(self) -> bool:
         return self.clustered and self.role != "webhook"
+
+
+def set_rules(tenant_resources: tuple[str, ...] | None, excluded_namespaces: Iterable[str]) -> SetRules:
+    for name in tenant_resources or ():
+        try:
+            resource = parse_resource(name)
+        except WebhookdError as error:
+            raise WebhookdError(f"--tenant-resources: {error}") from None
+        if resource.namespaced is False or resource.subresource or ANY in (resource.plural, resource.group):
+            raise WebhookdError(f"--tenant-resources: {name} is not one kind of object in a namespace; remove it")
+    return SetRules(tenant_resources, tuple(sorted({*excluded_namespaces})))
 
 
 def check_names(flag: str, *names: str) -> None:

@@ -7,7 +7,7 @@ policies cost more than the policies did.
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -48,6 +48,12 @@ class Tally:
         self.refused = dict.fromkeys(_REFUSED_STATUSES, 0)
         self.reviews = {verb: _Series(("allowed", "denied", "error")) for verb in ("validate", "mutate", "convert")}
         self.policies = defaultdict(lambda: _Series(RESULTS), {name: _Series(RESULTS) for name in policies})
+
+    def keep_only(self, policies: Collection[str]) -> None:
+        """Sets come and go, and their series must not pile up."""
+        for by_name in (self.policies, self.gate_faults):
+            for name in [name for name in by_name if name not in policies]:
+                del by_name[name]
 
     def count_refused(self, status: int) -> None:
         self.refused[status] = self.refused.get(status, 0) + 1
@@ -111,6 +117,9 @@ def _replica_metrics(tally: Tally, status: ReplicaStatus) -> Iterator[Metric]:
     for name, count in tally.gate_faults.items():
         faults.add_metric([name], count)
     yield faults
+    if status.sets is not None:
+        counts = {(state,): count for state, count in status.sets.items()}
+        yield _gauge("policy_sets", "Policy sets that are stored, or need a person", counts, "state")
     yield _gauge("reviews_in_flight", "Reviews being judged", {(): tally.in_flight})
     yield _gauge(
         "info",

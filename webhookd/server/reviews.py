@@ -1,6 +1,6 @@
 """The FastAPI app on the HTTPS port: reviews, conversions and the canary."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import lru_cache, partial
 from time import monotonic
@@ -11,13 +11,19 @@ from fastapi import APIRouter, FastAPI, Request, Response
 
 from webhookd.admission.conversion import ConversionReply, ConversionReview
 from webhookd.admission.response import AdmissionReply, encode_response
-from webhookd.admission.review import AdmissionReview, decode_review
+from webhookd.admission.review import AdmissionReview, Review, decode_review
+from webhookd.engine.allowance import Allowance
 from webhookd.engine.engine import Engine
 from webhookd.engine.evaluation import Overloaded
 from webhookd.engine.long_work import aside_if_large
+from webhookd.engine.outcome import Verdict
 from webhookd.engine.readiness import READINESS_PATH
+from webhookd.engine.revisions import routes_for
+from webhookd.engine.routing import Route
 from webhookd.installation.canary import CANARY, CanaryReply
 from webhookd.installation.names import CANARY_PATH, CONVERT_PATH
+from webhookd.installation.policy_sets import CHECK_PATH
+from webhookd.logs import printable
 from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS
 from webhookd.server.bodies import BodyReader
 from webhookd.server.connection import STARTED_AT
@@ -30,6 +36,8 @@ from webhookd.timestamps import parse_duration
 
 # The API server runs at most 200 writes at once by default, each calling a few entries.
 MAX_IN_FLIGHT = 512
+# Paid by a tenant before its review, which bounds how many it has in flight.
+_DEPOSIT_SECONDS = 0.02
 _JSON = "application/json"
 _USUAL_CONTENT_TYPE = (b"content-type", _JSON.encode())
 _ADMISSION = partial(bodies, takes=AdmissionReview, gives=[AdmissionReply])
@@ -47,6 +55,8 @@ class Services(NamedTuple):
     converter: Converter
     tally: Tally
     canary_reply: Callable[[str], CanaryReply]
+    tenants_time: Allowance  # in seconds
+    check_set: Callable[[Review], Awaitable[str]] | None = None  # returns what is wrong with it
 
 
 def review_app(services: Services) -> FastAPI:
@@ -101,15 +111,30 @@ async def judge(request: Request) -> Response:
     """The rest of the path is one policy's name, or an entry's hash and the names of its policies."""
     async with _admitted(request) as call:
         started, engine, size = monotonic(), call.services.engine, len(call.body)
-        if (route := engine.router.route(call.path)) is None:
+        if not (routes := await routes_for(engine.current, call.path, call.seconds_left / 2)):
             raise Refused(404, NO_SUCH_ROUTE)
-        verdict = await engine.answer(route, await aside_if_large(size, decode_review, call.body), call.seconds_left)
+        review = await aside_if_large(size, decode_review, call.body)
+        for route in routes:
+            verdict = await _answer(call.services, route, review, call.seconds_left - (monotonic() - started))
+            if len(routes) == 1 or verdict.allowed:
+                break
         reply = await aside_if_large(size, verdict.encode)
         if call.path != READINESS_PATH:
             call.services.tally.count_verdict(route, verdict, monotonic() - started)
             if not verdict.is_plain_allow:
                 call.verdict_log.write(verdict)
     return Response(reply, media_type=_JSON)
+
+
+async def _answer(services: Services, route: Route, review: Review, timeout: float) -> Verdict:
+    if not (tenant := route.bindings[0].policy.tenant if route.bindings else ""):
+        return await services.engine.answer(route, review, timeout)
+    if services.tenants_time.wait_of(tenant):
+        raise Refused(429, f"the PolicySets of {tenant} have used up their share of this replica's time")
+    services.tenants_time.spend(tenant, _DEPOSIT_SECONDS)
+    verdict = await services.engine.answer(route, review, timeout)
+    services.tenants_time.spend(tenant, sum(one.answer.seconds for one in verdict.outcomes) - _DEPOSIT_SECONDS)
+    return verdict
 
 
 @router.post(CONVERT_PATH, openapi_extra=bodies(takes=ConversionReview, gives=[ConversionReply]))
@@ -132,6 +157,15 @@ async def canary(request: Request) -> Response:
         reply = encode_response(review, warnings=[f"canary: {call.services.canary_reply(str(nonce)[:100])}"])
     # Closed, so that every probe proves a new handshake.
     return Response(reply, media_type=_JSON, headers={"connection": "close"})
+
+
+@router.post(CHECK_PATH, openapi_extra=_ADMISSION())
+async def check_set(request: Request) -> Response:
+    """Refuse a ClusterPolicySet or PolicySet that could not load."""
+    async with _admitted(request) as call:
+        review, check = await aside_if_large(len(call.body), decode_review, call.body), call.services.check_set
+        fault = await check(review) if check else ""
+    return Response(encode_response(review, refusal=(403, printable(fault)) if fault else None), media_type=_JSON)
 
 
 def _is_json(content_type: str) -> bool:

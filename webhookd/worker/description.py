@@ -15,7 +15,7 @@ from webhookd.policy.options import Options
 from webhookd.policy.parts import Body, Match, Needs, not_here
 
 
-class _Policy(msgspec.Struct):
+class DescribedPolicy(msgspec.Struct):
     name: str
     mutates: bool
     match: Match
@@ -27,7 +27,7 @@ class _Policy(msgspec.Struct):
 
 class Description(msgspec.Struct):
     fingerprint: str
-    policies: list[_Policy]
+    policies: list[DescribedPolicy]
     exemptions: tuple[Exemption, ...]
     caches: list[tuple[str, str | None, str | None, list[dict[str, Any]]]]
     checks: list[tuple[str, Literal["readyz", "livez"], float]]
@@ -42,7 +42,7 @@ class Description(msgspec.Struct):
 def describe(loaded: PolicySet) -> Description:
     return Description(
         loaded.fingerprint,
-        list(map(_describe_policy, loaded.policies)),
+        list(map(describe_policy, loaded.policies)),
         loaded.exemptions,
         [(cache._written, cache._namespace, cache._name, cache._selector.as_expressions()) for cache in loaded.caches],
         [(check.name, check.probe, check.timeout_seconds) for check in loaded.checks],
@@ -57,7 +57,7 @@ def describe(loaded: PolicySet) -> Description:
 
 def rebuild(description: Description) -> PolicySet:
     return PolicySet(
-        policies=with_companions(map(_rebuild_policy, description.policies)),
+        policies=with_companions(map(rebuild_policy, description.policies)),
         workloads=description.workloads,
         exemptions=description.exemptions,
         caches=tuple(
@@ -73,12 +73,14 @@ def rebuild(description: Description) -> PolicySet:
     )
 
 
-def _describe_policy(policy: Policy) -> _Policy:
+def describe_policy(policy: Policy) -> DescribedPolicy:
     body = {name: value for name, value in vars(policy.body).items() if value is not None and not callable(value)}
-    return _Policy(policy.name, policy.mutates, policy.match, body, policy.options, policy.origin, policy.summary)
+    return DescribedPolicy(
+        policy.name, policy.mutates, policy.match, body, policy.options, policy.origin, policy.summary
+    )
 
 
-def _rebuild_policy(described: _Policy) -> Policy:
+def rebuild_policy(described: DescribedPolicy) -> Policy:
     body, needs = msgspec.convert(described.body, Body), Needs()
     if call := body.built_in:
         from webhookd import library

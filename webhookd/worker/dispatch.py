@@ -12,11 +12,11 @@ from time import monotonic
 
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer, not_run, out_of_time
-from webhookd.policy.context import Context, Deadline
+from webhookd.policy.context import LONGEST_TIMEOUT_SECONDS, Context, Deadline
 from webhookd.policy.definition import Policy
 from webhookd.policy.extensions import Conversion
 from webhookd.worker.handle import Call, Worker
-from webhookd.worker.messages import Convert, Job, Run
+from webhookd.worker.messages import Configure, Convert, Job, Run
 from webhookd.worker.supervisor import Supervisor
 
 # The others' try is repeated once, in case the wrong job was taken out from among them.
@@ -38,9 +38,12 @@ class Dispatcher:
 
     async def run(self, policies: Sequence[Policy], review: Review, context: Context) -> list[Answer]:
         deadline, names = context.deadline, [policy.name for policy in policies]
+        *used, item = policies[0].body.uses or ("",)  # a set's policy comes alone
         try:
-            answers = await self._submit(Run.of(names, review, deadline))
+            answers = await self._submit(Run.of(used or names, review, deadline, item))
         except _NoAnswer as broken:
+            if used:
+                return [broken.answer]
             # The others are still heard: if the entry ignores failures, one of them may have to refuse.
             deadline.extend()
             others = [policy for policy in policies if policy.name != broken.name]
@@ -51,6 +54,12 @@ class Dispatcher:
         if monotonic() > deadline.at:
             deadline.extend()
         return answers
+
+    async def configure(self, name: str, item: str) -> Answer:
+        deadline = Deadline.after(LONGEST_TIMEOUT_SECONDS)
+        with suppress(_NoAnswer):
+            return (await self._submit(Configure(0, 0, deadline.start_by(), deadline, [name], item)))[0]
+        return Answer(failure="overloaded")
 
     async def convert(self, conversion: Conversion, objects: bytes, version: str, deadline: Deadline) -> Answer:
         try:

@@ -36,12 +36,13 @@ class Run(Job):
     attributes: bytes  # without the two objects, which the worker would otherwise have to scan twice
     object: memoryview
     old_object: memoryview
+    item: str = ""  # of a set, which configures the one policy that is named
 
     @classmethod
-    def of(cls, names: list[str], review: Review, deadline: Deadline) -> "Run":
+    def of(cls, names: list[str], review: Review, deadline: Deadline, item: str = "") -> "Run":
         rest = _encode_json(msgspec.structs.replace(review.attributes, object=_NULL, old_object=_NULL))
         objects = memoryview(review.encoded), memoryview(review.attributes.old_object)
-        return cls(0, 0, deadline.start_by(), deadline, names, rest, *objects)
+        return cls(0, 0, deadline.start_by(), deadline, names, rest, *objects, item)
 
     def review(self) -> Review:
         new, old = msgspec.Raw(self.object), msgspec.Raw(self.old_object)
@@ -51,6 +52,12 @@ class Run(Job):
 class Convert(Job):
     objects: bytes
     version: str
+
+
+class Configure(Job):
+    """The answer's `edited` describes the policy that a set's item makes, or its `reason` says why there is none."""
+
+    item: str
 
 
 class CacheRows(Message):
@@ -106,7 +113,7 @@ class TasksEnded(Message):
     pass
 
 
-ToWorker = Run | Convert | CacheRows | Fetched | Lead
+ToWorker = Run | Convert | Configure | CacheRows | Fetched | Lead
 ToServer = Loaded | LoadFailed | Replied | Checked | Clogged | Fetch | TasksEnded
 
 

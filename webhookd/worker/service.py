@@ -7,14 +7,20 @@ from collections import Counter
 from functools import partial
 from time import monotonic
 
+import msgspec
+
 from webhookd.background import running
 from webhookd.engine.answer import Answer, not_run
 from webhookd.engine.calls import end_if_forked, record_error
 from webhookd.engine.policy_set import PolicySet
+from webhookd.errors import LoadError
+from webhookd.loading.assembly import with_gates_from_python
 from webhookd.logs import log
 from webhookd.policy.context import Context
 from webhookd.policy.extensions import HealthCheck
 from webhookd.worker.cache_copies import CacheCopies
+from webhookd.worker.configuring import Configurer
+from webhookd.worker.description import describe_policy
 from webhookd.worker.leader_tasks import LeaderTasks
 from webhookd.worker.loop_watch import LoopWatch, task_owner
 from webhookd.worker.messages import (
@@ -22,6 +28,7 @@ from webhookd.worker.messages import (
     Channel,
     Checked,
     Clogged,
+    Configure,
     Convert,
     Fetched,
     Job,
@@ -51,6 +58,7 @@ class Service:
         self._policy_set = policy_set
         self._policies = {policy.name: policy for policy in policy_set.policies}
         self._conversions = {conversion.name: conversion for conversion in policy_set.conversions}
+        self._configurer = Configurer(policy_set)
         self._progress = progress
         self._pid = os.getpid()
         self._loop_watch = LoopWatch(progress)
@@ -80,7 +88,7 @@ class Service:
         else:
             self._tasks.lead_until(message.until)
 
-    async def _do(self, job: Run | Convert) -> None:
+    async def _do(self, job: Run | Convert | Configure) -> None:
         announce = partial(self._progress.announce, job.slot)
         task_owner.set(job.slot)
         blocked_before = self._loop_watch.blocked_by_others(job.slot)
@@ -89,7 +97,12 @@ class Service:
                 answers = not_run(len(job.names))
             elif isinstance(job, Run):
                 policies = [self._policies[name] for name in job.names]
+                if job.item:  # under the name that the shared memory knows
+                    policies = [self._configurer.runnable(job.item, job.names[0])]
                 answers = await self._runner.run(policies, job.review(), Context(job.deadline), announce)
+            elif isinstance(job, Configure):
+                found, answer = await self._runner.call(job.names[0], self._describe, [job.item], job.deadline.at)
+                answers = [found or answer]
             else:
                 announce(job.names[0])
                 conversion = self._conversions[job.names[0]]
@@ -103,6 +116,13 @@ class Service:
                 if answer.failure == "timeout" and not answer.violations:
                     answer.failure = "overloaded"  # it may only have been short of time
         self._channel.send(Replied(job.number, answers))
+
+    def _describe(self, item: str) -> Answer:
+        try:
+            (policy,) = with_gates_from_python((self._configurer.configured(item),))
+        except LoadError as error:
+            return Answer(reason=str(error))
+        return Answer(edited=msgspec.msgpack.encode(describe_policy(policy)))
 
     async def _beat(self) -> None:
         reported = False

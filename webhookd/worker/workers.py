@@ -26,6 +26,7 @@ class Workers:
         self.supervisors = [main, main.for_trials()] if True in on_trial and has_other_work else [main]
         self._dispatchers = list(map(Dispatcher, self.supervisors))
         self.convert = self._dispatchers[0].convert
+        self.configure = self._dispatchers[0].configure
 
     async def run(self, policies: Sequence[Policy], review: Review, context: Context) -> list[Answer]:
         """Files that cannot be loaded twice, such as one that binds a port, keep all their policies in one worker."""

@@ -120,6 +120,16 @@ spec:
             - --gate-{{ $gate }}
             {{- end }}
             {{- end }}
+            {{- $sets := .Values.policySets | default dict }}
+            {{- if $sets.enabled }}
+            - --policy-sets
+            {{- end }}
+            {{- if dig "tenants" "enabled" false $sets }}
+            - --tenants
+            {{- with $sets.tenants.resources }}
+            - --tenant-resources={{ join "," . }}
+            {{- end }}
+            {{- end }}
             {{- $witness := dig "witness" "python" (.Values.gates | default dict) }}
             {{- if ne $witness "python" }}
             - --gate-witness={{ $witness }}

@@ -40,3 +40,11 @@
 {{- if and .Values.leader.separate (not .Values.webhooks.enabled) }}
 {{- fail "leader.separate needs webhooks.enabled; without webhooks, the one Deployment only leads." }}
 {{- end }}
+
+{{- $sets := .Values.policySets | default dict }}
+{{- if and (dig "tenants" "enabled" false $sets) (not $sets.enabled) }}
+{{- fail "policySets.tenants.enabled needs policySets.enabled=true." }}
+{{- end }}
+{{- if and $sets.enabled (not (and .Values.webhooks.enabled .Values.registration.enabled)) }}
+{{- fail "policySets.enabled needs webhooks.enabled and registration.enabled, since the leader writes each set's entries." }}
+{{- end }}

@@ -3,6 +3,8 @@
 {{- $reports := ternary "reports" "policyreports" (eq $audit.format "openreports") }}
 {{- $reportGroup := ternary "openreports.io" "wgpolicyk8s.io" (eq $audit.format "openreports") }}
 {{- $groups := dict "deployments" "apps" "replicasets" "apps" "statefulsets" "apps" "daemonsets" "apps" "jobs" "batch" "cronjobs" "batch" "ingresses" "networking.k8s.io" }}
+{{- $sets := .Values.policySets | default dict }}
+{{- $tenants := dig "tenants" "enabled" false $sets }}
 {{- $injected := dict }}
 {{- range .Values.inject }}
 {{- $kind := splitList "/" . | first | lower | splitList "." | first | trimSuffix "s" | replace "crd" "customresourcedefinition" }}
@@ -32,6 +34,12 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [{{ printf "%s-tls" $name | quote }}]
+    verbs: [get, list, watch{{ if $leads }}, create, patch{{ end }}]
+  {{- end }}
+  {{- if $sets.enabled }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ printf "%s-sets" $name | quote }}]
     verbs: [get, list, watch{{ if $leads }}, create, patch{{ end }}]
   {{- end }}
   - apiGroups: [""]
@@ -80,6 +88,24 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     verbs: [get]
+  {{- end }}
+  {{- if $sets.enabled }}
+  {{- range $plural := ternary (list "clusterpolicysets" "policysets") (list "clusterpolicysets") $tenants }}
+  - apiGroups: [policy.webhookd]
+    resources: [{{ $plural }}]
+    verbs: [get, list, watch]
+  - apiGroups: [policy.webhookd]
+    resources: [{{ $plural }}/status]
+    verbs: [patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [{{ $plural }}.policy.webhookd]
+    verbs: [get]
+  {{- end }}
+  # An Event about a refused set goes in that set's namespace.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
   {{- end }}
   {{- range $kind, $names := $injected }}
   - apiGroups: [{{ ternary "apiextensions.k8s.io" "admissionregistration.k8s.io" (hasPrefix "custom" $kind) }}]
@@ -180,4 +206,18 @@ rules:
   - apiGroups: [{{ $reportGroup }}]
     resources: [{{ $reports }}]
     verbs: [get, list, watch]
+{{- end }}
+{{- if $tenants }}
+{{- range $role, $verbs := dict "admin" "create, update, patch, delete, deletecollection, get, list, watch" "view" "get, list, watch" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "webhookd.metadata" (list $ (printf "-sets-%s" $role) "cluster") | nindent 2 }}
+    rbac.authorization.k8s.io/aggregate-to-{{ $role }}: "true"
+rules:
+  - apiGroups: [policy.webhookd]
+    resources: [policysets]
+    verbs: [{{ $verbs }}]
+{{- end }}
 {{- end }}

@@ -1,0 +1,85 @@
+"""Policies as objects: their kinds, and the stored copy of those that the leader has accepted."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from webhookd.kube.objects import Object, labels_of
+
+GROUP = "policy.webhookd"
+API_VERSION = f"{GROUP}/v1"
+CLUSTER_KIND, TENANT_KIND = "ClusterPolicySet", "PolicySet"
+PLURALS = {CLUSTER_KIND: "clusterpolicysets", TENANT_KIND: "policysets"}
+CHECK_PATH = "/sets"
+# On the Lease, inside a dry run only. It selects the entry that was written together with certain others.
+PROOF = "webhookd/entries"
+TENANT_RESOURCES = "pods,deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs,services,ingresses,configmaps"
+DATA_KEY, FORMAT = "sets.json", 1
+
+
+class SetRules(NamedTuple):
+    """What an installation lets a set do."""
+
+    tenant_resources: tuple[str, ...] | None = tuple(TENANT_RESOURCES.split(","))  # None if it has no tenants
+    excluded_namespaces: tuple[str, ...] = ()
+
+
+class StoredSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
+    name: str
+    namespace: str
+    spec: Any
+    uid: str = ""
+    generation: int = 0
+    crd_uid: str = ""  # of its kind, when it was accepted
+    revision: int = 0
+
+    @property
+    def key(self) -> str:
+        """What its policies' names start with."""
+        return f"{self.namespace}/{self.name}".lstrip("/")
+
+    @property
+    def kind(self) -> str:
+        return TENANT_KIND if self.namespace else CLUSTER_KIND
+
+
+class Retiring(msgspec.Struct, frozen=True):
+    """How the revision before differed. The API server may still use its entries."""
+
+    revision: int = 0
+    sets: dict[str, StoredSet | None] = {}
+    excepted: dict[str, int] = {}
+
+
+class StoredSets(msgspec.Struct, frozen=True):
+    format: int = FORMAT
+    revision: int = 0
+    sets: dict[str, StoredSet] = {}  # by key
+    excepted: dict[str, int] = {}  # the revision in which a set's exceptions to each policy last changed
+    retiring: Retiring = Retiring()
+
+    @property
+    def before(self) -> "StoredSets":
+        sets = {key: one for key, one in (self.sets | self.retiring.sets).items() if one}
+        return StoredSets(FORMAT, self.retiring.revision, sets, self.retiring.excepted)
+
+
+def stored_in(config_map: Object | None) -> StoredSets | None:
+    """Return None if it is missing or damaged."""
+    try:
+        return msgspec.json.decode(((config_map or {}).get("data") or {})[DATA_KEY], type=StoredSets)
+    except (KeyError, msgspec.DecodeError):
+        return None
+
+
+def is_for(obj: Object, installation_name: str) -> bool:
+    return labels_of(obj).get("webhookd/installation", "webhookd") == installation_name
+
+
+def set_of(policy_name: str) -> str:
+    """Return the key of its set, or nothing for a file's policy."""
+    return policy_name.rpartition("/")[0]
+
+
+def tenant_of(policy_name: str) -> str:
+    return set_of(policy_name).rpartition("/")[0]

@@ -1,0 +1,1 @@
+"""Policies as objects, at run time: the leader accepts and stores them, and every replica follows the stored copy."""

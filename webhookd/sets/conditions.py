@@ -1,0 +1,66 @@
+"""What a set's status should say. Serving never reads it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from webhookd.installation.policy_sets import StoredSet
+from webhookd.kube.objects import Object, mappings_in
+from webhookd.sets.accepting import Refusal
+from webhookd.sets.proposals import Proposal
+from webhookd.timestamps import format_time
+
+_LONGEST_MESSAGE = 2000
+
+
+class Written(NamedTuple):
+    """The entries as they stand, once the leader has nothing more to write."""
+
+    revision: int
+    proofs: tuple[str, ...]  # the label that selects each configuration's proof entry; none during a pause
+    refused: Mapping[str, str]  # the API server's words, by the key of a set whose entry it refuses
+
+
+class Standing(NamedTuple):
+    proposal: Proposal
+    record: StoredSet | None  # its last good generation
+    refusal: Refusal | None
+    faults: list[str]  # of that generation, with what is loaded now
+
+
+def status_of(standing: Standing, written: Written | None, proved: int, now: float) -> Object | None:
+    """Return None if nothing is known yet. What the status says then stays, so that a new leader changes none."""
+    proposal, record, refusal, faults = standing
+    is_stored = record is not None and (record.uid, record.generation) == proposal.version
+    if refusal:
+        kept = f"generation {record.generation} stays in force" if record else "nothing of it is in force"
+        accepted, in_force = (False, *refusal), (False, "NotAccepted", kept)
+    elif not (record and is_stored):
+        return None
+    else:
+        accepted = True, "Accepted", f"a part is left out: {faults[0]}" if faults else ""
+        if written and not written.proofs:
+            in_force = False, "Paused", "every policy is paused; run `webhookd resume`"
+        elif written and (words := written.refused.get(record.key)):
+            in_force = False, "EntryRefused", words
+        elif proved >= record.revision:
+            in_force = (False, "Incomplete", faults[0]) if faults else (True, "InForce", "")
+        elif proposal.status.get("observedGeneration") == record.generation:
+            return None
+        else:
+            in_force = False, "Waiting", "the API server does not use its entries yet; see `webhookd status`"
+    said = {one.get("type"): one for one in mappings_in(proposal.status, "conditions")}
+    conditions = []
+    for kind, (holds, reason, message) in (("Accepted", accepted), ("InForce", in_force)):
+        since = said.get(kind, {}).get("lastTransitionTime") if said.get(kind, {}).get("status") == str(holds) else None
+        conditions.append(
+            {
+                "type": kind,
+                "status": str(holds),
+                "reason": reason,
+                "message": message[:_LONGEST_MESSAGE],
+                "observedGeneration": proposal.given.generation,
+                "lastTransitionTime": since or format_time(now),
+            }
+        )
+    count = len(mappings_in(record.spec, "policies")) if record else 0
+    return {"observedGeneration": proposal.given.generation, "policies": count, "conditions": conditions}
