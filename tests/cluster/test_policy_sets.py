@@ -28,6 +28,7 @@ from tests.support.policy_sets import (
 from tests.support.process import forked_webhookd
 from tests.support.scale import scaled
 from tests.support.waiting import eventually
+from webhookd.installation.stored_entries import path_of
 
 pytestmark = pytest.mark.xdist_group("policy sets")
 FILE = """
@@ -66,6 +67,7 @@ def site(own_plane, tmp_path):
     yield made
     made.close()
     own_plane.api.call("DELETE", "/apis/policy.webhookd/v1/clusterpolicysets")
+    own_plane.kubectl("delete", "--raw", f"/apis/policy.webhookd/v1/namespaces/{made.workloads}/policysets")
 
 
 def stop_all(site):
@@ -183,7 +185,7 @@ def test_deleting_the_copy_the_lease_or_the_crd_drops_no_enforcement(site):
     site.api.delete(*copy)
     (follower,) = [site.spawn(*site.arguments, "--role=webhook").until_ready()]
     entry = next(path for path in paths(site).values() if "set.platform" in path).removeprefix(site.url)
-    assert follower.post(f"{entry}?timeout=1s", b"{}").status_code == 429
+    assert follower.post(f"{entry}?timeout=1s", b"{}")[0] == 429
     (leader,) = site.start(*site.arguments, count=1)
     eventually(lambda: not site.write(GOOD).ok and site.write(owned).ok)
     assert conditions(site.api, platform) == said
@@ -301,22 +303,16 @@ def test_many_tenants_work_and_one_past_a_cap_is_told_so(site, figure):
         ]
     started = time.monotonic()
     enforce(site.api, site.tenant_set("own", *policies[1:], namespace=namespaces[0]))
-    gated = sum(
-        "set" not in one["name"]
-        and "/tenant." in one["clientConfig"]["url"]
-        and one["failurePolicy"] == "Fail"
-        and "matchConditions" in one
-        for one in site.entries()
-    )
-    figure(
-        f"{len(sets)} tenants in force after {took:.0f} s, {gated} with a gate; one more change takes {time.monotonic() - started:.1f} s"
-    )
+    change = time.monotonic() - started
+    refusing = [one for one in site.entries() if one["failurePolicy"] == "Fail" and "/tenant." in path_of(one)]
+    gated = sum("matchConditions" in one for one in refusing)
+    figure(f"{len(sets)} tenants in force after {took:.0f} s, {gated} gated; one more change takes {change:.1f} s")
     apart = [needs_label("a", name=f"p{number}", timeoutSeconds=number) for number in range(1, 9)]
     assert "cap of 12 webhook entries for this namespace" in refused(site, site.tenant_set("apart", *apart))
 
 
 def test_no_policy_judges_a_set_and_with_the_feature_off_the_sets_end(site):
-    (replica,) = site.start(*site.arguments, count=1)
+    site.start(*site.arguments, count=1)
     everything = rule("false", resources=["*.*"])
     enforce(site.api, site.cluster_set("platform", everything))
     assert site.write(GOOD).status == 403

@@ -54,7 +54,7 @@ def conditions(api, obj):
     return {one["type"]: one for one in listed if one["observedGeneration"] == found["metadata"]["generation"]}
 
 
-def until(api, obj, kind, status, seconds=60):
+def until(api, obj, kind, status, seconds=30):
     def reached():
         said = conditions(api, obj).get(kind, {})
         return said.get("status") == status and said

@@ -91,6 +91,7 @@ def _keeping_foreign_expressions(entries: Sequence[Object], configuration: Objec
         ours, retired = _expressions(entry), recorded.get(entry["name"], ())
         kept = [found for found in live.get(entry["name"], ()) if found in ours or found not in retired]
         added = [expression for expression in ours if expression not in kept]
-        return {**entry, "namespaceSelector": {"matchExpressions": [*kept, *added]}}
+        # The API server drops an empty list, and the entry would then never compare equal.
+        return {**entry, "namespaceSelector": {"matchExpressions": [*kept, *added]} if kept or added else {}}
 
     return list(map(merged, entries))

@@ -14,13 +14,15 @@ from webhookd.loading.set_reading import ReadSet
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
 
+_NONE_STORED = StoredSets()
+
 
 class Assembled(NamedTuple):
     policy_set: PolicySet
     faults: dict[str, list[str]]  # by the key of each set that has any; what is at fault is left out
 
 
-def with_sets(files: PolicySet, sets: Iterable[ReadSet], stored: StoredSets = StoredSets()) -> Assembled:
+def with_sets(files: PolicySet, sets: Iterable[ReadSet], stored: StoredSets = _NONE_STORED) -> Assembled:
     """The sets' mutators run after the files', in the order of the sets' names."""
     sets = sorted(sets, key=lambda one: one.key)
     policies = {policy.name: policy for policy in files.policies if owner_of(policy.name) == policy.name}
