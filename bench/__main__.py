@@ -10,6 +10,7 @@ from bench.in_cluster import gate_of, start_and_memory, write_milliseconds
 from bench.liveness import during_a_pause, during_large_reviews
 from bench.mutated_writes import mutated_writes
 from bench.offline import check_figures
+from bench.policy_sets import set_changes
 from bench.servers import LOAD_CORE, SERVER_CORE, Servers
 from tests.support.control_plane import ControlPlane
 from tests.support.supplied import new_authority, supply
@@ -91,7 +92,7 @@ def per_review(endpoints, folder, arguments):
 
 def main():
     parser = argparse.ArgumentParser()
-    parts = ["reviews", "writes", "mutations", "memory", "liveness", "check"]
+    parts = ["reviews", "writes", "mutations", "sets", "memory", "liveness", "check"]
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2)
@@ -126,6 +127,8 @@ def main():
             print(f"No more than OPA: {verdict(times['webhookd'] <= times['opa'])}")
         if "mutations" in parts:
             print(mutated_writes(folder, 300), flush=True)
+        if "sets" in parts:
+            print(set_changes(folder, 100), flush=True)
         if "memory" in parts:
             for source, most in (("restricted.yaml", 120), ("async_def.py", 160)):
                 with contextlib.redirect_stdout(io.StringIO()):

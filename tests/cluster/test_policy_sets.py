@@ -313,7 +313,7 @@ def test_many_tenants_work_and_one_past_a_cap_is_told_so(site, figure):
 
 def test_no_policy_judges_a_set_and_with_the_feature_off_the_sets_end(site):
     site.start(*site.arguments, count=1)
-    everything = rule("false", resources=["*.*"])
+    everything = rule("false", resources=["*", "clusterpolicysets.policy.webhookd"])
     enforce(site.api, site.cluster_set("platform", everything))
     assert site.write(GOOD).status == 403
     stop_all(site)

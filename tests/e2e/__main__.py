@@ -13,6 +13,7 @@ from tests.e2e import (
     mutations,
     outages,
     platforms,
+    policy_sets,
     released,
 )
 from tests.e2e.lab import WORKLOADS, Lab
@@ -33,6 +34,8 @@ REPEATED = [
     outages.ungated,
     mutations.backstop,
     mutations.native,
+    policy_sets.sets,
+    policy_sets.sets_rollback,
     faults.faults,
     faults.control,
 ]

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support.api import Api, path_of, pod, simple
+from tests.support.release import FIRST
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 from tests.support.writer import Writer
@@ -99,6 +100,10 @@ class Lab:
     @property
     def released_image(self):
         return os.environ["E2E_RELEASED_IMAGE"]
+
+    @property
+    def released_commit(self):
+        return os.environ.get("E2E_RELEASED_COMMIT", FIRST)
 
     def values(self, policies="first", image=None):
         """The flags that give Helm the image and the policies."""

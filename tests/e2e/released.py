@@ -1,4 +1,4 @@
-"""From the last release to this version and back, under writes."""
+"""From a release to this version and back, under writes."""
 
 import json
 import tempfile
@@ -11,23 +11,23 @@ from webhookd.registration.planning import GATE_CONDITION
 
 
 def released(lab):
-    if not lab.has("the upgrade from the last release", "E2E_RELEASED_IMAGE"):
+    if not lab.has("the upgrade from a release", "E2E_RELEASED_IMAGE"):
         return
     with tempfile.TemporaryDirectory() as folder:
-        chart = unpack_release(Path(folder)) / "helm/webhookd"
+        chart = unpack_release(Path(folder), lab.released_commit) / "helm/webhookd"
         lab.deploy(chart=chart, image=lab.released_image)
-    authority = status(lab)["certificates"]["ca"]
+    authority, (version,), had_gate = status(lab)["certificates"]["ca"], versions(lab), has_gate(lab)
     added = marked("Secret", "added")
     # With --reuse-values, Helm takes the old chart's values in place of the new one's, so newer values are absent.
     for flags in ((), ("--reuse-values",)):
-        with lab.writing(" ".join(["helm upgrade from 0.1.0", *flags])):
+        with lab.writing(" ".join([f"helm upgrade from {version}", *flags])):
             lab.deploy(*flags, policies="second")
             assert (versions(lab), lab.refuses(added)) == ({__version__}, True)
             assert has_gate(lab)
-        with lab.writing("helm rollback to 0.1.0"):
+        with lab.writing(f"helm rollback to {version}"):
             lab.helm("rollback", "webhookd")
-            assert (versions(lab), lab.refuses(added)) == ({"0.1.0"}, False)
-            assert not has_gate(lab)
+            assert (versions(lab), lab.refuses(added)) == ({version}, False)
+            assert has_gate(lab) == had_gate
     assert all(map(lab.refuses, FORBIDDEN))
     assert status(lab)["certificates"]["ca"] == authority, "one version could not read what the other had stored"
 

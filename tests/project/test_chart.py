@@ -26,6 +26,7 @@ EVERYTHING = {
     "rbac": {"read": [{"apiGroups": [""], "resources": ["namespaces"]}]},
     "policies": {"a.yaml": {"policies": [{"use": "pinned-images"}]}},
     "audit": {"enabled": True},
+    "policySets": {"enabled": True, "tenants": {"enabled": True}},
     "image": {"tag": 20300131},
     "tolerations": [{"operator": "Exists"}],
     "imagePullSecrets": [{"name": "pull"}],
@@ -65,6 +66,12 @@ def test_rights_follow_from_what_a_policy_file_means(tmp_path, helm, name, text,
     (values := tmp_path / "values.json").write_text(json.dumps({"policies": {name: text}}))
     (role,) = (each for each in objects(f"--values={values}", helm=helm) if each["kind"] == "ClusterRole")
     assert ("ingresses" in str(role["rules"])) == is_granted
+
+
+def test_sets_bring_their_crds_and_rights_only_when_they_are_on():
+    off, on = (render("--include-crds", f"--set=policySets.enabled={value}") for value in ("false", "true"))
+    assert [word in off for word in ("policy.webhookd", "configmaps", "CustomResourceDefinition")] == [False] * 3
+    assert (on.count("kind: CustomResourceDefinition"), "aggregate-to-admin" in on) == (2, False)
 
 
 def test_the_chart_and_the_package_have_one_version():
@@ -113,6 +120,7 @@ def test_a_policys_text_arrives_unchanged(tmp_path, helm):
     ("value", "words"),
     [
         ("replicas=3", "replicas"),
+        ("policySets.tenants.enabled=true", "needs policySets.enabled"),
         ("policiesFromParent=true", "is for a subchart"),
         ("enabled=false", "condition: webhookd.enabled"),
         ("hostNetwork=true,ports.https=10250", "belongs to the kubelet"),
@@ -196,6 +204,7 @@ def test_each_alert_fires_on_its_fault_and_not_before(tmp_path):
         "WebhookdCacheStale": ("webhookd_cache_age_seconds", "", "20+0x20 400+0x20"),
         "WebhookdGateHidesFindings": ("webhookd_audit_gate_faults", 'policy="a"', "0+0x20 1+0x20"),
         "WebhookdGateIsWrong": ("webhookd_gate_faults_total", 'policy="a"', "0+0x20 1+0x20"),
+        "WebhookdSetNeedsRepair": ("webhookd_policy_sets", 'state="orphaned"', "0+0x20 1+0x20"),
         "WebhookdAuditStale": ("webhookd_audit_last_scan_timestamp_seconds", "", "0+60x20 1200+0x20"),
         "WebhookdPolicyPaused": ("webhookd_policy_paused_until_timestamp_seconds", 'policy="a"', "_x21 9000+0x20"),
     }

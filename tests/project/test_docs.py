@@ -40,6 +40,11 @@ def test_policy_file_samples_load(tmp_path):
     assert load_policy_files(PAGES, tmp_path) >= 12
 
 
+def test_the_samples_of_policy_sets_load_together(tmp_path):
+    (file := tmp_path / "sets.yaml").write_text("---\n".join(samples(ROOT / "docs/policy-sets.md", "yaml")))
+    assert len(load([file], offline=True).exemptions) == 2
+
+
 def test_the_samples_and_examples_of_the_last_release_run_unchanged(tmp_path):
     released = unpack_release(tmp_path / "released")
     pages = [released / "README.md", *(released / "docs").glob("*.md")]

@@ -21,10 +21,13 @@ from webhookd.errors import Problem
 from webhookd.installation.canary import CanaryReply
 from webhookd.installation.names import Installation
 from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
+from webhookd.installation.policy_sets import SetRules, stored_in
 from webhookd.installation.status import AuditStatus, LeaderReport, LeafStatus, ReplicaNeeds, ReplicaStatus
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal, Observed, TermState, next_steps
 from webhookd.loading.file_format import BUILT_IN_POLICIES, EXCEPTION_KEYS
+from webhookd.loading.set_files import with_stored_sets
+from webhookd.loading.sources import load
 from webhookd.pki.keyring import read_keyring
 from webhookd.policy.options import MutateOptions, ValidateOptions
 from webhookd.registration.webhooks import policy_webhooks
@@ -43,7 +46,7 @@ def value_paths(schema, prefix=""):
 
 
 def surface():
-    status = ReplicaStatus(leaf=LeafStatus(), state="enforcing", canary=True, audit=AuditStatus())
+    status = ReplicaStatus(leaf=LeafStatus(), state="enforcing", canary=True, audit=AuditStatus(), sets={})
     commands = typer.main.get_command(app).commands
     groups = {
         **{module.__name__: module.__all__ for module in (webhookd, library, testing)},
@@ -94,6 +97,13 @@ def test_what_0_2_0_adds_to_the_stored_formats_opens_whole():
     assert build_report("webhookd", "shop", list(filed_in(report)), report, 5000, passed=3) == report
     verifying = library.verify_images(images=["registry.example.com/shop"], keys=[ANY_KEY])
     assert [entry.path for entry in engine_of(verifying).policy_set.entries] == stored["paths"]
+
+
+def test_the_stored_sets_of_format_3_open_whole():
+    stored = json.loads((FIXTURES / "stored-format-3.json").read_text())
+    copy = stored_in({"data": {"sets.json": json.dumps(stored["sets.json"])}})
+    assert json.loads(msgspec.json.encode(copy)) == stored["sets.json"]
+    assert [entry.path for entry in with_stored_sets(load([]), copy, SetRules()).entries] == stored["paths"]
 
 
 def stored_goal():

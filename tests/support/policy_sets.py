@@ -1,8 +1,12 @@
 """ClusterPolicySets and PolicySets, and waiting for what the leader says of them."""
 
+import json
+import time
+from statistics import median
+
 import yaml
 
-from tests.support.api import path_of
+from tests.support.api import path_of, simple
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
@@ -67,3 +71,30 @@ def enforce(api, obj):
     assert reply.ok, reply.message
     until(api, obj, "InForce", "True")
     return obj
+
+
+def time_changes(api, kubectl, folder, namespace, changes, installation="webhookd"):
+    """Each change must hold for the very next writes. Both times include kubectl's start."""
+    file, plain, in_force = folder / "applied.json", [], []
+
+    def applying(obj):
+        file.write_text(json.dumps(obj))
+        started = time.perf_counter()
+        kubectl("apply", "-n", namespace, "-f", file)
+        return started
+
+    for number in range(changes):
+        started = applying(simple("ConfigMap", "plain", {f"k{number}": "a"}))
+        plain.append(time.perf_counter() - started)
+        policy = needs_label(f"k{number}", resources=["configmaps"], objectSelector={"timed": "a"}, gate=False)
+        started = applying(changed := policy_set("timed", policy, installation=installation))
+        until(api, changed, "InForce", "True")
+        in_force.append(time.perf_counter() - started)
+        for key, status in [(f"k{number}", 201), (f"k{number - 1}", 403)] * 3:
+            assert api.dry_run(simple("ConfigMap", labels={"timed": "a", key: "a"}), namespace).status == status
+    api.must("DELETE", path_to(changed))
+    return (
+        f"Over {changes} changes, a set is in force {median(in_force):.2f} s after `kubectl apply` starts, and "
+        f"{max(in_force):.2f} s at worst. A ConfigMap's takes {median(plain):.2f} s: "
+        f"{median(in_force) / median(plain):.1f} times."
+    )

@@ -63,7 +63,7 @@ def with_sets_in_files(files: PolicySet, found: Sequence[SetInFile]) -> PolicySe
 def with_stored_sets(files: PolicySet, stored: StoredSets, rules: SetRules) -> PolicySet:
     """What cannot be loaded here is a mistake, and the rest is still tried."""
     use_python = partial(use_loaded, files)
-    policy_set, faults = with_sets(files, (read_stored(one, rules, use_python) for one in stored.sets.values()))
+    policy_set, faults = with_sets(files, (read_stored(one, rules, use_python) for one in stored.sets.values()), stored)
     left_out = (f"not tried, in the set {key}: {fault}" for key, listed in faults.items() for fault in listed)
     return replace(policy_set, mistakes=(*policy_set.mistakes, *left_out))
 

@@ -60,6 +60,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.policy }} acted on a write that its gate skips, which would get in during an outage. Give it `gate=False`."
+      - alert: WebhookdSetNeedsRepair
+        expr: max by (cluster, state) (webhookd_policy_sets{job="webhookd", state=~"orphaned|incomplete"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A policy set is {{ $labels.state }}, so its CRD or a policy that it names has gone. Run `webhookd doctor`.
       - alert: WebhookdAuditStale
         expr: time() - max by (cluster) (webhookd_audit_last_scan_timestamp_seconds{job="webhookd"}) > 2 * max by (cluster) (webhookd_audit_interval_seconds{job="webhookd"})
         for: 15m

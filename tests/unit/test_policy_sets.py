@@ -1,0 +1,113 @@
+"""Sets as sources, what a tenant may not write, and the room that tenants share."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.api import pod
+from tests.support.policy_sets import needs_label, policy_set, rule
+from tests.support.registry import ANY_KEY
+from tests.unit.test_check import check
+from webhookd.cluster.bodies import decode_body
+from webhookd.engine.snapshot import Current
+from webhookd.errors import LoadError
+from webhookd.installation.names import Installation
+from webhookd.installation.policy_sets import SetRules, StoredSet, StoredSets
+from webhookd.loading.set_files import with_stored_sets
+from webhookd.loading.sources import load
+from webhookd.registration.registering import Placement
+from webhookd.testing import admit
+
+PLATFORM = policy_set("platform", needs_label("team", name="team"), needs_label("tier", tenantExceptions=True))
+LIFT = {"policy": "platform/required-labels", "reason": "r", "expires": "2099-01-01"}
+
+
+def saved(folder, *sets):
+    (file := Path(folder) / "sets.yaml").write_text(yaml.safe_dump_all(sets))
+    return file
+
+
+def of_shop(*policies, exceptions=()):
+    return policy_set("own", *policies, exceptions=exceptions, namespace="shop")
+
+
+def test_check_and_admit_take_sets_as_they_are_applied(tmp_path):
+    file = saved(tmp_path, PLATFORM, of_shop(needs_label("app"), exceptions=[LIFT]))
+    for namespace, name in (("shop", "shop/own/required-labels"), ("pay", "platform/required-labels")):
+        written = pod(labels={"team": "a"})
+        written["metadata"]["namespace"] = namespace
+        (denial,) = (line for line in check("-", policies=file, given=written).stdout.splitlines() if "denied:" in line)
+        assert f": {name}: " in denial
+        assert len(admit(file, written).violations) == 1
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [
+        ({"use": "default-labels", "with": {"labels": {"a": "b"}}}, "only validators"),
+        ({"use": "unique-ingress-hosts"}, "only validators"),
+        ({"use": "protect-deletion"}, "only validators"),
+        ({"use": "verify-images", "with": {"images": ["a.example.com/b"], "keys": [ANY_KEY]}}, "only validators"),
+        ({"use": "some-python"}, "unknown use"),
+        (rule("true", resources=["secrets"]), "cannot judge secrets"),
+        (rule("true", resources=["namespaces"]), "cannot judge namespaces"),
+        (rule("true", resources=["*"]), "cannot judge"),
+        (rule("true", resources=["pods/status"]), "cannot judge"),
+        (rule("true", operations=["DELETE"]), "only CREATE and UPDATE"),
+        (rule("true", namespaces=["pay"]), "covers its own namespace"),
+        (rule("true", namespaceSelector={"a": "b"}), "covers its own namespace"),
+        (rule("true", gate="false"), "cannot give it"),
+        (rule("true", matchConditions=[{"name": "a", "expression": "true"}]), "cannot give it"),
+        (rule("true", name="../platform/team"), "name"),
+    ],
+)
+def test_a_tenant_s_policy_past_the_limits_is_refused_with_its_line(tmp_path, policy, words):
+    with pytest.raises(LoadError, match=rf"sets\.yaml:\d+: .*{words}"):
+        load([saved(tmp_path, of_shop(policy))], offline=True)
+
+
+@pytest.mark.parametrize(
+    ("changed", "words"),
+    [
+        ({"policy": "platform/team"}, "takes no exception from a PolicySet"),
+        ({"policy": "pay/own/required-labels"}, "unknown policy"),
+        ({"expires": None}, "must end"),
+        ({"namespaces": ["sho*"]}, "covers shop alone"),
+        ({"namespaceSelector": {}}, "covers shop alone"),
+    ],
+)
+def test_a_tenant_s_exception_past_the_limits_is_refused(tmp_path, changed, words):
+    other = policy_set("own", needs_label("app"), namespace="pay")
+    with pytest.raises(LoadError, match=words):
+        load([saved(tmp_path, PLATFORM, other, of_shop(exceptions=[LIFT | changed]))], offline=True)
+
+
+def gated_with(*sets):
+    """Return the names of the policies that have a gate. Each set is newer than the one before it."""
+    given = [
+        StoredSet(one["metadata"]["name"], one["metadata"].get("namespace", ""), one["spec"], revision=number)
+        for number, one in enumerate(sets, 1)
+    ]
+    loaded = with_stored_sets(load([]), StoredSets(sets={one.key: one for one in given}), SetRules())
+    assert not loaded.mistakes
+    plan = Current(loaded, Placement(Installation(), sets=SetRules())).snapshot.registration.gates
+    failing = [entry for entry in plan.entries if entry.shared.failure_policy == "Fail"]
+    return {binding.policy.name for entry in failing if entry.key in plan.expressions for binding in entry.bindings}
+
+
+def test_tenants_that_fill_the_room_for_gates_take_it_from_nobody_else():
+    baseline = {"use": "pod-security", "with": {"level": "baseline"}, "workloads": "off"}
+    large = [baseline | {"name": f"p{number}", "timeoutSeconds": number} for number in range(1, 11)]
+    greedy = [policy_set("own", *large, namespace=f"greedy-{number}") for number in range(8)]
+    gated = gated_with(*greedy, PLATFORM, of_shop(needs_label("app")))
+    assert {"platform/team", "platform/required-labels", "shop/own/required-labels"} <= gated
+    assert len(gated) < 3 + 80
+
+
+def test_an_object_too_deep_for_python_does_not_hide_those_listed_with_it():
+    deep = "[" * 5000 + '"]}"' + "]" * 5000
+    body = json.dumps({"items": [{"a": "DEEP", "b": '[{"'}, {"a": 1}]}).replace('"DEEP"', deep)
+    first, second = decode_body(body.encode())["items"]
+    assert (first["b"], second) == ('[{"', {"a": 1})
