@@ -95,6 +95,7 @@ def test_a_team_reads_its_findings_and_sees_them_go(install):
         assert found == {
             ("pinned-images", "web", "fail"),
             ("required-labels", "bare", "warn"),
+            ("default-labels", "bare", "warn"),  # it was stored before the mutator was there
             ("leak", "sample", "fail"),
             ("markup", "loud", "fail"),
         }
@@ -114,7 +115,7 @@ def test_a_team_reads_its_findings_and_sees_them_go(install):
         assert "Deployment/web" in table
         assert "Pod: spec.containers[name=web].image" in table
         assert "required-labels" not in table
-        assert len(json.loads(forked_webhookd("report", *viewer, "-o", "json").stdout)["findings"]) == 4
+        assert len(json.loads(forked_webhookd("report", *viewer, "-o", "json").stdout)["findings"]) == 5
         page = forked_webhookd("report", *viewer, "-o", "html").stdout
         assert ("&lt;script&gt;x" in page, page.count("<script>")) == (True, 1)
         assert "add -n" in forked_webhookd("report", viewer[2]).stderr

@@ -51,7 +51,7 @@ TESTS = [
     "!has(object.spec) || !has(object.spec.hostNetwork)",
     "object.?spec.containers.orValue([]).all(c, c.?resources.limits.cpu.orValue('500m') == '500m')",
     "object.?spec.template.spec.containers.orValue([]).all(c, c.imagePullPolicy == 'Always')",
-    "request.operation == 'CREATE' && request.kind.kind != 'Pod' && request.dryRun",
+    "request.operation == 'CREATE' && request.kind.kind != 'Pod' && has(request.dryRun)",
     "request.resource.resource.startsWith('c') || request.name == 'a'",
     "request.namespace != ''",
     "oldObject == null && has(object.metadata.uid) && has(object.metadata.creationTimestamp)",

@@ -21,7 +21,7 @@ from webhookd.pki.keyring import encode_base64
 FILES = ROOT / "helm/webhookd/files"
 
 
-def test_status_wait_and_a_quiet_doctor(site):
+def test_status_wait_and_doctor_on_a_healthy_installation(site):
     replicas = site.start(TEAM, count=2)
     assert site.command("wait").stdout == f"{site.name} is enforcing\n"
     status = json.loads(site.command("status", "-o", "json", ask=replicas).stdout)
@@ -29,7 +29,8 @@ def test_status_wait_and_a_quiet_doctor(site):
     assert [each["leaf"] for each in status["replicas"]] == [status["certificates"]["leaf"]["fingerprint"]] * 2
     assert re.search(r"team-label +validate +enforce +pods", site.command("status", ask=replicas).stdout)
     done = site.command("doctor", ask=replicas)
-    assert (done.returncode, done.stdout.count("Fix:")) == (0, 0)
+    assert (done.returncode, done.stdout.count("Fix:")) == (0, 1), done.stdout
+    assert "spot: a write that it would change fails" in done.stdout
     site.service.blocked = True
     cut_off = site.command("wait", "--timeout=1s")
     assert (cut_off.returncode, "cannot reach webhookd" in cut_off.stdout) == (1, True)

@@ -261,7 +261,7 @@ def test_the_plain_port_describes_the_routes_of_both(tmp_path):
         sent = review(pod())
         examples = {"AdmissionReview": sent, "AdmissionReply": json.loads(server.post("/validate", sent)[1])}
         examples["ReplicaStatus"] = server.status
-    https = {"/validate", "/validate/{policies}", "/mutate", "/mutate/{policies}", "/convert", "/canary"}
+    https = {"/validate", "/validate/{policies}", "/mutate", "/mutate/{policies}", "/convert", "/canary", "/sets"}
     probes = {f"/{probe}{rest}" for probe in ("readyz", "livez", "healthz") for rest in ("", "/{name}")}
     assert {*described["paths"]} == https | probes | {"/metrics", "/statusz", "/openapi.json"}
     assert all("requestBody" in described["paths"][path]["post"] for path in https)

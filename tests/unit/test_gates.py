@@ -16,7 +16,7 @@ from tests.support.reviews import deployment, engine_of
 from tests.support.scale import scaled
 from tests.support.tools import ROOT
 from tests.unit.test_check import check, source
-from webhookd import library, mutate, validate
+from webhookd import library, validate
 from webhookd.cel.errors import CelError
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
@@ -186,7 +186,7 @@ def test_an_ungated_policy_counts_as_true_only_on_its_own_resources():
 @pytest.mark.parametrize(
     ("policy", "words"),
     [
-        (library.default_labels(labels={"a": "b"}), "reinvoke: false"),
+        (library.default_labels(labels={"a": "b"}), "turn on gates.mutators"),
         (library.pinned_images(gate=False), "gate: false"),
         (library.required_labels(patterns={"a": "(?!b)."}), "RE2"),
         (library.cel(validations=[{"expression": "namespaceObject == null"}], resources=["pods"]), "use a selector"),
@@ -238,8 +238,6 @@ def test_check_and_admit_report_a_gate_that_would_have_hidden_something(tmp_path
     rules.write_text(rules.read_text().replace("object.spec.hostPID", "has(object.spec.hostPID)"))
     done = check("-", policies=rules, given=pod())
     assert (done.exit_code, "its gate would have skipped" in done.stderr) == (2, True)
-    with pytest.raises(LoadError, match="never reinvokes"):
-        mutate("pods", reinvoke=True, gate="has(object.a)")
     with pytest.raises(LoadError, match="cannot be used"):
         load([validate("pods", name="a", gate="object.")(print)])
 
