@@ -106,7 +106,9 @@ def test_each_change_holds_on_every_replica_once_it_is_in_force(site, figure):
     )
     assert site.command("pause", "platform/required-labels").returncode == 0
     eventually(lambda: site.write(GOOD).ok)
+    assert until(site.api, changed, "InForce", "False")["message"].startswith("platform/required-labels is paused")
     site.command("resume", "platform/required-labels")
+    until(site.api, changed, "InForce", "True")
     eventually(lambda: not site.write(GOOD).ok)
     site.command("pause")
     assert until(site.api, changed, "InForce", "False")["reason"] == "Paused"
@@ -159,6 +161,22 @@ def test_a_bad_generation_leaves_the_last_good_one_in_force_also_after_every_rep
     assert (site.write(pod("root", LABELS)).status, site.write(GOOD).ok) == (403, True)
     enforce(site.api, site.cluster_set("other", needs_label("owner")))
     assert not site.write(GOOD).ok
+
+
+def test_a_set_that_is_replaced_by_a_bad_one_or_relabelled_is_no_longer_in_force(site):
+    site.start(*site.arguments, count=1)
+    lifted, exception = pod("lifted", {"tier": "a"}), {"policy": "team", "reason": "r", "names": ["lifted"]}
+    lift = enforce(site.api, site.cluster_set("lift", exceptions=[exception]))
+    assert site.write(lifted).ok
+    stop_all(site)
+    site.api.must("DELETE", path_to(lift))
+    assert apply(site.api, site.cluster_set("lift", exceptions=[exception | {"policy": "teem"}])).ok
+    site.start(*site.arguments, count=1)
+    eventually(lambda: site.write(lifted).status == 403)
+    enforce(site.api, lift)
+    assert apply(site.api, policy_set("lift", exceptions=[exception], installation="absent")).ok
+    assert until(site.api, lift, "Accepted", "False")["reason"] == "Relabelled"
+    eventually(lambda: site.write(lifted).status == 403)
 
 
 def test_a_set_with_a_cache_is_accepted_once_the_right_is_granted(site):

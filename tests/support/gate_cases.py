@@ -118,7 +118,7 @@ def policies_by_built_in():
     on_deployments = partial(library.default_fields, resources=["deployments"], reinvoke=False)
     made += [on_deployments(fields={"spec": {"minReadySeconds": 7}, "metadata": {"labels": {"team": "a"}}})]
     always = [{"path": "spec.containers[*].imagePullPolicy", "value": "'Always'"}]
-    made += [library.cel_patch(resources=["pods"], when="has(object.spec.hostPID)", set=always, reinvoke=False)]
+    made += [library.cel_patch(resources=["pods"], when="size(object.spec.containers) < 3", set=always, reinvoke=False)]
     grouped = {}
     for policy in made:
         grouped.setdefault(policy.body.built_in.function.replace("_", "-"), []).append(policy)

@@ -11,6 +11,7 @@ from tests.support.policy_sets import needs_label, policy_set, rule
 from tests.support.registry import ANY_KEY
 from tests.unit.test_check import check
 from webhookd.cluster.bodies import decode_body
+from webhookd.documents.parser import parse_documents
 from webhookd.engine.snapshot import Current
 from webhookd.errors import LoadError
 from webhookd.installation.names import Installation
@@ -60,6 +61,12 @@ def test_check_and_admit_take_sets_as_they_are_applied(tmp_path):
         (rule("true", namespaceSelector={"a": "b"}), "covers its own namespace"),
         (rule("true", gate="false"), "cannot give it"),
         (rule("true", matchConditions=[{"name": "a", "expression": "true"}]), "cannot give it"),
+        (rule(r"object.kind.matches(r'[\pL\pN]{1,330}')"), "too costly"),
+        (
+            {"use": "required-annotations", "with": {"patterns": {"a": "|".join(["a[ab]{999}"] * 9 + [".{999}"])}}},
+            "too costly",
+        ),
+        (rule(" && ".join(f"object.kind.matches('a{number}')" for number in range(21))), "may have 20 patterns"),
         (rule("true", name="../platform/team"), "name"),
     ],
 )
@@ -82,6 +89,18 @@ def test_a_tenant_s_exception_past_the_limits_is_refused(tmp_path, changed, word
     other = policy_set("own", needs_label("app"), namespace="pay")
     with pytest.raises(LoadError, match=words):
         load([saved(tmp_path, PLATFORM, other, of_shop(exceptions=[LIFT | changed]))], offline=True)
+
+
+def test_a_tenant_cannot_take_over_the_exception_of_a_set_that_is_named_like_its_namespace(tmp_path):
+    lifting = policy_set("shop", exceptions=[LIFT | {"namespaces": ["pay"]}])
+    rival = policy_set("platform", needs_label("a"), namespace="shop")
+    loaded = load([saved(tmp_path, PLATFORM, lifting, rival)], offline=True)
+    assert [one.policy for one in loaded.exemptions] == ["platform/required-labels"]
+
+
+def test_text_in_json_keeps_what_yaml_takes_for_a_line_break():
+    given = {"message": "a\x85b\u2028  c\u2029"}
+    assert next(parse_documents(json.dumps(given, ensure_ascii=False), "f")).data == given
 
 
 def gated_with(*sets):

@@ -26,6 +26,8 @@ _SLIPS = {
     " // ": "JSON and YAML have no // comments",
     "\t": "indent with spaces, not tabs",
 }
+# JSON's text may hold these, which YAML would take for the end of a line.
+_YAML_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 Place = tuple[int, str | None]  # a line, and how an unquoted scalar was written
 
@@ -197,7 +199,7 @@ def _split_json(text: str) -> list[tuple[int, str, Any]] | None:
 def _json_document(document: Document, source: str) -> Document:
     """Read again as YAML, for the lines. Some JSON is not YAML (a surrogate pair), and goes without."""
     try:
-        parsed = next(_parse_yaml(source, document.file, document.like_kubectl))
+        parsed = next(_parse_yaml(source.translate(_YAML_BREAKS), document.file, document.like_kubectl))
     except yaml.YAMLError:
         level = [document.data]
         for _ in range(MAX_DEPTH):

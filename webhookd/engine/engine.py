@@ -9,7 +9,7 @@ from webhookd.engine.api_server import as_decoded
 from webhookd.engine.backstop import is_sealed, lasting_changes, refuse_unmutated, seal_patch
 from webhookd.engine.evaluation import Evaluation, Overloaded
 from webhookd.engine.executor import Executor, PythonRunner
-from webhookd.engine.long_work import LONG_WORK, from_other_threads, in_own_thread
+from webhookd.engine.long_work import LONG_WORK, TENANTS_LONG_WORK, from_other_threads, in_own_thread
 from webhookd.engine.outcome import Outcome, Verdict
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.preview import preview_workload
@@ -77,12 +77,14 @@ class Engine:
         if not (plan.direct or plan.on_workloads):
             return Verdict(review, [], plan.notices)
         context = self.context(min(timeout, plan.timeout_seconds), caches)
-        if (len(review.encoded) + len(review.attributes.old_object)) * plan.passes <= LONG_WORK:
+        work = (len(review.encoded) + len(review.attributes.old_object)) * plan.passes
+        if work <= (TENANTS_LONG_WORK if route.tenant else LONG_WORK):
             return await _judge(Evaluation(route.router, self._executor, context, self.paused), route, plan, review)
         context = context._replace(cluster=from_other_threads(self.cluster), images=from_other_threads(self.images))
         executor = Executor(from_other_threads(self._python))
         apart = Evaluation(route.router, executor, context, self.paused)
-        return await in_own_thread(partial(_judge, apart, route, plan, review), context.deadline.start_by())
+        judge = partial(_judge, apart, route, plan, review)
+        return await in_own_thread(judge, context.deadline.start_by(), for_tenant=bool(route.tenant))
 
 
 async def _judge(evaluation: Evaluation, route: Route, plan: Plan, review: Review) -> Verdict:

@@ -16,6 +16,8 @@ LARGE_BYTES = 128 * 1024
 LONG_WORK = 128 * 1024
 # Each one that runs makes the event loop wait longer for the GIL.
 _THREADS = ThreadPoolExecutor(4, "review")
+# A tenant chooses both the patterns and the text. So its work leaves the loop sooner, for threads of its own.
+TENANTS_LONG_WORK, _TENANTS_THREADS = LONG_WORK // 4, ThreadPoolExecutor(2, "tenants-review")
 
 
 async def aside_if_large(size: int, work: Callable[..., T], *arguments: Any) -> T:
@@ -23,9 +25,9 @@ async def aside_if_large(size: int, work: Callable[..., T], *arguments: Any) -> 
     return await asyncio.to_thread(work, *arguments) if size > LARGE_BYTES else work(*arguments)
 
 
-async def in_own_thread(work: Callable[[], Coroutine[Any, Any, T]], start_by: float) -> T:
+async def in_own_thread(work: Callable[[], Coroutine[Any, Any, T]], start_by: float, *, for_tenant: bool) -> T:
     """Run it under an event loop of its own. Raises Overloaded if no thread comes free in time."""
-    queued = _THREADS.submit(lambda: asyncio.run(work()))
+    queued = (_TENANTS_THREADS if for_tenant else _THREADS).submit(lambda: asyncio.run(work()))
     running = asyncio.wrap_future(queued)
     await asyncio.wait([running], timeout=start_by - monotonic())
     if queued.cancel():

@@ -31,6 +31,10 @@ class Route:
     is_own: bool = False  # this replica would write the same marker
 
     @property
+    def tenant(self) -> str:
+        return self.bindings[0].policy.tenant if self.bindings else ""
+
+    @property
     def is_witness(self) -> bool:
         return self.marker == WITNESS
 

@@ -214,7 +214,7 @@ class Term:
             return None
         from webhookd.sets.conditions import Written
 
-        goal, (revision, _) = self._goal, self._adapted_to
+        goal, (revision, paused) = self._goal, self._adapted_to
         own = [found for target in goal.configurations.values() if (found := observed.targets.get(target))]
         entries = [entry for found in own for entry in policy_entries(found, goal.installation)]
         newest = max((revision_in(path_of(entry)) for entry in entries), default=0)
@@ -226,7 +226,8 @@ class Term:
         }
         proofs = () if any(is_paused(found, observed.now) for found in own) else goal.proofs
         is_written = is_written and len(own) == len(goal.configurations) and not goal.awaits_native
-        self.sets.note_entries(newest, Written(revision, proofs, refused) if is_written else None)
+        written = Written(revision, proofs, refused, {set_of(name): name for name in sorted(paused)})
+        self.sets.note_entries(newest, written if is_written else None)
         return "waiting for the stored policy sets, or for their objects" if newest > revision else None
 
     async def _adapt_goal(self, paused: frozenset[str]) -> None:

@@ -28,6 +28,7 @@ def compile_pattern(written: str | re.Pattern[str]) -> Pattern:
     if isinstance(written, str) and not _READ_DIFFERENTLY.search(written):
         options = re2.Options()
         options.log_errors, options.never_capture = False, True
-        with suppress(re2.error):
-            return Pattern(written, re2.compile(written, options).fullmatch, is_bounded=True)
+        for options.max_mem in (2**19, 2**23):  # RE2 fills what it is given with a cache
+            with suppress(re2.error):
+                return Pattern(written, re2.compile(written, options).fullmatch, is_bounded=True)
     return Pattern(compiled.pattern, compiled.fullmatch, is_bounded=False)

@@ -47,7 +47,9 @@ def with_sets(files: PolicySet, sets: Iterable[ReadSet], stored: StoredSets = _N
 
 def names_meant(exemption: Exemption, one: ReadSet) -> list[str]:
     """Return the policies that it may mean, the nearest first: in its set, in its namespace, and anywhere."""
-    return [f"{prefix}/{exemption.policy}".lstrip("/") for prefix in dict.fromkeys([one.key, one.namespace, ""])]
+    # A cluster's set may be named like a namespace, whose tenant must not be able to take over its exceptions.
+    prefix = {0: one.key, 1: one.namespace}.get(exemption.policy.count("/"))
+    return [f"{prefix}/{exemption.policy}", exemption.policy] if prefix else [exemption.policy]
 
 
 def _bound(exemption: Exemption, one: ReadSet, policies: Mapping[str, Policy]) -> Exemption:

@@ -17,6 +17,7 @@ from webhookd.loading.exception_items import read_exemptions
 from webhookd.loading.policy_items import read_policy
 from webhookd.loading.set_limits import CLUSTER_CAPS, TENANT_CAPS, confine_exception, limited
 from webhookd.loading.shapes import refuse_unknown
+from webhookd.loading.tenant_patterns import check_patterns
 from webhookd.loading.yaml_files import items_under
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
@@ -99,6 +100,8 @@ def _lists_of(
     ):
         if count > most:
             raise document.error(spec, None, f"it has {count:,} {unit}, and a {given.kind} may have {most:,}; split it")
+    if given.namespace:
+        check_patterns(document, policies)
     return policies, exceptions
 
 
@@ -115,7 +118,7 @@ def read_stored(given: StoredSet, rules: SetRules, use_python: UsePython) -> Rea
 
         found.faults = list(map(placed, found.faults))
         found.policies = [replace(one, origin=f"{given.kind}/{given.key}") for one in found.policies]
-        found.exemptions = [replace(one, origin=placed(one.origin)) for one in found.exemptions]
+        found.exemptions = [replace(one, origin=placed(one.origin).partition(", at")[0]) for one in found.exemptions]
     return found
 
 

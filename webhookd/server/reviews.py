@@ -127,7 +127,7 @@ async def judge(request: Request) -> Response:
 
 
 async def _answer(services: Services, route: Route, review: Review, timeout: float) -> Verdict:
-    if not (tenant := route.bindings[0].policy.tenant if route.bindings else ""):
+    if not (tenant := route.tenant):
         return await services.engine.answer(route, review, timeout)
     if services.tenants_time.wait_of(tenant):
         raise Refused(429, f"the PolicySets of {tenant} have used up their share of this replica's time")

@@ -10,6 +10,7 @@ from webhookd.sets.proposals import Proposal
 from webhookd.timestamps import format_time
 
 _LONGEST_MESSAGE = 2000
+RELABELLED = Refusal("Relabelled", "its label webhookd/installation names another installation, which has not taken it")
 
 
 class Written(NamedTuple):
@@ -18,6 +19,7 @@ class Written(NamedTuple):
     revision: int
     proofs: tuple[str, ...]  # the label that selects each configuration's proof entry; none during a pause
     refused: Mapping[str, str]  # the API server's words, by the key of a set whose entry it refuses
+    paused: Mapping[str, str]  # one paused policy, by the key of its set
 
 
 class Standing(NamedTuple):
@@ -40,6 +42,8 @@ def status_of(standing: Standing, written: Written | None, proved: int, now: flo
         accepted = True, "Accepted", f"a part is left out: {faults[0]}" if faults else ""
         if written and not written.proofs:
             in_force = False, "Paused", "every policy is paused; run `webhookd resume`"
+        elif written and (name := written.paused.get(record.key)):
+            in_force = False, "Paused", f"{name} is paused; run `webhookd resume {name}`"
         elif written and (words := written.refused.get(record.key)):
             in_force = False, "EntryRefused", words
         elif proved >= record.revision:

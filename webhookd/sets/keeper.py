@@ -20,7 +20,7 @@ from webhookd.loading.set_reading import TryAgain
 from webhookd.logs import Problems, log
 from webhookd.policy.parts import Right
 from webhookd.sets.accepting import Refusal, Room, Trial, next_copy, try_sets
-from webhookd.sets.conditions import Standing, Written
+from webhookd.sets.conditions import RELABELLED, Standing, Written
 from webhookd.sets.follower import SetFollower
 from webhookd.sets.proposals import Proposal, Proposals
 from webhookd.sets.reporter import SetReporter
@@ -99,7 +99,8 @@ class SetKeeper:
         return [proposal for kind in self._kinds.values() for proposal in kind.by_key.values()]
 
     def _standings(self) -> list[Standing]:
-        return [
+        left = [Standing(one, None, RELABELLED, []) for kind in self._kinds.values() for one in kind.left.values()]
+        return left + [
             Standing(
                 proposal,
                 self._follower.stored.sets.get(key := proposal.given.key),
@@ -223,7 +224,7 @@ class SetKeeper:
         """A set is dropped only if someone deleted it, and not if it went with its CRD."""
         dropped, orphans = list[str](), list[str]()
         for name, kind in self._kinds.items():
-            missing = [one for key, one in stored.sets.items() if one.kind == name and key not in kind.by_key]
+            missing = [one for one in stored.sets.values() if one.kind == name and not self._has_heir(one, kind)]
             crd_uid = await kind.crd_uid() if missing else ""
             orphans += (one.key for one in missing if one.crd_uid != crd_uid)
             gone = [one for one in missing if one.crd_uid == crd_uid and kind.has_listed and await kind.has_gone(one)]
@@ -237,6 +238,11 @@ class SetKeeper:
         else:
             self._problems.clear(_ORPHANS)
         return dropped
+
+    def _has_heir(self, record: StoredSet, kind: Proposals) -> bool:
+        """A new object of the same name keeps it in force only until that one is judged."""
+        found = kind.by_key.get(record.key)
+        return found is not None and (found.given.uid == record.uid or record.key not in self._refused)
 
     async def _store(self, stored: StoredSets) -> None:
         patch = {"metadata": {}, "data": {DATA_KEY: msgspec.json.encode(stored).decode()}}

@@ -74,6 +74,7 @@ class Proposals:
         self, client: Client, kind: str, installation_name: str, changed: Callable[[], None], problems: Problems
     ) -> None:
         self.by_key: dict[str, Proposal] = {}
+        self.left: dict[str, Proposal] = {}  # relabelled for another, and still with the status that we gave them
         self.has_listed = False
         self._client = client
         self._collection = Ref(GROUP, "v1", PLURALS[kind])
@@ -92,7 +93,7 @@ class Proposals:
     async def has_gone(self, given: StoredSet) -> bool:
         """The watch may be behind the leader before us."""
         found = await self._client.get(ref_of(given))
-        return not (found and is_for(found, self._name))
+        return not (found and is_for(found, self._name) and metadata_of(found).get("uid") == given.uid)
 
     def _report(self, error: ApiError | None) -> None:
         resource = self._collection.resource
@@ -113,8 +114,11 @@ class Proposals:
 
     def change(self, obj: Object, *, deleted: bool) -> None:
         proposal = proposal_of(obj)
+        before = self.left.pop(proposal.given.key, None)
         if deleted or not is_for(obj, self._name):
-            self.by_key.pop(proposal.given.key, None)
+            before = self.by_key.pop(proposal.given.key, before)
+            if before and not deleted and proposal.status and before.status == proposal.status:
+                self.left[proposal.given.key] = proposal
         else:
             self.by_key[proposal.given.key] = proposal
         self._changed()

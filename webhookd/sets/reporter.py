@@ -13,7 +13,7 @@ from webhookd.installation.policy_sets import PROOF
 from webhookd.kube.objects import Object
 from webhookd.loading.applying import applying_to
 from webhookd.logs import log
-from webhookd.sets.conditions import Standing, Written, status_of
+from webhookd.sets.conditions import RELABELLED, Standing, Written, status_of
 from webhookd.sets.proposals import Proposal
 
 # Most changes are in force sooner, and so cost one write of the status.
@@ -88,12 +88,12 @@ class SetReporter:
                     pause = min(pause, left)
                     continue
             if any(proposal.status.get(key) != value for key, value in status.items()):
-                if standing.refusal:
+                if standing.refusal and standing.refusal != RELABELLED:
                     about = proposal.subject
                     await post_event(self._client, self._installation, *standing.refusal, warning=True, about=about)
                 await self._write(proposal, status | await self._shown_to(proposal))
         # This comes second, and gives way: one change of the platform's is news for every tenant.
-        for proposal in (one.proposal for one in standings if one.proposal.status):
+        for proposal in (one.proposal for one in standings if one.proposal.status and one.refusal != RELABELLED):
             if self._to_report.is_set():
                 break
             if (shown := await self._shown_to(proposal)) and shown["applying"] != proposal.status.get("applying"):

@@ -21,8 +21,9 @@ from webhookd.cel.libraries import (  # noqa: F401
 )
 
 # By function and position: how to check an argument that is written as a string.
+PATTERN_FUNCTIONS = ("matches", "find", "findAll")
 _LITERAL_CHECKS: dict[tuple[str, int], Callable[[str], object]] = {
-    **{(name, 1): regex.compile_written for name in ("matches", "find", "findAll")},
+    **{(name, 1): regex.compile_written for name in PATTERN_FUNCTIONS},
     ("duration", 0): times.parse_duration,
     ("timestamp", 0): times.parse_timestamp,
 }
