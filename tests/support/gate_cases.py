@@ -98,6 +98,7 @@ def policies_by_built_in():
     made += [
         library.required_probes(),
         library.required_probes(probes=["liveness", "startup"]),
+        library.required_probes(probes=["liveness", "startup"], require="any"),
         library.read_only_root(),
     ]
     made += [library.drop_capabilities(), library.drop_capabilities(allow=["cap_chown"]), library.https_ingress()]

@@ -10,7 +10,20 @@ from typing import Annotated
 
 import typer
 
-from webhookd.cli import check, doctor, init, pause, policies, render, report, rotate, serve, status, wait
+from webhookd.cli import (
+    check,
+    doctor,
+    import_policies,
+    init,
+    pause,
+    policies,
+    render,
+    report,
+    rotate,
+    serve,
+    status,
+    wait,
+)
 from webhookd.errors import WebhookdError
 from webhookd.logs import printable
 from webhookd.version import __version__
@@ -21,6 +34,7 @@ for command in (
     *(wait.wait, status.status, doctor.doctor, report.report, pause.pause, pause.resume, rotate.rotate),
 ):
     app.command()(command)
+app.command("import")(import_policies.import_policies)
 
 
 def _show_version(asked: bool) -> None:

@@ -59,6 +59,10 @@ def type_of_part(type_name: str, key: str | None) -> str | None:
     return _declared().types.get(type_name, {}).get(key or "")
 
 
+def is_required(type_name: str, key: str | None) -> bool:
+    return key in _declared().required.get(type_name, ())
+
+
 def object_problems(obj: Object) -> list[FieldProblem]:
     type_name = type_of_kind(obj["apiVersion"], obj["kind"])
     return list(field_problems(obj, type_name)) if type_name else []

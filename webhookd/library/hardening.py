@@ -28,12 +28,13 @@ _SOCKETS = (
 def required_probes(
     *,
     probes: Sequence[Literal["liveness", "readiness", "startup"]] = ("readiness",),
+    require: Literal["all", "any"] = "all",
     **options: Unpack[ValidateOptions],
 ) -> Policy:
     """Containers have probes.
 
-    `probes`: which of `liveness`, `readiness` and `startup` each needs; `readiness` by default. Init containers, and
-    Pods that run to completion, need none.
+    `probes`: which of `liveness`, `readiness` and `startup` each needs; `readiness` by default. With
+    `require: any`, one of them will do. Init containers, and Pods that run to completion, need none.
 
         with: {probes: [liveness, readiness]}
     """
@@ -41,7 +42,12 @@ def required_probes(
         if probe not in _PROBES:
             raise OptionError("probes", f"unknown probe {probe!r}{suggest(probe, _PROBES)}")
 
-    has_probes = each_container(all_hold(f"size(c.{probe}Probe) > 0" for probe in wanted), ["containers"])
+    if require not in ("all", "any"):
+        raise OptionError("require", f"unknown value {require!r}; use all or any")
+
+    has_any = " || ".join(f"size(c.?{probe}Probe.orValue({{}})) > 0" for probe in wanted)
+    has_all = all_hold(f"size(c.{probe}Probe) > 0" for probe in wanted)
+    has_probes = each_container(has_all if require == "all" else has_any, ["containers"])
     passes = f"object.spec.?restartPolicy.orValue('') in ['Never', 'OnFailure'] || {has_probes}"
 
     @validator(["pods"], options, Body(pod_gate(passes, ["containers", "restartPolicy"]), names_containers=True))
@@ -49,7 +55,10 @@ def required_probes(
         """Containers have probes."""
         finishes = follow(request.object, "spec.restartPolicy")[1] in ("Never", "OnFailure")
         for path, container in () if finishes else containers_of(request.object, ["containers"]):
-            for field in (f"{probe}Probe" for probe in wanted if not container.get(f"{probe}Probe")):
+            missing = [f"{probe}Probe" for probe in wanted if not container.get(f"{probe}Probe")]
+            if require == "any" and len(missing) == len(wanted):
+                yield Violation(f"container {container.get('name')}: add a {' or a '.join(missing)}", path)
+            for field in missing if require == "all" else ():
                 yield Violation(f"container {container.get('name')}: add a {field}", f"{path}.{field}")
 
     return required_probes

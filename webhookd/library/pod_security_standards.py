@@ -222,12 +222,14 @@ def pod_security(
     level: Literal["baseline", "restricted"],
     version: str = "latest",
     skip: Sequence[str] = (),
+    only: Sequence[str] = (),
     **options: Unpack[ValidateOptions],
 ) -> Policy:
     """Every control of the Pod Security Standards.
 
     `level`: `baseline` or `restricted`. `version`: `v1.30` onward, or `latest`, which is v1.37 in this
     release; pin it to keep an upgrade of webhookd from changing the rules. `skip`: controls to leave out.
+    `only`: the controls to keep, in place of `skip`.
     Baseline has `host-process`, `host-namespaces`, `privileged`, `capabilities`, `host-path-volumes`,
     `host-ports`, `host-probes`, `apparmor`, `selinux`, `proc-mount`, `seccomp` and `sysctls`. Restricted
     tightens those and adds `volume-types`, `privilege-escalation`, `run-as-non-root` and `run-as-user`.
@@ -244,7 +246,13 @@ def pod_security(
     for name in skipped:
         if name not in RESTRICTED:
             raise OptionError("skip", f"unknown control {name!r}{suggest(name, RESTRICTED)}")
-    controls = [control for control in (RESTRICTED if restricted else BASELINE).items() if control[0] not in skipped]
+    of_level = RESTRICTED if restricted else BASELINE
+    for name in as_list(only):
+        if skipped or name not in of_level:
+            problem = "give it or `skip`, not both" if skipped else f"{level} has no control {name!r}"
+            raise OptionError("only", problem + suggest(name, of_level) * (not skipped))
+    skipped = [name for name in of_level if name not in as_list(only)] if only else skipped
+    controls = [control for control in of_level.items() if control[0] not in skipped]
 
     allowed = Allowed(
         minor,

@@ -9,6 +9,7 @@ import msgspec
 from webhookd.documents.parser import Document
 from webhookd.errors import LoadError, OptionError
 from webhookd.installation.policy_sets import PLURALS
+from webhookd.kube.foreign_policies import is_foreign
 from webhookd.kube.objects import Object, metadata_of, without_nulls
 from webhookd.loading.assembly import SetInFile
 from webhookd.loading.error_places import locate_error
@@ -29,6 +30,10 @@ def read_objects(
     if kind.endswith("List") and isinstance(obj.get("items"), list):
         for item in obj["items"]:
             yield from read_objects(document, item, text)
+    elif is_foreign(obj["apiVersion"]):
+        raise LoadError(
+            f"{origin}: webhookd does not run a {kind}; translate it with `webhookd import {document.file}`"
+        )
     elif kind.startswith("MutatingAdmissionPolicy"):
         raise LoadError(f"{origin}: a {kind} is not supported yet; remove it from the sources")
     elif kind in PLURALS and obj["apiVersion"].partition("/")[0].endswith("webhookd"):

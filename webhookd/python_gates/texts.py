@@ -26,6 +26,7 @@ from webhookd.python_gates.values import (
     parts_of,
     typed,
 )
+from webhookd.registration.safe_terms import glob_source
 
 _ASCII = r"^[\t\n\r -~]*$"
 _ONE_LINE = "^[ -~]*$"
@@ -150,8 +151,7 @@ def matches_glob(run: Run, name: Value, pattern: Value) -> Value:
     """fnmatch's own translation uses atomic groups."""
     if not isinstance(glob := constant_of(run, pattern), str) or "[" in glob:
         raise Unseen("the pattern is not a constant with only * and ?")
-    source = "".join({"*": ".*", "?": "."}.get(part) or re.escape(part) for part in re.split(r"([*?])", glob))
-    return Const(matches(run, "fullmatch", Const(source), name, Const(re.DOTALL)) != NONE)
+    return Const(matches(run, "fullmatch", Const(glob_source(glob)), name, Const(re.DOTALL)) != NONE)
 
 
 def _has_end(name: str, run: Run, text: Value, end: Value) -> Value:

@@ -9,7 +9,7 @@ from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND
 from webhookd.kube.selectors import Requirement, Selector
 from webhookd.kube.workload_owners import WorkloadName
 from webhookd.policy.exemption import Exemption
-from webhookd.registration.safe_terms import literal
+from webhookd.registration.safe_terms import glob_source, literal
 from webhookd.timestamps import format_time
 
 _SUBRESOURCE = "request.?subResource.orValue('')"
@@ -81,11 +81,7 @@ def surely_covers_new(exemption: Exemption) -> str:
 def _matches(text: str, patterns: Sequence[str]) -> str:
     """A pattern with a set in brackets is left to a replica."""
     exact = [pattern for pattern in patterns if not re.search(r"[*?[]", pattern)]
-    wild = [
-        "".join({"*": ".*", "?": "."}.get(part) or _escaped(part) for part in re.split(r"([*?])", pattern))
-        for pattern in patterns
-        if pattern not in exact and "[" not in pattern
-    ]
+    wild = [glob_source(pattern) for pattern in patterns if pattern not in exact and "[" not in pattern]
     alternatives = [f"{text} in {literal(exact)}"] if exact else []
     alternatives += [f"{text}.matches({literal('^(' + '|'.join(wild) + ')$')})"] if wild else []
     return f"({' || '.join(alternatives) or 'false'})"

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,6 +48,11 @@ _FIRST_ROUNDED = 2**53
 def literal(value: object) -> str:
     """Write text, a number, a flag or a list of them as CEL. No text can end its quotes."""
     return json.dumps(value, ensure_ascii=False)
+
+
+def glob_source(glob: str) -> str:
+    """Write a pattern with * and ? as a regular expression that RE2 and Python read alike."""
+    return re.sub(r"[*?\\.+()|[\]{}^$]", lambda sign: {"*": ".*", "?": "."}.get(sign[0], f"\\{sign[0]}"), glob)
 
 
 def json_literal(value: Any) -> str:
