@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Tests and benchmarks start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test coverage soak lint tools e2e e2e-kind bench generate
+.PHONY: run test coverage soak lint tools e2e e2e-kind bench catalogues generate
 
 run: .venv/runtime ## Serve the examples on loopback, with no cluster
 	$(BIN)/webhookd serve examples/policies
@@ -46,6 +46,9 @@ e2e-kind: tools ## The same on a new kind cluster, which is left running; needs 
 
 bench: tools .venv/bench ## Against OPA, kopf, Kyverno and conftest
 	$(BIN)/python -m bench $(BENCH)
+
+catalogues: tools ## `import` against CATALOGUES: a clone of kyverno/policies, and one of gatekeeper-library
+	$(BIN)/python -m tests.catalogues $(CATALOGUES)
 
 generate: tools ## The files that are derived from others
 	$(BIN)/python -m scripts.generate_library_index

@@ -2,6 +2,7 @@ import argparse
 import copy
 import json
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
@@ -86,11 +87,11 @@ def compare(file, policies, labelled, crds, arguments, folder):
     has_pods = any(resource.is_pods for one in policies for resource in one.match.resources)
     seeds = [without_nulls(one) for one in labelled if one["kind"] == "Pod" or not has_pods]
     sent, text = {}, file.read_text().partition("\nspec:")[2]
-    for number in range(arguments.altered * 2 if seeds else 0):
+    for number in range(arguments.altered * 3 if seeds else 0):
         obj = altered(chance, seeds, text)
         obj["metadata"]["name"] = name = f"{obj['metadata'].get('name', 'a')}-{number}"
         with suppress(LoadError):
-            if len(sent) < arguments.altered:
+            if len(sent) < arguments.altered and not object_problems(obj):
                 as_sent = admit(_NOTHING, obj, cached=crds).object
                 sent[name] = as_sent, admit(policies, as_sent, cached=crds)
     objects = [obj for obj, _ in sent.values()]
@@ -124,7 +125,7 @@ def kyverno(root, arguments, folder):
     crds = list(read_files([str(root / ".chainsaw/crds")]))
     for found in (one for one in read_files([str(root)]) if is_policy(one.obj["apiVersion"], one.obj["kind"])):
         file, rules = Path(found.origin.rpartition(":")[0]), found.obj["spec"].get("rules", ())
-        if arguments.only not in str(file):
+        if not re.search(arguments.only, str(file)):
             continue
         has = {key for rule in rules for key in rule} | {found.obj["kind"]}
         title = (
@@ -187,8 +188,8 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("kyverno", type=Path, help="a clone of kyverno/policies")
     parser.add_argument("gatekeeper", type=Path, help="a clone of open-policy-agent/gatekeeper-library")
-    parser.add_argument("--altered", type=int, default=16, help="objects for each policy")
-    parser.add_argument("--only", default="", help="a part of the path of Kyverno's policies")
+    parser.add_argument("--altered", type=int, default=30, help="objects for each policy")
+    parser.add_argument("--only", default="", help="a pattern for the paths of Kyverno's policies")
     parser.add_argument("--no-labels", action="store_true")
     parser.add_argument("--seed", default="")
     arguments = parser.parse_args()

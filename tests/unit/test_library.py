@@ -9,6 +9,7 @@ from tests.support.api import pod
 from tests.support.built_in_cases import ingress
 from tests.support.odd_pods import AGENT
 from webhookd import library
+from webhookd.errors import LoadError
 from webhookd.library import parse_image, parse_quantity
 from webhookd.testing import admit
 
@@ -205,3 +206,13 @@ def test_an_old_ingress_with_no_tls_gets_no_further_host():
     assert [
         admit(library.https_ingress(), new, old=old).allowed for new in (old, ingress("a", "a.test", "b.test"))
     ] == [True, False]
+
+
+def test_pod_security_can_keep_only_some_controls_and_any_one_probe_can_do():
+    only = library.pod_security(level="restricted", only=["host-namespaces"])
+    assert [admit(only, pod(**spec)).allowed for spec in ({}, {"hostPID": True})] == [True, False]
+    with pytest.raises(LoadError, match="baseline has no control 'run-as-user'"):
+        library.pod_security(level="baseline", only=["run-as-user"])
+    any_probe = library.required_probes(probes=["liveness", "readiness"], require="any")
+    probed = pod(containers=[{"name": "a", "image": "a:1", "livenessProbe": {"tcpSocket": {"port": 1}}}])
+    assert [admit(any_probe, one).allowed for one in (probed, pod())] == [True, False]

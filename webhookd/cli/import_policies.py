@@ -26,6 +26,7 @@ def import_policies(
     ] = None,
     cluster: Annotated[bool, typer.Option("--cluster", help="Read what is installed now.")] = False,
     as_objects: Annotated[bool, typer.Option("--as-objects", help="Write ClusterPolicySets.")] = False,
+    audit: Annotated[bool, typer.Option("--audit", help="Write every policy with `mode: audit`.")] = False,
     workloads: Annotated[
         Literal["enforce", "warn"],
         typer.Option(help="For a workload whose Pods break a rule that Kyverno copied to it."),
@@ -45,6 +46,8 @@ def import_policies(
     if not (result.came_over or result.left_out):
         where = ", ".join(sources or ["the cluster"])
         raise WebhookdError(f"{where}: no policy of Kyverno's and no constraint of Gatekeeper's was found")
+    for policy in result.policies if audit else ():
+        policy["mode"] = "audit"
     if result.policies:
         text = (writing.as_objects if as_objects else writing.as_file)(result.policies, result.exceptions)
         sys.stdout.buffer.write(text.encode())

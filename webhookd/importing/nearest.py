@@ -3,7 +3,7 @@
 _NAMES = {
     "pod-security": "podsecurity-subrule-restricted restricted-exclude-seccomp restricted-exclude-capabilities "
     "K8sPSPSELinuxV2 K8sPSPVolumeTypes K8sPSPAllowedUsers K8sPSPFlexVolumes",
-    "allowed-registries": "restrict-image-registries advanced-restrict-image-registries K8sAllowedRepos K8sAllowedReposv2",
+    "allowed-registries": "restrict-image-registries K8sAllowedRepos K8sAllowedReposv2",
     "pinned-images": "disallow-latest-tag require-image-checksum K8sDisallowedTags K8sImageDigests",
     "required-labels": "require-labels K8sRequiredLabels",
     "required-annotations": "require-annotations K8sRequiredAnnotations",

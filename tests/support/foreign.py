@@ -1,0 +1,44 @@
+"""Small policies in Kyverno's and Gatekeeper's formats."""
+
+
+def matching(*kinds, **more):
+    return {"any": [{"resources": ({"kinds": list(kinds)} if kinds else {}) | more}]}
+
+
+def denying(key, operator, value):
+    return {"deny": {"conditions": {"all": [{"key": key, "operator": operator, "value": value}]}}}
+
+
+def cluster_policy(validate, action="Enforce", name="sample", **more):
+    rule = {"name": "rule", "match": matching("Pod"), "validate": validate} | more
+    spec = {"validationFailureAction": action, "rules": [rule]}
+    return {"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": name}, "spec": spec}
+
+
+_PARAMETERS = {"key": {"type": "string"}, "prefix": {"type": "string", "default": "x-"}}
+_HAS_LABEL = "variables.params.prefix + variables.params.key in variables.anyObject.metadata.?labels.orValue({})"
+TEMPLATE = {
+    "apiVersion": "templates.gatekeeper.sh/v1",
+    "kind": "ConstraintTemplate",
+    "metadata": {"name": "labelled"},
+    "spec": {
+        "crd": {
+            "spec": {
+                "names": {"kind": "Labelled"},
+                "validation": {"openAPIV3Schema": {"type": "object", "properties": _PARAMETERS}},
+            }
+        },
+        "targets": [
+            {"code": [{"engine": "K8sNativeValidation", "source": {"validations": [{"expression": _HAS_LABEL}]}}]}
+        ],
+    },
+}
+CONSTRAINT = {
+    "apiVersion": "constraints.gatekeeper.sh/v1beta1",
+    "kind": "Labelled",
+    "metadata": {"name": "owned"},
+    "spec": {
+        "match": {"kinds": [{"apiGroups": [""], "kinds": ["Pod"]}], "excludedNamespaces": ["old-*"]},
+        "parameters": {"key": "owner"},
+    },
+}
