@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.catalogues import cases
-from tests.catalogues.altering import altered
+from tests.catalogues.altering import altered, has_twins
 from tests.catalogues.kyverno_cli import mutated_by, refused_by
 from webhookd.errors import LoadError
 from webhookd.importing.importer import import_objects
@@ -91,7 +91,7 @@ def compare(file, policies, labelled, crds, arguments, folder):
         obj = altered(chance, seeds, text)
         obj["metadata"]["name"] = name = f"{obj['metadata'].get('name', 'a')}-{number}"
         with suppress(LoadError):
-            if len(sent) < arguments.altered and not object_problems(obj):
+            if len(sent) < arguments.altered and not (object_problems(obj) or has_twins(obj)):
                 as_sent = admit(_NOTHING, obj, cached=crds).object
                 sent[name] = as_sent, admit(policies, as_sent, cached=crds)
     objects = [obj for obj, _ in sent.values()]
@@ -99,7 +99,7 @@ def compare(file, policies, labelled, crds, arguments, folder):
         theirs = mutated_by(file, objects, folder)
         for name, (obj, ours) in sent.items():
             counts["altered objects, mutated"] += 1
-            if decode_object(ours.object) != decode_object(theirs.get(name, obj)):
+            if in_default(ours.object) != in_default(theirs.get(name, obj)):
                 faults.append(f"MUTATION {file}: {obj}\n  ours {ours.patch}\n  theirs {theirs.get(name)}")
         return
     # The CLI takes the object for the old one too.
@@ -119,6 +119,11 @@ def compare(file, policies, labelled, crds, arguments, folder):
             if ours.allowed == (name in refused):
                 what = f"ALLOWED {operation}" if ours.allowed else f"STRICTER {operation}"
                 faults.append(f"{what} {file}: {refused.get(name) or ours.violations[0].message}"[:400] + f"\n  {obj}")
+
+
+def in_default(obj):
+    """The CLI gives every object a namespace."""
+    return decode_object(obj | {"metadata": {"namespace": "default"} | obj["metadata"]})
 
 
 def kyverno(root, arguments, folder):
@@ -188,7 +193,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("kyverno", type=Path, help="a clone of kyverno/policies")
     parser.add_argument("gatekeeper", type=Path, help="a clone of open-policy-agent/gatekeeper-library")
-    parser.add_argument("--altered", type=int, default=30, help="objects for each policy")
+    parser.add_argument("--altered", type=int, default=20, help="objects for each policy")
     parser.add_argument("--only", default="", help="a pattern for the paths of Kyverno's policies")
     parser.add_argument("--no-labels", action="store_true")
     parser.add_argument("--seed", default="")

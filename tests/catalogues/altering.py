@@ -36,3 +36,10 @@ def altered(chance, objects, policy_text):
         else:
             del holder[path[-1]]
     return obj
+
+
+def has_twins(obj):
+    """Whether two items of a list have one name, or one has none. The API server refuses most such lists."""
+    lists = (item for _, _, item in places_in(obj) if isinstance(item, list))
+    names = ([one["name"] for one in items if isinstance(one, dict) and "name" in one] for items in lists)
+    return any("" in each or len({*each}) < len(each) for each in names)

@@ -2,6 +2,8 @@
 
 import json
 import subprocess
+import tempfile
+from pathlib import Path
 
 import yaml
 
@@ -27,6 +29,7 @@ def refused_by(policy_file, objects, folder, operation="CREATE"):
 
 def mutated_by(policy_file, objects, folder):
     """Return those that it wrote out, by name."""
-    (out := folder / "mutated.yaml").write_text("")
+    out = Path(tempfile.mkdtemp(dir=folder))
     _apply(policy_file, objects, folder, "--output", out)
-    return {obj["metadata"]["name"]: obj for obj in yaml.safe_load_all(out.read_text()) if obj}
+    written = (obj for file in out.iterdir() for obj in yaml.safe_load_all(file.read_text()) if obj)
+    return {obj["metadata"]["name"]: obj for obj in written}

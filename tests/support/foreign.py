@@ -15,8 +15,9 @@ def cluster_policy(validate, action="Enforce", name="sample", **more):
     return {"apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": name}, "spec": spec}
 
 
-_PARAMETERS = {"key": {"type": "string"}, "prefix": {"type": "string", "default": "x-"}}
-_HAS_LABEL = "variables.params.prefix + variables.params.key in variables.anyObject.metadata.?labels.orValue({})"
+_PARAMETERS = {"key": {"type": "string"}, "other": {"type": "string", "default": "x-owner"}}
+_LABELS = "variables.anyObject.metadata.?labels.orValue({})"
+_HAS_LABEL = f"variables.params.key in {_LABELS} || variables.params.other in {_LABELS}"
 TEMPLATE = {
     "apiVersion": "templates.gatekeeper.sh/v1",
     "kind": "ConstraintTemplate",

@@ -72,6 +72,7 @@ NEVER = container(image="a:latest", imagePullPolicy="Never")
     [
         (TEAM, [pod(labels={"team": "a"})], [pod(), pod(labels={"team": ""})]),
         ({"pattern": {"spec": {"=(hostPID)": "false"}}}, [pod()], [pod(hostPID=True)]),
+        (in_spec(hostname="r&d"), [pod(hostname="r&d")], [pod(hostname="r")]),
         (in_spec(hostname="!a"), [pod(hostname="b")], [pod(hostname="a"), pod()]),
         (
             in_spec(activeDeadlineSeconds="<5 | 7-9"),
@@ -157,6 +158,8 @@ def test_updates_deletions_and_workloads_are_judged_as_kyverno_judges_them(impor
     file, good = imported(cluster_policy(TEAM)), pod(labels={"team": "a"})
     assert [admit(file, pod(), old=old).allowed for old in (pod(), good)] == [True, False]
     assert (admit(file, pod(), operation="DELETE").allowed, admit(file, deployment(pod())).allowed) == (True, False)
+    always = denying("a", "Equals", "a")["deny"]["conditions"]
+    assert not admit(imported(cluster_policy(TEAM, preconditions=always)), pod(), old=pod()).allowed
     file = imported(cluster_policy(TEAM, match=matching("Pod", names=["web*"])))
     assert [admit(file, one).allowed for one in (pod("web-1"), pod("db"))] == [False, True]
     assert yaml.safe_load(file.read_text())["policies"][0]["workloads"] == "off"
@@ -167,6 +170,13 @@ def test_updates_deletions_and_workloads_are_judged_as_kyverno_judges_them(impor
     )
     file = imported(cluster_policy(fixed, match=matching("Pod", operations=["UPDATE"])))
     assert [admit(file, good, old=old).allowed for old in (None, good, pod())] == [True, True, False]
+
+
+def test_a_rule_s_own_action_comes_before_the_policy_s_overrides(imported):
+    for own, is_allowed in (({}, True), ({"failureAction": "Enforce"}, False)):
+        policy = cluster_policy(TEAM | own)
+        policy["spec"]["validationFailureActionOverrides"] = [{"action": "Audit", "namespaces": ["def*"]}]
+        assert admit(imported(policy), pod()).allowed == is_allowed
 
 
 def test_a_mutation_gives_the_same_object(imported):
@@ -241,6 +251,8 @@ def test_a_custom_kind_needs_its_crd(imported):
         (cluster_policy(TEAM, context=[{"name": "a", "apiCall": {}}]), "looks something up"),
         (cluster_policy(TEAM, exclude={"clusterRoles": ["admin"]}), "the writer's roles"),
         (cluster_policy(TEAM, match=matching("*")), "wildcard"),
+        (cluster_policy(TEAM, match=matching("Pod", namespaces=["kube-system"])), "leaves alone"),
+        (cluster_policy(denying("a", "AnyIn", "{{ request.object.spec.hostname }}")), "may read as a list"),
         (cluster_policy(TEAM, newer=True), "unknown field `newer`"),
         (cluster_policy(in_spec(hostname="{{ request.name }}")), "variable inside a pattern"),
         (cluster_policy(denying("{{ time_now_utc() }}", "Equals", "a")), "time_now_utc"),

@@ -19,7 +19,7 @@ _TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = ("!", f"{_TAG}str", f"{_TAG}timestamp", f"{_TAG}binary")
 _MERGE = object()
 _TEMPLATE = re.compile(r"^[^#\n\"']*\{\{", re.MULTILINE)
-_TEMPLATE_HINT = "this is an unrendered template; render it first, as in `helm template CHART | webhookd check ... -`"
+_TEMPLATE_HINT = "this is an unrendered template; render it first, as in `helm template CHART | webhookd ... -`"
 _SLIPS = {
     "```": "remove the Markdown fence",
     "\u00a0": "replace the no-break space with a plain one",

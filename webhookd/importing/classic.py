@@ -67,6 +67,7 @@ class _Rule(Strict):
     mutate: dict[str, Any] | None = None
     skip_background_requests: bool = True
     report_properties: Any = None
+    generate: Any = None  # empty, or it was left out before
 
 
 class Webhook(Strict):
@@ -98,7 +99,7 @@ def from_classic(obj: Object, kinds: Kinds, workloads: str) -> list[Draft]:
     given = without_unset(obj.get("spec"))
     for rule in given.get("rules") or () if isinstance(given, dict) else ():
         for part in (rule, rule.get("validate")) if isinstance(rule, dict) else ():
-            for key in (key for key in _NO_MATCH if isinstance(part, dict) and part.get(key)):
+            for key in (key for key in _NO_MATCH if isinstance(part, dict) and _has_content(part.get(key))):
                 raise LeftOut(*_NO_MATCH[key])
     spec, metadata = shaped(_without_nulls(given), _Spec, "spec"), metadata_of(obj)
     if not spec.admission or (spec.apply_rules == "One" and spec.rules[1:]):
@@ -116,6 +117,11 @@ def from_classic(obj: Object, kinds: Kinds, workloads: str) -> list[Draft]:
             f"{metadata['name']}-{rule.name}" if spec.rules[1:] else metadata["name"], pieces, rule.name
         )
     return drafts
+
+
+def _has_content(given: Any) -> bool:
+    """An older Kyverno stores empty blocks in every rule."""
+    return any(map(_has_content, given.values())) if isinstance(given, dict) else bool(given)
 
 
 def _without_nulls(given: Any) -> Any:
@@ -145,7 +151,7 @@ class _Translator:
 
     def pieces(self) -> Iterator[Piece]:
         spec, rule, webhook = self._spec, self._rule, self._spec.webhook_configuration
-        if bool(rule.validate) == bool(rule.mutate):
+        if bool(rule.validate) == _has_content(rule.mutate):
             raise LeftOut(f"the rule {rule.name} does not have exactly one of validate and mutate")
         common: Object = (
             {"failurePolicy": "Ignore"} if (webhook.failure_policy or spec.failure_policy) == "Ignore" else {}
@@ -163,15 +169,16 @@ class _Translator:
                 if item and here is not False:
                     body = {"with": item.pop("with")}
                     whole = {"use": "", "mode": mode} | options | common | item | body
-                    yield Piece(write.kind.resource, write.operation, whole, write.kind.name)
+                    yield Piece(write.kind.resource, write.operation, whole, write.kind[:2])
 
     def _modes(self, write: Write) -> Iterator[tuple[str, Logic]]:
-        """The first override that names the namespace counts."""
+        """The first that applies counts: the rule's overrides, its action, the policy's overrides, its action."""
         if not (validate := self._rule.validate):
             yield "enforce", True
             return
         spec, left = self._spec, list[Logic]()
-        overrides = validate.failure_action_overrides or spec.validation_failure_action_overrides
+        of_all_rules = () if validate.failure_action else spec.validation_failure_action_overrides
+        overrides = [*(validate.failure_action_overrides or ()), *of_all_rules]
         for action, names in [*((one.action, one.namespaces) for one in overrides), (None, [])]:
             is_named = not action or (write.kind.namespaced and write.in_namespaces(names))
             mode = (action or validate.failure_action or spec.validation_failure_action).lower()
@@ -246,6 +253,8 @@ class _Translator:
             write.operation,
             *self._others(write),
         }
+        # It finds no match for the old object if the rule has preconditions, or is for certain users.
+        forgives = forgives and rule.preconditions is None and not any(one.subjects for one in rule.match.listed)
         if forgives and write.operation != "DELETE":
             as_new, as_update = (admitted(write._replace(operation=one))[0] for one in ("CREATE", "UPDATE"))
             if as_new == as_update and fails is False:

@@ -174,7 +174,7 @@ def _is_member(item: Value, container: Value, *, counts_wild: bool) -> Logic:
     """Kyverno compares both as text, and takes either for a pattern."""
     if not isinstance(container, Constant):
         if type_of(container) == "string":
-            return _is_like(container, item, counts_wild=counts_wild)
+            raise LeftOut("it looks for a value in a field's text, which Kyverno may read as a list", "a CEL rule")
         return items_of(container).some(
             lambda one: ask(one, lambda found: _is_like(found, item, counts_wild=counts_wild))
         )

@@ -11,7 +11,8 @@ from webhookd.importing.logic import Logic, any_of, negated, written
 from webhookd.kube.objects import Object
 
 WORKLOADS_NEED_A_REPLICA = (
-    "a workload is judged by the Pod that it would make, and that needs a replica; --workloads warn lets it through"
+    "a workload is judged by the Pod that it would make, and not by its own name or kind; "
+    "that needs a replica, unless you give --workloads warn"
 )
 
 
@@ -33,7 +34,7 @@ class Piece(NamedTuple):
     resource: str
     operation: str
     item: Object  # a policy, with no name, resources or operations
-    kind: str = ""
+    kind: tuple[str, str] = ("", "")  # its group and its name
 
 
 @dataclass
@@ -41,7 +42,7 @@ class Draft:
     name: str
     item: Object
     rule: str = ""  # what a PolicyException calls it
-    kinds: list[str] = field(default_factory=list)
+    kinds: list[tuple[str, str]] = field(default_factory=list)
 
 
 def drafts_of(name: str, pieces: Iterable[Piece], rule: str = "") -> list[Draft]:
@@ -56,6 +57,7 @@ def drafts_of(name: str, pieces: Iterable[Piece], rule: str = "") -> list[Draft]
         scope: Object = {"resources": []} | ({} if is_usual else {"operations": operations})
         is_later_operation = any(resource in other.item["resources"] for other in drafts.values())
         suffix = operations[0] if is_later_operation else resource.partition(".")[0]
+        suffix = item["mode"] if any(other.item["mode"] != item["mode"] for other in drafts.values()) else suffix
         its_name = f"{name}-{suffix}" if drafts else name
         draft = drafts.setdefault((text, *operations), Draft(its_name, {"use": item["use"]} | scope | item, rule))
         draft.item["resources"].append(resource)

@@ -9,7 +9,10 @@ from webhookd.importing.matching import Filter, Filters, kind_parts
 from webhookd.importing.places import fits, has_wildcard
 from webhookd.kube.objects import Object, metadata_of, without_nulls
 
-_CONTROLLERS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob", "ReplicaSet", "ReplicationController")
+_CONTROLLERS = (
+    *(("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet")),
+    *(("batch", "Job"), ("batch", "CronJob"), ("", "ReplicationController")),
+)
 _BY_HAND = "an exception, written by hand"
 
 
@@ -86,17 +89,22 @@ def _criteria(given: Filter, draft: Draft, lifted: set[str]) -> Iterator[Object]
     criteria = {key: value for key, value in criteria.items() if value}
     parts = [kind_parts(selector) for selector in resources.kinds or ["*"]]
 
-    def is_listed(kind: str) -> bool:
-        return any(fits(name, kind) and not subresource for _, _, name, subresource in parts)
+    if any(version not in ("*", "v1") for _, version, _, _ in parts):
+        raise LeftOut("it covers one version of a kind", _BY_HAND)
+
+    def is_listed(kind: tuple[str, str]) -> bool:
+        return any(fits(group, kind[0]) and fits(name, kind[1]) and not part for group, _, name, part in parts)
 
     if "own" in lifted and any(map(is_listed, draft.kinds)):
         if not all(map(is_listed, draft.kinds)) or any("/" in one for one in draft.item["resources"]):
             raise LeftOut(f"it covers only some of the kinds that {draft.name} judges", _BY_HAND)
         yield criteria | ({"names": names} if names else {})
+        if draft.item.get("workloads") == "enforce":
+            differs("a workload is let through if the exception covers its Pods")
         if not names or all(name.endswith("*") for name in names):
             return  # that covers the workloads' Pods too
-    if "generated" in lifted and "Pod" in draft.kinds and (controllers := list(filter(is_listed, _CONTROLLERS))):
+    if "generated" in lifted and ("", "Pod") in draft.kinds and (controllers := list(filter(is_listed, _CONTROLLERS))):
         if not names or has_wildcard("".join(names)) or criteria.keys() != {"namespaces"}:
             raise LeftOut("it covers workloads and not their Pods", "an exception with `workloads`")
         differs("it also covers the Pods of the workloads that it names")
-        yield criteria | {"workloads": [f"{kind}/{name}" for kind in controllers for name in names]}
+        yield criteria | {"workloads": [f"{kind}/{name}" for _, kind in controllers for name in names]}

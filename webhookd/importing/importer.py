@@ -17,9 +17,11 @@ from webhookd.importing.nearest import BUILT_IN_FOR
 from webhookd.importing.sources import Found, is_policy
 from webhookd.importing.validating_policy import from_validating_policy
 from webhookd.importing.writing import as_file
+from webhookd.installation.names import DEFAULT_EXCLUDED_NAMESPACES, Installation
 from webhookd.kube.objects import Object, metadata_of
 from webhookd.loading.assembly import assemble
 from webhookd.loading.yaml_files import load_yaml
+from webhookd.registration.webhooks import policy_webhooks
 
 _NO_TRANSLATION = {
     "Mutat|Assign|ModifySet": ("its format has no translation", "cel-patch, or a built-in mutator"),
@@ -104,7 +106,7 @@ class _Importer:
 
     def _add_policy(self, found: Found) -> None:
         if not (drafts := self._translation(found)()):
-            raise LeftOut("it could act on no write that Kubernetes still takes")
+            raise LeftOut("it has no rule that could ever act")
         taken = {policy["name"] for policy in self._result.policies}
         for draft in drafts:
             draft.name = _free_name(draft.name, taken)
@@ -134,7 +136,12 @@ class _Importer:
 
 def _load(policies: Sequence[Object], exceptions: Sequence[Object] = ()) -> None:
     """Raises LoadError, so that nothing is written which would stop the whole file from loading."""
-    assemble(load_yaml(as_file(policies, exceptions), "imported"), "", [], offline=False)
+    loaded = assemble(load_yaml(as_file(policies, exceptions), "imported"), "", [], offline=False)
+    try:
+        policy_webhooks(loaded.entries, Installation(), DEFAULT_EXCLUDED_NAMESPACES)
+    except LoadError:
+        instead = "take that namespace out of the value excludedNamespaces, and write the policy by hand"
+        raise LeftOut("it judges only namespaces that webhookd leaves alone", instead) from None
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:

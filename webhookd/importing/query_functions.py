@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from webhookd.importing.exactness import LeftOut
+from webhookd.importing.exactness import LeftOut, differs
 from webhookd.importing.logic import Logic, compared, holds, negated
 from webhookd.importing.places import Place
 from webhookd.importing.query_values import (
@@ -101,7 +101,11 @@ def _length(value: Value) -> Value:
 
 
 def _recased(method: str) -> Callable[[Value], Value]:
-    return lambda value: computed(f"{text_of(value)}.{method}()")
+    def recased(value: Value) -> Value:
+        differs("only ASCII letters change their case")
+        return computed(f"{text_of(value)}.{method}()")
+
+    return recased
 
 
 _OF_ONE: dict[str, tuple[tuple[str, ...], Callable[[Value], Value]]] = {

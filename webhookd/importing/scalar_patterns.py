@@ -82,6 +82,8 @@ def _passes(pattern: Any, value: str, kind: str) -> Logic:
     others = (
         all_of(*(_part(part, value, text, kind) for part in one)) for one in choices if one[1:] or one[0] not in words
     )
+    # Kyverno first tries the whole pattern as plain text, which matters for one like R&D.
+    words += [pattern] * (kind == "string" and bool(re.fullmatch(r"[^*?!<>|]+&[^*?!<>|]+", pattern)))
     return any_of(matches_any(text, words), *others)
 
 

@@ -61,13 +61,11 @@ class _Spec(Strict):
 
 def from_validating_policy(obj: Object, excepted: Sequence[Sequence[str]], workloads: str) -> list[Draft]:
     """`excepted` has the conditions of each of its PolicyExceptions."""
+    evaluation = follow(obj, "spec.evaluation")[1]
+    if follow(evaluation, "mode")[1] not in (None, "Kubernetes") or follow(evaluation, "admission.enabled")[1] is False:
+        raise LeftOut("it does not run at admission", "mode: audit")
     spec, metadata = shaped(without_nulls(obj.get("spec") or {}), _Spec, "spec"), metadata_of(obj)
     match, actions = spec.match_constraints, spec.validation_actions or ["Deny"]
-    if (
-        spec.evaluation.get("mode", "Kubernetes") != "Kubernetes"
-        or follow(spec.evaluation, "admission.enabled")[1] is False
-    ):
-        raise LeftOut("it does not run at admission", "mode: audit")
     if spec.audit_annotations:
         differs("its auditAnnotations are dropped")
     options: Object = {
