@@ -9,6 +9,10 @@ RUN /opt/webhookd/bin/pip install --no-compile -r /src/requirements.txt
 ARG KEYLESS=false
 COPY requirements-keyless.txt /src/
 RUN if [ "$KEYLESS" = true ]; then /opt/webhookd/bin/pip install --no-compile -r /src/requirements-keyless.txt; fi
+# `true` adds OpenTelemetry's SDK and exporters.
+ARG TRACING=false
+COPY requirements-tracing.txt /src/
+RUN if [ "$TRACING" = true ]; then /opt/webhookd/bin/pip install --no-compile -r /src/requirements-tracing.txt; fi
 COPY pyproject.toml README.md LICENSE /src/
 COPY webhookd /src/webhookd
 # A read-only root never caches bytecode, and without it a start takes 2 s and 45 MiB more. It must not depend

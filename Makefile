@@ -63,8 +63,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
 	@touch $@
 
-.venv/dev: requirements-dev.txt requirements-keyless.txt .venv/runtime
-	$(BIN)/python -m pip install --quiet -c requirements.txt -r requirements-dev.txt -r requirements-keyless.txt
+.venv/dev: requirements-dev.txt requirements-keyless.txt requirements-tracing.txt .venv/runtime
+	$(BIN)/python -m pip install --quiet -c requirements.txt -r requirements-dev.txt -r requirements-keyless.txt \
+		-r requirements-tracing.txt
 	@touch $@
 
 .venv/bench: bench/requirements.txt .venv/runtime

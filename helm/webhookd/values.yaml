@@ -23,6 +23,7 @@ fullnameOverride: ""
 
 webhooks:
   enabled: true # false: no configurations, Service or certificate; only probes and leader tasks
+  annotations: {} # on both configurations; on AKS, set admissions.enforcer/disabled: "true"
 registration:
   enabled: true # false: write no policy entries, for those who apply `webhookd render` themselves
 gates:
@@ -50,7 +51,8 @@ namespaceOwner: true
 # Make install, upgrade and rollback return only when the policies are in force.
 wait:
   enabled: true
-  timeout: 4m30s # just under Helm's own, so that the reason is shown
+  timeout: 4m30s # just under Helm's own, so that the Job's log has the reason
+  showLog: false # true: Helm prints that log when the Job fails. It crashes Flux's helm-controller 1.6.3.
 
 # The process that runs Python policies. Up to three are alive while one is being replaced.
 worker:

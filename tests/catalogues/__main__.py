@@ -90,6 +90,8 @@ def compare(file, policies, labelled, crds, arguments, folder):
     for number in range(arguments.altered * 3 if seeds else 0):
         obj = altered(chance, seeds, text)
         obj["metadata"]["name"] = name = f"{obj['metadata'].get('name', 'a')}-{number}"
+        if obj["kind"] == "Pod":  # or only our side would see the token's volume
+            obj.setdefault("spec", {}).setdefault("automountServiceAccountToken", False)
         with suppress(LoadError):
             if len(sent) < arguments.altered and not (object_problems(obj) or has_twins(obj)):
                 as_sent = admit(_NOTHING, obj, cached=crds).object
@@ -163,7 +165,7 @@ def kyverno(root, arguments, folder):
                 for obj in cases.objects_in(path)
                 if obj["kind"] in ("Pod", "Namespace", "Service", "Deployment", "Ingress", "ServiceAccount")
             ]
-            if arguments.altered:
+            if arguments.altered and "namespaceObject" not in file.read_text():  # the CLI has none
                 compare(file, policies, [case.obj for case in labelled] or others, needed, arguments, folder)
 
 

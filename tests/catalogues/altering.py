@@ -39,7 +39,11 @@ def altered(chance, objects, policy_text):
 
 
 def has_twins(obj):
-    """Whether two items of a list have one name, or one has none. The API server refuses most such lists."""
+    """Whether two items of a list have one name or port, or a name is blank. The API server refuses most such lists."""
     lists = (item for _, _, item in places_in(obj) if isinstance(item, list))
-    names = ([one["name"] for one in items if isinstance(one, dict) and "name" in one] for items in lists)
+    names = (
+        [one[key] for one in items if isinstance(one, dict) and key in one]
+        for items in lists
+        for key in ("name", "containerPort")
+    )
     return any("" in each or len({*each}) < len(each) for each in names)

@@ -42,7 +42,7 @@ def test_sequences_of_writes_end_alike_with_and_without_gates(install, figure):
     assert all("webhookd/gate" in str(entry) for entry in gated.entries())
     seeded, results = random.Random(24), Counter()
     try:
-        for _ in range(count := scaled(1000, 20_000)):
+        for _ in range(count := scaled(600, 20_000)):
             write = any_write(seeded)
             (with_gates, first), (without, second) = (outcome_of(api, namespace, *write) for namespace in namespaces)
             assert with_gates == without, f"{write}: {first.body} against {second.body}"

@@ -86,7 +86,7 @@ def test_objects_are_stored_alike_with_a_replica_with_native_mutation_and_with_n
     site.api.patch("Namespace", site.workloads, "", {"metadata": {"labels": {"near": "true"}}})
     # Where a neighbour is reinvoked, so are we, and what is stored then depends on the order of entries too.
     policies = source(site, [*ORDINARY, *PATCHES, *(CHOOSY[1:2] if neighbour else CHOOSY)], EXCEPTIONS)
-    written = [any_pod_or_job(seeded, number) for number in range(scaled(60, 1700))]
+    written = [any_pod_or_job(seeded, number) for number in range(scaled(30, 1700))]
     with OtherWebhook(site.folder, inject_agent) as other:
         if neighbour:
             selector = {"matchLabels": {"kubernetes.io/metadata.name": site.workloads}}

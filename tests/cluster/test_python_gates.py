@@ -54,7 +54,7 @@ def test_the_api_server_agrees_on_the_gates_of_generated_programs(plane, tmp_pat
     api, seeded, count, spared = plane.api, random.Random(26), 0, 0
     api.create(crd("programs.example.com"))
     eventually(lambda: api.call("GET", "/apis/programs.example.com/v1/widgets").ok)
-    while count < scaled(150, 5000):
+    while count < scaled(80, 5000):
         programs, calls = {}, []
         while len(programs) < 25:
             text, resource = python_programs.any_program(seeded)

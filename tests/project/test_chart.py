@@ -68,6 +68,15 @@ def test_rights_follow_from_what_a_policy_file_means(tmp_path, helm, name, text,
     assert ("ingresses" in str(role["rules"])) == is_granted
 
 
+def test_the_hook_s_log_is_opt_in_and_the_configurations_take_annotations():
+    assert ["hook-output-log-policy" in render(f"--set=wait.showLog={on}") for on in ("false", "true")] == [False, True]
+    annotated = objects("--set=webhooks.annotations.admissions\\.enforcer/disabled=true")
+    assert (
+        sum(one["metadata"].get("annotations", {}).get("admissions.enforcer/disabled") == "true" for one in annotated)
+        == 2
+    )
+
+
 def test_sets_bring_their_crds_and_rights_only_when_they_are_on():
     off, on = (render("--include-crds", f"--set=policySets.enabled={value}") for value in ("false", "true"))
     assert [word in off for word in ("policy.webhookd", "configmaps", "CustomResourceDefinition")] == [False] * 3
@@ -205,6 +214,7 @@ def test_each_alert_fires_on_its_fault_and_not_before(tmp_path):
         "WebhookdGateHidesFindings": ("webhookd_audit_gate_faults", 'policy="a"', "0+0x20 1+0x20"),
         "WebhookdGateIsWrong": ("webhookd_gate_faults_total", 'policy="a"', "0+0x20 1+0x20"),
         "WebhookdSetNeedsRepair": ("webhookd_policy_sets", 'state="orphaned"', "0+0x20 1+0x20"),
+        "WebhookdLeaderTaskFailing": ("webhookd_leader_task_failures_total", 'task="a"', "0+0x20 1+1x20"),
         "WebhookdAuditStale": ("webhookd_audit_last_scan_timestamp_seconds", "", "0+60x20 1200+0x20"),
         "WebhookdPolicyPaused": ("webhookd_policy_paused_until_timestamp_seconds", 'policy="a"', "_x21 9000+0x20"),
     }

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.api import pod
 from tests.support.process import Server, webhookd
-from tests.support.registry import PROVENANCE
+from tests.support.registry import MANIFEST, PROVENANCE
 from tests.support.registry_front import Front
 from tests.support.reviews import review
 from tests.support.sigstore_instance import Sigstore
@@ -61,16 +61,21 @@ def test_bundles_are_found_through_a_paged_referrers_api_and_whatever_that_answe
         front.intercept = front.only_referrers
         assert verify(front).digest == registry.signed
         assert verify(front, ":unsigned").violation.startswith("has no signature")
-        for answer in [(200, {}, b'{"manifests": []}'), (500, {}, b""), (303, {"Location": "http://other.test/"}, b"")]:
+        for answer in [
+            (200, {}, b'{"manifests": []}'),
+            (500, {}, b""),
+            (303, {"Location": "http://other.test/"}, b""),
+            (200, {}, b"<html>"),
+        ]:
             front.intercept = lambda seen, answer=answer: answer if "/referrers/" in seen.path else None
             assert verify(front).digest == registry.signed
-            assert bool(verify(front, ":unsigned").error) == (answer[0] != 200)
+            assert bool(verify(front, ":unsigned").error) == (answer[0] == 500)
         front.intercept = lambda seen: (200, {}, b"") if seen.method == "HEAD" else None
         assert verify(front).digest == registry.signed
 
 
 def many_candidates(_):
-    return 200, {}, json.dumps({"manifests": [{"digest": f"sha256:{number:064x}"} for number in range(33)]}).encode()
+    return 200, {}, json.dumps({"manifests": [{"digest": f"sha256:{number:064x}"} for number in range(2001)]}).encode()
 
 
 FAULTS = {
@@ -82,11 +87,10 @@ FAULTS = {
     "redirects more than 4 times": lambda seen: (307, {"Location": seen.path}, b""),
     "sent more than 4 MiB": lambda _: (200, {}, itertools.repeat(b" " * 2**16, 2**12)),
     "not a manifest": lambda _: (200, {}, b"[" * 10**5),
-    "manifest of more than 256 KiB": lambda _: (200, {}, b" " * 2**20 + b"{}"),
     "something that is not a URL": lambda _: (302, {"Location": "http://[::1]@/"}, b""),
     "sent other bytes": lambda seen: (200, {}, b"{}") if "/blobs/" in seen.path else None,
-    "more than 32 signatures": lambda seen: many_candidates(seen) if "/referrers/" in seen.path else (404, {}, b""),
-    "more than 8 pages": lambda seen: (200, {"Link": f"<{seen.path}>; rel=next"}, b"{}"),
+    "more than 2,000 signatures": lambda seen: many_candidates(seen) if "/referrers/" in seen.path else (404, {}, b""),
+    "more than 40 pages": lambda seen: (200, {"Link": f"<{seen.path}>; rel=next"}, b"{}"),
 }
 
 
@@ -214,6 +218,16 @@ def test_a_keyless_bundle_counts_only_for_its_identity_its_issuer_and_its_root(r
         digest = registry.push(tag)
         registry.attach_bundle(digest, sigstore.bundle(digest, *signer.values(), predicate_type))
     registry.attach_bundle(registry.push("keyless-copied"), sigstore.bundle(digest, *signer.values(), SIGNATURE))
+    unlogged = json.loads(sigstore.bundle(digest := registry.push("keyless-unlogged"), *signer.values(), SIGNATURE))
+    unlogged["verificationMaterial"]["tlogEntries"] = []
+    registry.attach_bundle(digest, json.dumps(unlogged).encode())
+    layer = registry.blob("shop/web", b"{}", LEGACY_SIGNATURE_LAYER)
+    older = {
+        "mediaType": MANIFEST,
+        "config": layer,
+        "layers": [layer | {"annotations": {"dev.sigstore.cosign/certificate": "a"}}],
+    }
+    registry.put("shop/web", f"{registry.push('keyless-older').replace(':', '-')}.sig", older)
     with Front(registry) as front:
 
         def answer(tag="keyless", **changes):
@@ -221,8 +235,16 @@ def test_a_keyless_bundle_counts_only_for_its_identity_its_issuer_and_its_root(r
 
         assert answer().digest
         assert "has no signature by eve@shop.test through https://id.test" in answer(identity="eve@shop.test").violation
-        assert answer(issuer="https://other.test").violation
-        assert answer(trustedRoot=str(tmp_path / "other")).violation
+        assert "a keyless bundle names ci@shop.test" in answer(identity="eve@shop.test").violation
+        assert answer(identity=["eve@shop.test", "ci@shop.test"]).digest
+        assert [bool(answer(identity=[], identityPattern=one).digest) for one in (r"\w+@shop\.test", "shop")] == [
+            True,
+            False,
+        ]
+        assert "OIDCIssuer does not match" in answer(issuer="https://other.test").violation
+        assert "does not verify" in answer(trustedRoot=str(tmp_path / "other")).violation
+        assert "no entry in a transparency log" in answer("keyless-unlogged").violation
+        assert "cosign 2's format, which is not supported" in answer("keyless-older").violation
         assert all(answer(tag).violation for tag in ("keyless-attested", "keyless-copied", "signed"))
 
 
@@ -245,4 +267,6 @@ def test_a_replica_without_the_policy_imports_none_of_it(tmp_path):
     with Server(tmp_path, ROOT / "examples/policies", PYTHONPROFILEIMPORTTIME="1") as server:
         server.answer("/validate", review(pod()))
     assert "webhookd.library" in server.log
-    assert not any(name in server.log for name in ("webhookd.signatures", "sigstore"))
+    assert not any(
+        name in server.log for name in ("webhookd.signatures", "sigstore", "opentelemetry.sdk", "webhookd.importing")
+    )

@@ -124,9 +124,9 @@ class Registry:
             self._keys[name] = (self.folder / f"{name}.pub").read_text()
         return self._keys[name]
 
-    def sign(self, digest, key="main", legacy=False, attest=None, repository="shop/web"):
+    def sign(self, digest, key="main", legacy=False, attest=None, repository="shop/web", predicate=None):
         self.key(key)
-        (self.folder / "predicate.json").write_text('{"buildDefinition": {"buildType": "test"}}')
+        (self.folder / "predicate.json").write_text(json.dumps(predicate or {"buildDefinition": {"buildType": "test"}}))
         action = ["attest", "--predicate=predicate.json", f"--type={attest}"] if attest else ["sign"]
         flags = [f"--key={key}.key", f"--new-bundle-format={str(not legacy).lower()}", *_NO_PUBLIC_SERVICES]
         self._cosign(*action, *flags, f"{self.host}/{repository}@{digest}")

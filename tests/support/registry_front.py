@@ -15,6 +15,7 @@ class Seen(NamedTuple):
     method: str
     path: str
     authorization: str | None
+    body: bytes = b""
 
 
 class Front:
@@ -27,7 +28,8 @@ class Front:
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
-                front.seen.append(seen := Seen(self.command, self.path, self.headers["Authorization"]))
+                sent = self.rfile.read(int(self.headers["Content-Length"] or 0))
+                front.seen.append(seen := Seen(self.command, self.path, self.headers["Authorization"], sent))
                 status, headers, body = front.intercept(seen) or front.pass_on(seen)
                 with suppress(OSError):
                     self.send_response(status)
@@ -36,7 +38,7 @@ class Front:
                     self.end_headers()
                     self.wfile.writelines([] if self.command == "HEAD" else [body] if isinstance(body, bytes) else body)
 
-            do_HEAD = do_GET
+            do_HEAD = do_POST = do_GET
 
             def log_message(self, *_):
                 pass

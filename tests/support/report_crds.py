@@ -18,7 +18,8 @@ def having(required=(), **properties):
 
 RESULT = having(
     ["policy"],
-    **dict.fromkeys(("policy", "source", "message"), TEXT),
+    **dict.fromkeys(("policy", "source", "message", "category"), TEXT),
+    severity={"type": "string", "enum": ["critical", "high", "low", "medium", "info"]},
     result={"type": "string", "enum": ["pass", "fail", "warn", "error", "skip"]},
     timestamp=having(["seconds", "nanos"], seconds=NUMBER, nanos=NUMBER),
     properties={"type": "object", "additionalProperties": TEXT},

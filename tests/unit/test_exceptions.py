@@ -326,3 +326,12 @@ def test_a_subresource_of_another_kind_goes_by_the_labels_of_its_object(tmp_path
     assert [allowed(tmp_path, policies, exception, sent, cached=pods)[0] for pods in given] == [True, False]
     with pytest.raises(LoadError, match="pods/web or the Namespace default was not given"):
         allowed(tmp_path, policies, exception, sent)
+
+
+def test_a_refusal_says_when_the_exception_that_would_have_covered_it_expired(tmp_path):
+    exception = {"policy": "pinned-images", "names": ["old"], "reason": "r", "expires": "2020-01-31"}
+    (file := tmp_path / "p.yaml").write_text(
+        json.dumps({"policies": [{"use": "pinned-images"}], "exceptions": [exception]})
+    )
+    said = [admit(file, pod(name, image="nginx")).violations[0].message for name in ("old", "other")]
+    assert ["its exception expired at 2020-02-01T00:00:00Z" in one for one in said] == [True, False]

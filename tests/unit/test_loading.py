@@ -281,3 +281,17 @@ def test_a_built_in_that_a_file_configures_is_made_anew(tmp_path):
     (tmp_path / "a.py").write_text("from webhookd import library\nown = library.pinned_images(name='own')")
     (tmp_path / "b.yaml").write_text("policies: [{use: own, operations: ['*']}]")
     assert not admit(tmp_path, pod(image="web"), operation="DELETE").matched
+
+
+@pytest.mark.parametrize(
+    ("expression", "version"),
+    [
+        ("isIP(request.name)", "1.31"),
+        ("format.dns1123Label().validate(request.name).hasValue()", "1.32"),
+        ("[1].all(i, v, i < v)", "1.33"),
+        ("isSemver(request.name) || isIP(request.name)", "1.34"),
+    ],
+)
+def test_a_match_condition_in_newer_cel_names_the_version_that_it_needs(expression, version):
+    policy = library.pinned_images(match_conditions=[{"name": "a", "expression": expression}])
+    assert f"an API server before {version} refuses" in load([policy]).warnings[0]

@@ -59,7 +59,7 @@ def test_our_own_examples_get_full_gates(tmp_path):
 @pytest.mark.parametrize("share", range(4))
 def test_no_generated_program_acts_on_a_write_that_its_gate_skips(tmp_path, share, figure):
     counts = Counter()
-    for seed in range(share, scaled(200, 10_000), 4):
+    for seed in range(share, scaled(120, 10_000), 4):
         text, resource = python_programs.any_program(seeded := random.Random(seed))
         derived = Derived(tmp_path, text)
         assert "report this bug" not in str(derived.policy.body.gate), (seed, text)

@@ -255,3 +255,11 @@ def test_one_review_leaves_lookups_for_the_others_and_cannot_pad_its_way_in():
     asyncio.run(run())
     padded = pod(containers=[{"name": f"c{n}", "image": f"corp.test/shop/a@sha256:{n:064x}"} for n in range(257)])
     assert "257 different images" in str(admit(policy(failure_policy="Ignore"), padded, signed=[]).violations)
+
+
+@pytest.mark.parametrize(
+    ("image", "is_allowed"), [("web:latest", False), ("web", False), ("web:1", True), (f"web:latest@{DIGEST}", True)]
+)
+def test_pinning_does_not_hide_latest_from_a_policy_that_forbids_it(image, is_allowed):
+    written = f"corp.test/shop/{image}"
+    assert admit([policy(), library.pinned_images()], pod(image=written), signed=[written]).allowed == is_allowed

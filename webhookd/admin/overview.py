@@ -7,6 +7,7 @@ import msgspec
 from webhookd.admin.rotating import rotation_stage
 from webhookd.admin.survey import ReplicaView, Survey
 from webhookd.installation.annotations import FINGERPRINT
+from webhookd.installation.names import owner_of
 from webhookd.installation.status import ReplicaNeeds, ReplicaStatus
 from webhookd.logs import printable
 from webhookd.tables import table
@@ -45,6 +46,15 @@ def overview(survey: Survey) -> dict[str, Any]:
         ],
         "needsReplica": {"resources": survey.needs.resources, "reasons": survey.needs.reasons},
         **({"native": survey.needs.native} if survey.needs.native else {}),
+        "failing": [
+            {"failing": f"{kind} {one.name}", "failures": one.failures, "calls": one.calls, "cause": one.cause}
+            | {"stop with": f"webhookd pause {owner_of(one.name)}" if kind == "policy" else ""}
+            for kind, found in (
+                ("policy", survey.failing(lambda status: status.failing_policies)),
+                ("task", survey.failing(lambda status: status.failing_tasks)),
+            )
+            for one in found
+        ],
         "unread": list(dict.fromkeys(survey.unread)),
     }
 
@@ -82,6 +92,7 @@ def render_overview(status: dict[str, Any], now: float) -> str:
     }
     blocks = ["\n".join(printable(f"{name + ':':14}{value}") for name, value in facts.items())]
     for rows in (
+        status["failing"],
         [{"paused policy": pause.pop("policy"), **pause} for pause in map(dict, status["paused"])],
         status["replicas"],
         [{"policy": policy.pop("name"), **policy} for policy in map(dict, status["policies"])],

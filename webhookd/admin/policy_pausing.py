@@ -1,8 +1,10 @@
 """Pausing and resuming single policies. Every replica watches the annotation, and the leader narrows the entries."""
 
 import asyncio
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+
+import msgspec
 
 from webhookd.admin.pausing import not_installed, update, whoami
 from webhookd.cluster.client import Client
@@ -14,12 +16,14 @@ from webhookd.installation.annotations import (
     FINGERPRINT,
     NEEDS_REPLICA,
     PAUSED_POLICIES,
+    STATE,
     paused_until,
     recorded_expressions,
 )
 from webhookd.installation.names import Installation, owner_of
 from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
-from webhookd.installation.stored_entries import NATIVE, marker_of, names_in
+from webhookd.installation.status import ReplicaNeeds
+from webhookd.installation.stored_entries import NATIVE, key_of, marker_of, names_in
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.policy.options import check_dns_label
 
@@ -36,14 +40,17 @@ async def pause_policies(
     pause = PolicyPause(await whoami(client), reason, seconds and round(client.now() + seconds))
     paused: dict[str, PolicyPause] = {}
 
-    def is_paused(entry: Object) -> bool:
-        """The API server would go on applying a paused mutator for as long as the native entry is there."""
-        return (any if marker_of(entry) == NATIVE else all)(name in paused for name in policies_of(entry))
-
     def without_paused_entries(configuration: Object) -> Object:
         """This needs no replica. The leader would do the same."""
-        every = configuration.get("webhooks") or []
-        kept = [entry for entry in every if not (installation.is_policy_entry(entry) and is_paused(entry))]
+        every, kept = configuration.get("webhooks") or [], []
+        for entry in every:
+            if not installation.is_policy_entry(entry):
+                kept.append(entry)
+            elif marker_of(entry) == NATIVE:
+                # The API server would go on applying a paused mutator for as long as this entry is there.
+                kept += [] if paused.keys() & {*policies_of(entry)} else [entry]
+            elif rules := [rule for rule, on_it in _shares(entry, configuration) if not (on_it and on_it <= {*paused})]:
+                kept.append(entry | {"rules": rules})
         return {"webhooks": kept} if kept != every else {}
 
     def mark(configuration: Object) -> Object:
@@ -60,7 +67,9 @@ async def pause_policies(
         await post_event(client, installation, "PolicyPaused", line, warning=True)
     if not entries:
         lines.append("no entry of ours is registered, so the names could not be checked")
-    failing = (policies_of(entry) for entry in entries if entry["failurePolicy"] == "Fail")
+    failing = (
+        on_it for entry in entries if entry["failurePolicy"] == "Fail" for _, on_it in _shares(entry, validating)
+    )
     sharing = sorted({name for others in failing if {*others} & {*names} for name in others} - {*paused})
     try:
         if sharing:
@@ -68,11 +77,24 @@ async def pause_policies(
     except ProbeFailed as failure:
         opening = "if no replica answers," if failure.not_allowed else "but no replica answers, so"
         lines.append(
-            f"{opening} its writes still fail: it shares an entry with {', '.join(sharing)}. "
+            f"{opening} its writes still fail: on its resources it shares an entry with {', '.join(sharing)}. "
             "Pause those too, or else only a full `webhookd pause` helps"
         )
         return lines, failure.not_allowed
     return lines, True
+
+
+def _shares(entry: Object, configuration: Object) -> Iterator[tuple[Object, set[str]]]:
+    """Yield each rule with the policies on it, or with all of the entry's if that is not recorded."""
+    masks, names, said = dict[str, str](), sorted({*names_in(entry)}), annotations_of(configuration)
+    with suppress(msgspec.DecodeError):
+        needs = msgspec.json.decode(said.get(NEEDS_REPLICA, ""), type=ReplicaNeeds)
+        # Entries that were refused or are half written may be older than the record.
+        if needs.fingerprint == said.get(FINGERPRINT) and said.get(STATE) == "enforcing":
+            masks = needs.shares.get(key_of(entry), {})
+    for rule in entry.get("rules") or ():
+        mask = int(masks.get(f"{rule['apiGroups'][0]}/{rule['resources'][0]}", "-1"), 16)
+        yield rule, {owner_of(name) for position, name in enumerate(names) if mask >> position & 1}
 
 
 async def resume_policies(client: Client, installation: Installation, names: Sequence[str]) -> tuple[list[str], bool]:

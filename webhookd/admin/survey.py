@@ -1,13 +1,15 @@
 """Finding an installation and reading its objects. Every read is made at once, so a hang costs one timeout."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+import os
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
+from yarl import URL
 
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
@@ -23,9 +25,9 @@ from webhookd.installation.annotations import (
     configuration_problem,
     state_of,
 )
-from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, Installation
+from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, Installation, owner_of
 from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
-from webhookd.installation.status import ClustersStatus, LeaderReport, ReplicaNeeds, ReplicaStatus
+from webhookd.installation.status import ClustersStatus, Failing, LeaderReport, ReplicaNeeds, ReplicaStatus
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.keyring import Keyring, read_keyring
 from webhookd.timestamps import parse_time
@@ -171,6 +173,17 @@ class Survey:
                 return needs
         return ReplicaNeeds()
 
+    def failing(self, of: Callable[[ReplicaStatus], list[Failing]]) -> list[Failing]:
+        """Added up over the replicas, the worst first."""
+        found: dict[str, Failing] = {}
+        every = (one for replica in self.replicas if replica.status for one in of(replica.status))
+        for one in sorted(every, key=lambda one: one.latest):
+            if one.is_recent(self.now) and owner_of(one.name) not in self.paused_policies:
+                old = found.get(one.name, Failing(since=one.since))
+                counts = old.failures + one.failures, old.calls + one.calls
+                found[one.name] = Failing(one.name, one.cause, *counts, min(old.since, one.since), one.latest)
+        return sorted(found.values(), key=lambda one: -one.failures)
+
     def annotation(self, key: str) -> str:
         """Read it from the configuration that is in the worst state."""
         both = [annotations_of(configuration) for configuration in self.configurations.values()]
@@ -247,6 +260,19 @@ async def survey_all(client: Client, installation: Installation, replica_urls: S
         *(_ask(client, replica, installation.url) for replica in survey.replicas if replica.running),
     )
     return survey
+
+
+async def why_unready(client: Client, survey: Survey) -> str:
+    """Ask one replica that runs but is not ready. The wait hook may not use the proxy, but can reach the Pod."""
+    for replica in survey.replicas:
+        if (pod := replica.pod) and replica.running and not (replica.ready or replica.stopping):
+            await _ask(client, asked := ReplicaView(replica.name, pod), None)
+            if not asked.status and os.environ.get("KUBERNETES_SERVICE_HOST") and (host := pod["status"].get("podIP")):
+                address = URL.build(scheme="http", host=host, port=port_named(pod["spec"], PROBE_PORT))
+                await _ask(client, asked := ReplicaView(str(address)), None)
+            failing = asked.status.failing_checks if asked.status else {}
+            return "; ".join(f"{check}: {why}" for check, why in failing.items())
+    return ""
 
 
 async def _ask(client: Client, replica: ReplicaView, url: str | None) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from webhookd.admin.doctor.diagnosis import NO_DEPLOYMENT, disagreement
 from webhookd.admin.locating import find_installation
-from webhookd.admin.survey import Survey, survey_objects
+from webhookd.admin.survey import Survey, survey_objects, why_unready
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
 from webhookd.cluster.probe import ProbeFailed, probe
@@ -86,6 +86,8 @@ async def _pending_now(
     now = pending(survey, allow_paused=allow_paused)
     looks_done = now is None and survey.state == "enforcing"
     waits_for_entries = now is not None and now.rolled_out and not now.hopeless
+    if now and not (now.hopeless or now.rolled_out) and (why := await why_unready(client, survey)):
+        return Pending(f"{now.reason}; a replica is not ready: {why}")
     if not (looks_done or waits_for_entries):
         return now
     try:

@@ -12,11 +12,12 @@ from webhookd.admission.review import Operation, Review, User
 class AdmissionRequest:
     """One write that waits for a verdict. Attributes cannot be rebound; a mutator edits `object` in place."""
 
-    __slots__ = ("_review", "_warnings")
+    __slots__ = ("_has_read_user", "_review", "_warnings")
 
     def __init__(self, review: Review, warnings: list[str]) -> None:
         self._review = review
         self._warnings = warnings
+        self._has_read_user = False
 
     @property
     def object(self) -> Any:
@@ -54,7 +55,7 @@ class AdmissionRequest:
     @property
     def user(self) -> User:
         """Has `username`, `uid`, `groups` and `extra`."""
-        user = self._review.attributes.user_info
+        user, self._has_read_user = self._review.attributes.user_info, True
         return msgspec.structs.replace(user, extra=dict(user.extra))  # so that no policy can change another's
 
     @property

@@ -1,43 +1,33 @@
-"""The background audit. The leader runs it, a namespace at a time, and it keeps to a fifth of a core."""
+"""The background audit. The leader runs it, and tries again what failed."""
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from time import monotonic
 
 from webhookd.audit.findings import Findings
+from webhookd.audit.namespace_scan import Scan
 from webhookd.audit.report_format import FORMATS, Totals, build_report, filed_in, totals_in
 from webhookd.audit.report_store import ReportStore
 from webhookd.audit.settings import AuditSettings
-from webhookd.audit.targets import is_needed, judges, list_targets, not_audited
+from webhookd.audit.targets import is_needed, list_targets
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
-from webhookd.cluster.discovery import Served
 from webhookd.cluster.references import ref
 from webhookd.engine.executor import Live
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.snapshot import Current
 from webhookd.errors import LoadError, Problem
-from webhookd.field_paths import follow
 from webhookd.installation.status import AuditStatus
-from webhookd.kube.objects import Object, mappings_in
-from webhookd.kube.workloads import find_workload
+from webhookd.kube.objects import Object
 from webhookd.logs import log
 from webhookd.offline.judge import Judge
 from webhookd.offline.offline_cluster import OfflineCluster
-from webhookd.offline.requests import stored_review, user_named
+from webhookd.policy.definition import Policy
 
-_USER = user_named("webhookd:audit")
 _RETRY_SECONDS = 60
-_LOOK_SECONDS = 5
-_LIST_ATTEMPTS = 3
-# Each call that times out may tie up one of the worker's threads, so a policy gets only so many.
-_TIMEOUTS_IN_A_NAMESPACE, _TIMEOUTS_IN_A_SCAN = 3, 12
-# A page of this many Pods decodes in a millisecond or two, which is as long as a review waits for us.
-_PAGE_SIZE = 50
-_WORK_SECONDS, _REST_FACTOR = 0.001, 4
+_LOOK_SECONDS, _LOOK_FOR_REQUESTS_SECONDS = 5, 0.5
 
 
 class Auditor:
@@ -50,7 +40,12 @@ class Auditor:
         live: Live,
         excluded: Collection[str],
         paused: Callable[[], Collection[str]],
+        request: Callable[[], str],
     ) -> None:
+        """`request` gives the token of the last `report --scan`."""
+        self._request = request
+        self._not_audited: dict[str, str] = {}
+        self._failed: dict[str, str] = {}  # why, by namespace
         self.status = AuditStatus(settings.interval)
         self._client = client
         self._name = name
@@ -65,60 +60,75 @@ class Auditor:
 
     async def run(self, is_ready: Callable[[], bool]) -> None:
         """New files come with a new leader, so scanning at the start of a term covers a change in them."""
+        interval, due, delay = self._settings.interval, 0.0, 0.0
         while True:
             while not is_ready():
                 await asyncio.sleep(0.5)
-            paused, revision = {*self._paused()}, self._current.snapshot.revision
+            paused, revision, request = {*self._paused()}, self._current.snapshot.revision, self._request()
+            is_whole = monotonic() >= due
             try:
-                failure = await self._scan()
+                failure = await self._scan(None if is_whole else list(self._failed))
             except ApiError as error:
                 failure = str(error)
-            unfinished = Problem(f"the last audit was incomplete: {failure}", "it is tried again") if failure else None
-            self.status.problems = list(filter(None, [self._store.problem, unfinished, *self._gaps]))
-            for problem in self.status.problems:
-                log.warning(str(problem))
-            interval = self._settings.interval
-            await self._until_due(
-                monotonic() + (min(interval, _RETRY_SECONDS) if failure else interval), paused, revision
-            )
+            self._report(failure)
+            self.status.answered = request if is_whole else self.status.answered
+            delay = min(max(2 * delay, _RETRY_SECONDS), interval) if failure or self._failed else 0
+            if is_whole:
+                due = monotonic() + (delay if failure else interval)
+            if await self._is_woken_before(min(due, monotonic() + (delay or interval)), paused, revision, request):
+                due = 0
 
-    async def _until_due(self, due: float, paused: set[str], revision: int) -> None:
-        """Return early once a policy that was paused has been resumed, or the reports' CRDs have been installed."""
-        while (left := due - monotonic()) > 0 and paused <= {*self._paused()}:
-            await asyncio.sleep(min(left, _LOOK_SECONDS))
-            if revision != self._current.snapshot.revision:  # a set has changed, and more may follow
-                due, revision = min(due, monotonic() + _RETRY_SECONDS), self._current.snapshot.revision
-            if self._store.problem:
+    def _report(self, failure: str | None) -> None:
+        causes = [f"in {name or 'the cluster'}: {why}" for name, why in self._failed.items()][:5]
+        unfinished = (
+            Problem(f"the last audit was incomplete: {cause}", "its old findings stay, and it is tried again")
+            for cause in filter(None, [failure, *causes])
+        )
+        self.status.problems = list(filter(None, [self._store.problem, *unfinished, *self._gaps]))
+        for problem in self.status.problems:
+            log.warning(str(problem))
+
+    async def _is_woken_before(self, end: float, paused: set[str], revision: int, request: str) -> bool:
+        """A whole scan is due early on request, after a resume or a change of sets, and when the CRDs arrive."""
+        looked_at = started = monotonic()
+        while (left := end - monotonic()) > 0:
+            # A set has changed, and more may follow.
+            has_changed = revision != self._current.snapshot.revision and monotonic() - started > _RETRY_SECONDS
+            if has_changed or request != self._request() or not paused <= {*self._paused()}:
+                return True
+            await asyncio.sleep(min(left, _LOOK_FOR_REQUESTS_SECONDS))
+            if self._store.problem and monotonic() - looked_at > _LOOK_SECONDS:
+                looked_at = monotonic()
                 with suppress(ApiError):
                     await self._store.prepare()
                 if not self._store.problem:
-                    return
+                    return True
+        return revision != self._current.snapshot.revision or request != self._request()
 
-    async def _scan(self) -> str | None:
-        """Return the first thing that went wrong. A namespace that could not be scanned keeps its report."""
-        started, failures, client = monotonic(), [], self._client
+    async def _scan(self, only: list[str] | None) -> str | None:
+        """Return what kept it from being whole, apart from single namespaces. Those keep their reports."""
+        started, client, unread_groups = monotonic(), self._client, list[str]()
         policy_set = self._current.snapshot.policy_set
         await self._store.prepare()
-        targets = await list_targets(client, self._settings.resources, policy_set)
+        targets = await list_targets(client, self._settings.resources, policy_set, unread_groups)
         cluster = OfflineCluster(policy_set, is_in_cluster=True)
         for limit_range in await client.list_all(ref("LimitRange")):
             cluster.add_consulted(limit_range)
         for namespace in await client.list_all(ref("Namespace")):
             if not namespace["metadata"].get("deletionTimestamp"):
                 cluster.add_namespace(namespace)
-        with Judge(policy_set, cluster, self._excluded, as_stored=True, live=self._live) as judge:
-            scan = _Scan(
-                client,
-                judge,
-                policy_set,
-                [served for served in targets if is_needed(served, policy_set)],
-                self._paused,
-            )
-            for name in [*cluster.namespaces, ""]:
+        names = [name for name in [*cluster.namespaces, ""] if only is None or name in only]
+        failed = {}
+        with Judge(policy_set, cluster, self._excluded, as_stored=True, knows_writer=False, live=self._live) as judge:
+            needed = [served for served in targets if is_needed(served, policy_set)]
+            scan = Scan(client, judge, policy_set, needed, unread_groups, self._paused)
+            for done, name in enumerate(names):
+                self.status.progress = done, len(names)
                 try:
-                    await self._audit(name, scan)
+                    await self._audit(name, scan, policy_set, is_whole=only is None)
                 except (ApiError, LoadError) as error:
-                    failures.append(f"in {name or 'the cluster'}: {error}")
+                    failed[name] = str(error)
+        self._failed, self.status.progress = failed, (len(names), len(names))
         self._totals = {name: totals for name, totals in self._totals.items() if name in cluster.namespaces or not name}
         self.status.findings = [
             (policy, name, result, count)
@@ -126,17 +136,23 @@ class Auditor:
             for policy, counts in totals.items()
             for result, count in counts.items()
         ]
-        self.status.gate_faults, self._gaps = dict(scan.gate_faults), scan.gaps()
-        if not failures:
+        if only is None:
+            self.status.gate_faults, self._gaps = dict(scan.gate_faults), scan.gaps()
+        if unread_groups:
+            return f"the API server does not say what is in {', '.join(dict.fromkeys(unread_groups))}"
+        if only is None and len(failed) < len(names) / 2:
             self.status.finished, self.status.seconds = time.time(), monotonic() - started
-        return next(iter(failures), None)
+        return None
 
-    async def _audit(self, namespace: str, scan: "_Scan") -> None:
-        findings = Findings() if namespace in self._excluded else await scan.namespace(namespace)
+    async def _audit(self, namespace: str, scan: Scan, policy_set: PolicySet, *, is_whole: bool) -> None:
+        is_excluded = namespace in self._excluded
+        findings = Findings() if is_excluded else await scan.namespace(namespace)
+        if is_whole and not namespace:
+            self._not_audited = scan.not_audited()
         stored = await self._store.read(namespace)
 
         def build() -> Object:
-            kept = (found for found in filed_in(stored) if found.kind in scan.unlisted_kinds)
+            kept = (found for found in filed_in(stored) if not is_excluded and scan.may_have_missed(found))
             return build_report(
                 self._name,
                 namespace,
@@ -146,120 +162,16 @@ class Auditor:
                 passed=findings.passed,
                 undecided=findings.undecided,
                 carried=scan.skipped_in_namespace,
-                not_audited=reasons,
+                not_audited=None if namespace else self._not_audited,
+                labels_of_policies={policy.name: _labels_of(policy) for policy in policy_set.policies},
             )
 
-        reasons = None if namespace else scan.not_audited()
         # In a thread, since sorting thousands of findings would hold up the reviews.
         report = await asyncio.to_thread(build)
         self._totals[namespace] = totals_in(report)
         await self._store.write(namespace, report, stored)
 
 
-class _Scan:
-    def __init__(
-        self,
-        client: Client,
-        judge: Judge,
-        policy_set: PolicySet,
-        targets: list[Served],
-        paused: Callable[[], Collection[str]],
-    ) -> None:
-        self.gate_faults: Counter[str] = Counter()
-        self.skipped_in_namespace: set[str] = set()
-        self._client = client
-        self._judge = judge
-        self._policy_set = policy_set
-        self._targets = targets
-        self._paused = paused
-        self._forbidden: list[Served] = []
-        self._timeouts: Counter[str] = Counter()
-        self._given_up: set[str] = set()
-        self._rested_at = time.thread_time()
-
-    def not_audited(self) -> dict[str, str]:
-        readable = [served for served in self._targets if served not in self._forbidden]
-        reasons = not_audited(self._policy_set, readable, [served.ref.resource for served in self._forbidden])
-        reasons |= dict.fromkeys(self._given_up, "it keeps timing out, so some of its earlier findings stand")
-        validators = {policy.name for policy in self._policy_set.policies if not policy.mutates}
-        return reasons | dict.fromkeys(validators & {*self._paused()}, "it is paused, so its earlier findings stand")
-
-    @property
-    def unlisted_kinds(self) -> set[str]:
-        return {served.kind for served in self._forbidden}
-
-    def gaps(self) -> list[Problem]:
-        denied = (
-            Problem(f"the audit may not list {served.ref}", "grant it, through audit.resources")
-            for served in self._forbidden
-        )
-        late = (
-            Problem(f"the audit gave up on {name}, which keeps timing out", "correct it")
-            for name in sorted(self._given_up)
-        )
-        return [*denied, *late]
-
-    async def namespace(self, name: str) -> Findings:
-        """An empty name stands for the cluster-scoped objects."""
-        findings, self.skipped_in_namespace = Findings(), set()
-        for served in (served for served in self._targets if served.namespaced == bool(name)):
-            if served in self._forbidden:
-                continue
-            for attempts_left in reversed(range(_LIST_ATTEMPTS)):
-                try:
-                    await self._list(served, name, findings)
-                    break
-                except ApiError as error:
-                    if error.status == 403:
-                        self._forbidden.append(served)
-                        break
-                    if error.status != 410 or not attempts_left:  # an expired list starts again
-                        raise
-        self.gate_faults += findings.gate_faults
-        self._timeouts += findings.timeouts
-        return findings
-
-    async def _list(self, served: Served, namespace: str, findings: Findings) -> None:
-        workload = find_workload(resource := served.resource, self._policy_set.workloads)
-        # An old ReplicaSet keeps its template, and will make no Pod from it.
-        previewed = workload if workload in self._policy_set.workloads else None
-        is_judged = previewed or any(judges(policy, served) for policy in self._policy_set.policies)
-        left_out = {policy.name for policy in self._policy_set.policies if not (policy.mutates or policy.options.audit)}
-        async for page in self._client.pages(served.ref._replace(namespace=namespace), page_size=_PAGE_SIZE):
-            for obj in page["items"]:
-                if is_judged and not _is_over(obj):
-                    self.skipped_in_namespace |= (skipped := {*self._too_slow(findings), *self._paused()})
-                    self._judge.skip(left_out | skipped)
-                    judged = await self._judge.judge(
-                        review := stored_review(resource, obj, _USER), with_pods=bool(previewed)
-                    )
-                    await self._judge.add_missed(review, judged)
-                    findings.add(obj, judged, previewed)
-                else:
-                    findings.note_owner(obj)
-                await self._rest()
-
-    def _too_slow(self, findings: Findings) -> set[str]:
-        here = {name for name, count in findings.timeouts.items() if count >= _TIMEOUTS_IN_A_NAMESPACE}
-        slow = here | {name for name, count in self._timeouts.items() if count >= _TIMEOUTS_IN_A_SCAN}
-        self._given_up |= slow
-        return slow
-
-    async def _rest(self) -> None:
-        """Reviews share this event loop. Their own work counts too, so a busy replica audits more slowly."""
-        if (worked := time.thread_time() - self._rested_at) > _WORK_SECONDS:
-            await asyncio.sleep(min(worked, 0.05) * _REST_FACTOR)
-            self._rested_at = time.thread_time()
-
-
-def _is_over(obj: Object) -> bool:
-    """What is being deleted, has run to its end or has been superseded needs no fixing."""
-    ends = [
-        found for found in mappings_in(obj.get("status"), "conditions") if found.get("type") in ("Complete", "Failed")
-    ]
-    has_ended = {
-        "Pod": follow(obj, "status.phase")[1] in ("Succeeded", "Failed"),
-        "Job": any(condition.get("status") == "True" for condition in ends),
-        "ReplicaSet": obj["metadata"].get("ownerReferences") and follow(obj, "spec.replicas")[1] == 0,
-    }
-    return bool(obj["metadata"].get("deletionTimestamp") or has_ended.get(obj["kind"]))
+def _labels_of(policy: Policy) -> dict[str, str]:
+    labels = {"severity": policy.options.severity, "category": policy.options.category}
+    return {key: value for key, value in labels.items() if value}

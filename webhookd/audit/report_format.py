@@ -78,6 +78,7 @@ def build_report(
     undecided: int = 0,
     carried: Collection[str] = (),
     not_audited: Mapping[str, str] | None = None,
+    labels_of_policies: Mapping[str, Mapping[str, str]] = {},
 ) -> Object:
     """The `carried` policies were not run this time, and keep their stored results."""
     before: list[Object] = (stored or {}).get("results") or []
@@ -93,7 +94,10 @@ def build_report(
         {"policy": policy, "result": "skip", "message": f"not audited: {why}", "properties": {"resultID": policy}}
         for policy, why in (not_audited or {}).items()
     ]
-    results += (_result(found, namespace) for found in _fair_share(sorted(kept)))
+    results += (
+        _result(found, namespace) | dict(labels_of_policies.get(found.policy, {}))
+        for found in _fair_share(sorted(kept))
+    )
     size, capped = 0, []
     for result in results[:MAX_RESULTS]:
         timestamp = first_seen.get(_identity_of(result)) or {"seconds": int(now), "nanos": 0}

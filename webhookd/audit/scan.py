@@ -33,6 +33,7 @@ async def scan(
         scenario.excluded,
         enforce=scenario.enforce,
         as_stored=scenario.as_stored,
+        knows_writer=scenario.knows_writer,
         images=scenario.images,
     )
     await _learn_namespaces(client, cluster, only_namespace, report)
@@ -50,7 +51,7 @@ async def scan(
         cluster.define(served.ref.group, served.kind, served.ref.plural, namespaced=served.namespaced)
         done = 0
         try:
-            async for page in client.pages(served.ref._replace(namespace=only_namespace or "")):
+            async for page in client.pages(served.ref._replace(namespace=only_namespace or ""), outlives_snapshot=True):
                 for obj in page["items"]:
                     result = await judge.judge(as_review(served, obj))
                     await judge.add_missed(stored_review(served.resource, obj, scenario.user), result)

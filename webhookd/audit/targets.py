@@ -12,8 +12,10 @@ from webhookd.kube.workloads import find_workload
 from webhookd.policy.definition import Policy
 
 
-async def list_targets(client: Client, listed: Sequence[Resource], policy_set: PolicySet) -> list[Served]:
-    """Secrets count only if they are listed by name. Raises ApiError."""
+async def list_targets(
+    client: Client, listed: Sequence[Resource], policy_set: PolicySet, unread_groups: list[str]
+) -> list[Served]:
+    """Secrets count only if they are listed by name. A group that does not answer is added to the list."""
     found: dict[str, Served] = {}
     for resource in listed:
         # In the version that a policy asks for, which the API server then converts to.
@@ -21,7 +23,7 @@ async def list_targets(client: Client, listed: Sequence[Resource], policy_set: P
         version = next(
             (own.version for own in named if own.is_named(resource.group, resource.plural)), resource.version
         )
-        for served in await expand(client, replace(resource, version=version), []):
+        for served in await expand(client, replace(resource, version=version), unread_groups):
             is_unasked_secret = served.ref.resource == "secrets" and resource.plural == ANY
             if not is_unasked_secret and served.ref.group not in REPORT_GROUPS:
                 found.setdefault(served.ref.resource, served)

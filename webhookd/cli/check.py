@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from webhookd.engine.policy_set import PolicySet
     from webhookd.offline.reports import Report
 
+_NOBODY = "webhookd-check"
+
 
 def check(
     policies: Annotated[
@@ -59,7 +61,7 @@ def check(
         Literal["CREATE", "UPDATE", "DELETE"] | None,
         typer.Option(case_sensitive=False, help="Default: UPDATE if --old holds the object, else CREATE."),
     ] = None,
-    user: Annotated[str, typer.Option(help="Who writes.")] = "webhookd-check",
+    user: Annotated[str, typer.Option(help="Who writes.")] = _NOBODY,
     group: Annotated[list[str] | None, typer.Option(help="A group of that user. Repeatable.")] = None,
     namespace: Annotated[
         str | None,
@@ -97,6 +99,7 @@ def check(
     scenario = Scenario(
         writer, namespace or "default", options.comma_list(excluded_namespaces), operation, enforce, as_stored
     )
+    scenario = replace(scenario, knows_writer=user != _NOBODY or bool(group))
     if outage:
         scenario = replace(scenario, outage=Placement(ANYWHERE, mutators=gate_mutators, native=gate_native))
     report = (SummaryReport if cluster and output == "text" else REPORTS[output])(show_diff=diff)

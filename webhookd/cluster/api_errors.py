@@ -29,13 +29,20 @@ class _Details(msgspec.Struct):
     causes: list[Cause] = []
 
 
+class _Rest(msgspec.Struct):
+    token: str = msgspec.field(default="", name="continue")
+
+
 class _Status(msgspec.Struct):
     message: str
     details: _Details | None = None
+    metadata: _Rest | None = None
 
 
 class ApiError(WebhookdError):
     """`status` is the HTTP status, or 0 when there was no answer. `words` are the API server's own."""
+
+    rest_token = ""  # with a 410 in a list: where to go on, among newer objects
 
     def __init__(self, status: int, message: str, words: str = "", causes: Sequence[Cause] = ()) -> None:
         super().__init__(message)
@@ -98,4 +105,6 @@ def error_from_response(status: int, body: bytes, ref: Ref) -> ApiError:
         message = f"forbidden: grant the verb {denied[1]} on {resource}{name}{where}"
     elif ref.plural == "secrets":
         message = _ENCODED_DATA.sub("...", words)
-    return ApiError(status, message, words, said.details.causes if said.details and ref.plural != "secrets" else ())
+    error = ApiError(status, message, words, said.details.causes if said.details and ref.plural != "secrets" else ())
+    error.rest_token = said.metadata.token if said.metadata and status == 410 else ""
+    return error

@@ -51,13 +51,26 @@ class Client:
             raise
 
     async def pages(
-        self, ref: Ref, query: Mapping[str, str] | None = None, timeout: float = 30, page_size: int = PAGE_SIZE
+        self,
+        ref: Ref,
+        query: Mapping[str, str] | None = None,
+        timeout: float = 30,
+        page_size: int = PAGE_SIZE,
+        *,
+        outlives_snapshot: bool = False,
     ) -> AsyncIterator[Object]:
+        """With `outlives_snapshot`, a slow reader goes on among newer objects once etcd has dropped the old ones."""
         token = ""
         while True:
-            page = await self.request(
-                "GET", ref, query={**(query or {}), "limit": str(page_size), "continue": token}, timeout=timeout
-            )
+            try:
+                page = await self.request(
+                    "GET", ref, query={**(query or {}), "limit": str(page_size), "continue": token}, timeout=timeout
+                )
+            except ApiError as error:
+                if not (outlives_snapshot and error.rest_token not in ("", token)):
+                    raise
+                token = error.rest_token
+                continue
             # The items of a list do not say what they are.
             about = {"apiVersion": ref.api_version, "kind": page["kind"].removesuffix("List")}
             page["items"] = [about | item for item in page.get("items") or ()]

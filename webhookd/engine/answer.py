@@ -29,6 +29,8 @@ class Answer(msgspec.Struct, array_like=True, omit_defaults=True):
     edits_object: bool = False  # a validator changed the object, which was then hidden from the others
     excepted: list[Excepted] = []
     is_lost: bool = False  # the failure is that its worker broke
+    started: float = 0.0  # on the monotonic clock, which the worker shares
+    read_writer: bool = False  # it asked who writes
 
 
 def not_run(count: int) -> list[Answer]:

@@ -54,21 +54,22 @@ class Unanswered(Exception):
 
 def call_plain(policy: Policy, review: Review, answer: Answer) -> None:
     """Fill in `answer` as the call goes, so that what it found is there even if it never returns."""
-    started, pid = monotonic(), os.getpid()
+    started, pid, request = monotonic(), os.getpid(), AdmissionRequest(review, answer.warnings)
     try:
-        _interpret(policy.body.function(AdmissionRequest(review, answer.warnings)), policy, review, answer)
+        _interpret(policy.body.function(request), policy, review, answer)
     except BaseException as error:  # sys.exit() too
         end_if_forked(pid, error)
         record_error(answer, error)
     end_if_forked(pid)
+    answer.read_writer = request._has_read_user
     finish(answer, started)
 
 
 async def call_async(policy: Policy, review: Review, answer: Answer) -> None:
     """Like `call_plain`. A cancellation is recorded as an error too; a caller that cancels discards the answer."""
-    started, pid = monotonic(), os.getpid()
+    started, pid, request = monotonic(), os.getpid(), AdmissionRequest(review, answer.warnings)
     try:
-        running = policy.body.function(AdmissionRequest(review, answer.warnings))
+        running = policy.body.function(request)
         if type(running) is AsyncGeneratorType:
             async for item in running:
                 if type(item) is Excepted:
@@ -83,6 +84,7 @@ async def call_async(policy: Policy, review: Review, answer: Answer) -> None:
         end_if_forked(pid, error)
         record_error(answer, error)
     end_if_forked(pid)
+    answer.read_writer = request._has_read_user
     finish(answer, started)
 
 
@@ -96,7 +98,7 @@ def end_if_forked(pid: int, error: BaseException | None = None) -> None:
 def finish(answer: Answer, started: float) -> None:
     if answer.warnings:
         answer.warnings = [_bounded(warning) for warning in answer.warnings[:MAX_WARNINGS]]
-    answer.seconds = monotonic() - started
+    answer.started, answer.seconds = started, monotonic() - started
 
 
 def record_error(answer: Answer, error: BaseException) -> None:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from webhookd.admission.review import Review
 from webhookd.engine.answer import Answer
 from webhookd.engine.calls import Unanswered
-from webhookd.engine.exceptions import drop_violations, is_covered
+from webhookd.engine.exceptions import drop_violations, is_covered, note_lapsed
 from webhookd.engine.executor import Covering, Executor
 from webhookd.engine.existing import new_violations, sets_an_image
 from webhookd.engine.outcome import Outcome, Verdict
@@ -85,6 +85,9 @@ class Evaluation:
         # After the exceptions, so that an excepted violation does not use up the excuse of an old one like it.
         if review.attributes.operation == "UPDATE":
             await self.forgive_existing(outcomes, review, review.with_object(review.attributes.old_object))
+        for outcome in outcomes if self.router.policy_set.exemptions else ():
+            if outcome.answer.violations:
+                await note_lapsed(outcome, review, self.context)
         for outcome in outcomes if "overloaded" in failures else ():
             # A 429 could fail the write, if this is an entry that other policies need.
             if outcome.answer.failure == "overloaded" and outcome.binding.policy.options.mode != "enforce":

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from webhookd.admission.review import Review
 from webhookd.admission.violation import Violation
@@ -47,3 +48,30 @@ def drop_violations(outcome: Outcome, exemptions: Iterable[Exemption], review: R
             outcome.dropped = [*outcome.dropped, *dropped]
             reasons.append(exemption.reason)
     outcome.excepted_for = "; ".join(dict.fromkeys(reasons)) or outcome.excepted_for
+
+
+async def note_lapsed(outcome: Outcome, review: Review, context: Context) -> None:
+    """Tell the writer if only an exception's date stands between the write and its admission."""
+    now, subjects = time.time(), Subjects(review.object or review.old_object)
+    for exemption in (one for one in outcome.binding.policy.match.exemptions if one.has_expired(now)):
+        is_about_it = any(exemption.drops(violation, subjects) for violation in outcome.answer.violations)
+        if is_about_it and await is_covered(replace(exemption, expires=None), review, context):
+            outcome.lapsed_at = max(outcome.lapsed_at, exemption.expires or 0)
+
+
+async def excuse_unknown_writer(outcome: Outcome, review: Review, context: Context) -> None:
+    """For a stored object. What depends on who wrote it is neither a violation nor an error."""
+    policy, answer = outcome.binding.policy, outcome.answer
+    if not (answer.violations or answer.failure):
+        return
+    excused: list[Violation] = []
+    if answer.read_writer or any("userInfo" in expression for _, expression in policy.match.conditions):
+        excused, answer.failure = answer.violations, ""
+    subjects = Subjects(review.object)
+    for exemption in (one for one in policy.match.exemptions if one.usernames or one.groups):
+        if await is_covered(replace(exemption, users=(), groups=(), service_accounts=()), review, context):
+            excused = [one for one in answer.violations if one in excused or exemption.drops(one, subjects)]
+            answer.failure = answer.failure if exemption.is_narrow else ""
+    answer.violations = [one for one in answer.violations if one not in excused]
+    if excused or not (answer.violations or answer.failure):
+        outcome.dropped, outcome.excepted_for = [*outcome.dropped, *excused], "it depends on who wrote the object"

@@ -12,6 +12,7 @@ from webhookd.admission.violation import Violation
 from webhookd.engine.answer import Answer
 from webhookd.logs import printable
 from webhookd.registration.entries import Binding
+from webhookd.timestamps import format_time
 
 RESULTS = ("allowed", "denied", "warned", "audited", "patched", "excepted", "error", "timeout")
 # The client's terminal and the audit log both get the whole message.
@@ -29,6 +30,7 @@ class Outcome(msgspec.Struct, eq=False):
     answer: Answer
     excepted_for: str | None = None  # the reason of the exception that covers the review
     dropped: Sequence[Violation] = ()  # the violations that narrow exceptions cover
+    lapsed_at: float = 0  # when an exception that would have covered it expired
 
     @property
     def name(self) -> str:
@@ -55,6 +57,8 @@ class Outcome(msgspec.Struct, eq=False):
     def findings(self) -> Sequence[Violation]:
         """Its violations, and then what went wrong with it."""
         answer, advice = self.answer, self.binding.policy.options.message
+        if self.lapsed_at:
+            advice = "; ".join(filter(None, [f"its exception expired at {format_time(self.lapsed_at)}", advice]))
         found = answer.violations
         if answer.failure:
             found = [*found, Violation(": ".join(filter(None, [f"the policy {answer.reason}", answer.private_detail])))]

@@ -179,7 +179,7 @@ class _Translator:
         spec, left = self._spec, list[Logic]()
         of_all_rules = () if validate.failure_action else spec.validation_failure_action_overrides
         overrides = [*(validate.failure_action_overrides or ()), *of_all_rules]
-        for action, names in [*((one.action, one.namespaces) for one in overrides), (None, [])]:
+        for action, names in [*((one.action, one.namespaces) for one in overrides), (None, list[str]())]:
             is_named = not action or (write.kind.namespaced and write.in_namespaces(names))
             mode = (action or validate.failure_action or spec.validation_failure_action).lower()
             yield "warn" if mode == "audit" and spec.emit_warning else mode, all_of(*left, is_named)

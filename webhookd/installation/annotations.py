@@ -19,6 +19,7 @@ PUBLISHED = "webhookd/published"
 EXPRESSIONS = "webhookd/expressions"
 NEEDS_REPLICA = "webhookd/needs-replica"  # a ReplicaNeeds, as JSON
 # On the validating one: a PolicyPause for each paused policy, as JSON.
+SCAN = "webhookd/scan"
 PAUSED_POLICIES = "webhookd/paused-policies"
 # On the Lease: the holder's LeaderReport, as JSON.
 REPORT = "webhookd/report"

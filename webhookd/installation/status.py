@@ -5,6 +5,8 @@ import msgspec
 from webhookd.errors import Problem
 from webhookd.installation.policy_pauses import PolicyPause
 
+_FAILING_SECONDS = 600
+
 
 class LeafStatus(msgspec.Struct, rename="camel"):
     fingerprint: str = ""
@@ -54,6 +56,26 @@ class AuditStatus(msgspec.Struct, rename="camel"):
     findings: list[tuple[str, str, str, int]] = []  # by policy, namespace and result
     gate_faults: dict[str, int] = {}  # by policy
     problems: list[Problem] = []
+    progress: tuple[int, int] = (0, 0)  # the namespaces that are done, and all of them
+    answered: str = ""  # the token of the last `report --scan` that has been carried out
+
+
+class Failing(msgspec.Struct, frozen=True):
+    """A policy or a leader task, since it last went without a failure for a while."""
+
+    name: str = ""
+    cause: str = ""  # of the latest, with its line
+    failures: int = 0
+    calls: int = 0  # of a policy
+    since: float = 0
+    latest: float = 0
+
+    def is_recent(self, now: float) -> bool:
+        return now - self.latest < _FAILING_SECONDS
+
+    def once_more(self, cause: str, now: float) -> "Failing":
+        before = self if self.is_recent(now) else Failing(since=now)
+        return Failing(self.name, cause, before.failures + 1, 0, before.since, now)
 
 
 class ReplicaStatus(msgspec.Struct, rename="camel"):
@@ -76,6 +98,9 @@ class ReplicaStatus(msgspec.Struct, rename="camel"):
     paused: dict[str, PolicyPause] = {}
     gate_faults: dict[str, int] = {}  # how often each policy acted on a write that its gate had skipped
     audit: AuditStatus | None = None  # known to the leader only
+    failing_policies: list[Failing] = []
+    failing_tasks: list[Failing] = []
+    task_failures: dict[str, int] = {}
     sets: dict[str, int] | None = None  # how many are in each state, if policy sets are on
 
 
@@ -103,6 +128,8 @@ class ReplicaNeeds(msgspec.Struct):
     resources: dict[str, list[str]] = {}  # the ungated policies on each
     reasons: dict[str, str] = {}  # by policy
     native: str = ""  # whether the API server makes mutations itself, or why not; empty if that was not asked for
+    # For each entry that several policies share and each resource of it: a hex mask over their sorted names.
+    shares: dict[str, dict[str, str]] = {}
 
     def _extent(self, policies: list[str]) -> str:
         extents = (

@@ -18,6 +18,7 @@ from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.bundles import with_bundle
 
 ENFORCING_MESSAGE = "the entries are current"
+_AKS_OPT_OUT, _AKS_KEYS = "admissions.enforcer/disabled", ("control-plane", "kubernetes.azure.com/managedby")
 
 
 def is_paused(configuration: Object, now: float) -> bool:
@@ -85,6 +86,8 @@ def _expressions(entry: Object) -> list[Object]:
 def _keeping_foreign_expressions(entries: Sequence[Object], configuration: Object) -> list[Object]:
     """AKS adds expressions to every entry, again and again if they are removed. So keep them, in the live order."""
     live = {entry["name"]: _expressions(entry) for entry in configuration.get("webhooks") or ()}
+    if annotations_of(configuration).get(_AKS_OPT_OUT) == "true":
+        live = {name: [one for one in listed if one["key"] not in _AKS_KEYS] for name, listed in live.items()}
     recorded = recorded_expressions(configuration)
 
     def merged(entry: Object) -> Object:

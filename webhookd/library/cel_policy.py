@@ -68,10 +68,13 @@ def _compile(maker: Callable[..., Policy], variables: Items, validations: Items)
     if not rules.validations:
         raise OptionError("validations", "give at least one, with an expression")
     reads_namespace, skipping = rules.reads("namespaceObject"), skipping_programs(rules)
+    programs = [*rules.variables.values(), *(validation.program for validation in rules.validations)]
+    reads_writer = any("userInfo" in program.source for program in programs)
     about_one_item = {validation for validation in rules.validations if is_about_one_item(validation, rules)}
 
     async def judge(request: AdmissionRequest) -> AsyncIterator[Violation | Excepted]:
         review, context, given = request._review, running_context(), {}
+        request._has_read_user = reads_writer
         if reads_namespace:
             namespace = await context.cluster.namespace(request.namespace) if review.is_namespaced else None
             given = namespace_input(review, namespace)

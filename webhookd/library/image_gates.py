@@ -8,8 +8,9 @@ from webhookd.kube.objects import CONTAINER_LISTS
 from webhookd.library.building import SIZED_CONTAINERS
 from webhookd.library.gate_parts import pod_gate
 from webhookd.library.native_parts import CONTAINERS, IS_NO_MIRROR, IS_SMALL
+from webhookd.library.pinned_latest import PINNED_LATEST
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE
-from webhookd.policy.gate_checks import GateChecks
+from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.native_form import EACH, Edit, NativeForm
 from webhookd.registration.safe_terms import Unprovable, literal
 
@@ -30,7 +31,10 @@ def allowed_registries_gate(prefixes: Sequence[str]) -> GateChecks:
 
 def pinned_images_gate(require: str) -> GateChecks:
     has_tag = " || image.matches(':[^/]+$') && !image.endsWith(':latest')" if require == "tag" else ""
-    return _each_image(f"{_IS_WELL_FORMED} && (image.contains('@'){has_tag})")
+    gate = _each_image(f"{_IS_WELL_FORMED} && (image.contains('@'){has_tag})")
+    unnoted = f"!({literal(PINNED_LATEST)} in object.?metadata.?annotations.orValue({{}}))"
+    more = [Check(unnoted, (("spec",), ("metadata", "annotations")))] if require == "tag" else []
+    return gate._replace(checks=(*gate.checks, *more))
 
 
 def rewrite_registry_gate(source: str, target: str) -> GateChecks:

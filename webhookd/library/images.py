@@ -1,7 +1,7 @@
 """Built-ins about where images come from."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal, Unpack
 
@@ -16,6 +16,7 @@ from webhookd.library.image_gates import (
     rewrite_registry_form,
     rewrite_registry_gate,
 )
+from webhookd.library.pinned_latest import pinned_latest
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import MutateOptions, ValidateOptions
@@ -76,8 +77,10 @@ def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpac
     if require not in ("tag", "digest"):
         raise OptionError("require", f"unknown value {require!r}; use tag or digest")
 
-    def problem(image: Image) -> str | None:
-        if image.digest or (require == "tag" and image.tag not in (None, "latest")):
+    def problem(were_latest: Collection[str], image: Image) -> str | None:
+        if (image.digest and image.digest not in were_latest) or (
+            require == "tag" and image.tag not in (None, "latest")
+        ):
             return None
         if require == "digest":
             return "has no digest; append @sha256:..."
@@ -86,7 +89,8 @@ def pinned_images(*, require: Literal["tag", "digest"] = "tag", **options: Unpac
     @validator(["pods"], options, Body(pinned_images_gate(require), names_containers=True))
     def pinned_images(request: AdmissionRequest) -> list[Violation]:
         """Images name a version."""
-        return list(_judge_images(request.object, problem))
+        were_latest = {one.partition("@")[2] for one in pinned_latest(request.object)} if require == "tag" else ()
+        return list(_judge_images(request.object, partial(problem, were_latest)))
 
     return pinned_images
 

@@ -15,8 +15,11 @@ from webhookd.engine.answer import Excepted
 from webhookd.engine.calls import Unanswered
 from webhookd.errors import OptionError, suggest
 from webhookd.kube.images import DOCKER_HUB, Image, parse_image, parse_prefix
+from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import as_list, built_in, checking, image_fields, validator
 from webhookd.library.image_gates import pinning_gate, verify_images_gate
+from webhookd.library.patterns import compile_pattern
+from webhookd.library.pinned_latest import note_pinned_latest
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE, warn_of_mirror
 from webhookd.policy.context import running_context
 from webhookd.policy.definition import Policy
@@ -26,7 +29,7 @@ from webhookd.policy.options import ValidateOptions
 from webhookd.policy.parts import Body, Needs
 from webhookd.policy.registries import UNKNOWN_DIGEST, ImageAnswer, ImageRule, Keyless, without_usual_port
 
-_KEYLESS_KEYS = ("issuer", "identity", "trustedRoot")
+_KEYLESS_KEYS = ("issuer", "identity", "identityPattern", "trustedRoot")
 _HOST = re.compile(r"((\*\.)?[a-z0-9-]+(\.[a-z0-9-]+)+|[a-z0-9-]+|\[[0-9a-f:]+\])(:\d{1,5})?")
 # A first verification takes five to seven requests, one after another.
 _TIMEOUT_SECONDS = 10
@@ -42,8 +45,9 @@ def verify_images(
     *,
     images: Sequence[str],
     keys: Sequence[str] = (),
-    keyless: Mapping[str, str] | None = None,
+    keyless: Mapping[str, str | Sequence[str]] | None = None,
     attestations: Sequence[str] = (),
+    attestation_limit: str = "48Mi",
     hosts: Sequence[str] = (),
     ca_file: str | None = None,
     plain_http: bool = False,
@@ -76,6 +80,9 @@ def verify_images(
             raise OptionError(
                 "attestations", f"write {predicate_type!r} as a predicate type, like https://slsa.dev/provenance/v1"
             )
+    with checking("attestation_limit"):
+        if (attestation_bytes := int(parse_quantity(attestation_limit))) < 4 * 2**20:
+            raise ValueError("give at least 4Mi")
     for option, path in {"ca_file": ca_file, "dockerconfigjson": dockerconfigjson}.items():
         if path is not None and not (path and str(path).isprintable()):
             raise OptionError(option, "give the path of a file, not its text")
@@ -90,6 +97,7 @@ def verify_images(
         ca_file=ca_file,
         plain_http=plain_http,
         dockerconfigjson=dockerconfigjson,
+        attestation_bytes=attestation_bytes,
     )
     body = Body(verify_images_gate(prefixes), names_containers=True, companion=partial(_pinning, rule, reinvoke))
 
@@ -159,6 +167,8 @@ def _pinning(rule: ImageRule, reinvoke: bool, verifying: Policy) -> Policy:
                 yield Violation(f"{field} {answer.violation}", field.path)
             elif answer.digest:
                 field.holder[field.key] = f"{field.written}@{answer.digest}"
+                if image.tag in (None, "latest"):
+                    note_pinned_latest(request.object, field.holder[field.key])
         _report_outages(request, tags, answers)
 
     options, match = verifying.options, verifying.match
@@ -248,12 +258,17 @@ def _report_outages(
             request.warn(f"{field}: {answer.warning}")
 
 
-def _parse_keyless(given: Mapping[str, str]) -> Keyless:
+def _parse_keyless(given: Mapping[str, Any]) -> Keyless:
     if not isinstance(given, Mapping):
         raise ValueError(f"give a mapping of {', '.join(_KEYLESS_KEYS)}")
     for key in given.keys() - _KEYLESS_KEYS:
         raise ValueError(f"unknown key {key!r}{suggest(key, _KEYLESS_KEYS)}")
-    for key in _KEYLESS_KEYS:
+    for key in ("issuer", "trustedRoot"):
         if not (isinstance(given.get(key), str) and given[key]):
-            raise ValueError(f"add {key}; all of {', '.join(_KEYLESS_KEYS)} are needed")
-    return Keyless(*(given[key] for key in _KEYLESS_KEYS))
+            raise ValueError(f"add {key}, as text")
+    identities, patterns = (tuple(as_list(given.get(key) or ())) for key in ("identity", "identityPattern"))
+    if not (identities or patterns) or not all(isinstance(one, str) and one for one in (*identities, *patterns)):
+        raise ValueError("add identity or identityPattern, each as text or a list")
+    for pattern in (pattern for pattern in patterns if not compile_pattern(pattern).is_bounded):
+        raise ValueError(f"write {pattern!r} in RE2's syntax, with no lookarounds")
+    return Keyless(given["issuer"], identities, patterns, given["trustedRoot"])

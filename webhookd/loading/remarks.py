@@ -37,6 +37,7 @@ def remarks_on(policy: Policy) -> Iterator[Remark]:
 
 def _remark_on_condition(expression: str) -> Remark | None:
     from webhookd.cel.result_types import is_surely_not_bool  # only a policy with conditions pays for CEL
+    from webhookd.cel.versions import OLDEST, minor_needed
 
     if isinstance(program := compile_condition(expression), str):
         return Remark(f"does not compile, so the API server will most likely refuse its entry: {program}", True)
@@ -46,7 +47,8 @@ def _remark_on_condition(expression: str) -> Remark | None:
         return Remark("reads namespaceObject, which is always empty there; use `namespaceSelector`", True)
     if "authorizer" in program.inputs_used:
         return Remark("is left to the API server, unchanged: only the API server can ask its authorizer")
-    return None
+    minor, function = minor_needed(program.tree)
+    return Remark(f"uses {function}, so an API server before 1.{minor} refuses its entry") if minor > OLDEST else None
 
 
 def _why_it_never_applies(exemption: Exemption, policy: Policy) -> Iterator[str]:

@@ -33,6 +33,7 @@ class Scenario:
     operation: Operation | None = None
     enforce: bool = False  # policies that only warn or audit are taken to enforce
     as_stored: bool = False  # for a cluster: no mutator runs first
+    knows_writer: bool = True  # for a cluster: whether `user` was given
     outage: Placement | None = None  # how webhookd is installed, if what an outage would stop is wanted
     images: ImageVerifier = field(default_factory=ImageVerifier)
 

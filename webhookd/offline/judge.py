@@ -12,7 +12,7 @@ from webhookd.admission.review import Rehearsal, Review
 from webhookd.admission.violation import Violation
 from webhookd.engine.api_server import as_validated
 from webhookd.engine.engine import Engine
-from webhookd.engine.exceptions import is_covered
+from webhookd.engine.exceptions import excuse_unknown_writer, is_covered
 from webhookd.engine.executor import Live
 from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.snapshot import Current
@@ -54,11 +54,12 @@ class Judge:
         assume_conditions: bool = False,
         enforce: bool = False,
         as_stored: bool = False,
+        knows_writer: bool = True,
         live: Live | None = None,
         images: ImageVerifier | None = None,
     ) -> None:
         """`as_stored` runs mutators only on a workload's future Pods. `live` uses a replica's caches and worker."""
-        self._as_stored = as_stored
+        self._as_stored, self._knows_writer = as_stored, knows_writer
         self._modes = {policy.name: policy.options.mode for policy in policy_set.policies}
         self._policy_set = policy_set = enforcing(policy_set) if enforce else policy_set
         self._runner = Runner()
@@ -209,6 +210,9 @@ class Judge:
             runs.append(
                 await self._pass.run(review, unknown, {"mutate": mutate, "validate": validate}, mutates=mutates)
             )
+        for run in () if self._knows_writer or locator_for else runs:  # a controller writes a workload's Pods
+            for outcome in run.whole.outcomes:
+                await excuse_unknown_writer(outcome, run.validated, self._engine.context(1))
         # Show a refusal, or else the run in which the doubtful validators were asked.
         shown = next((run for run in runs if not run.whole.allowed), runs[min(1, len(runs) - 1)])
         answers = {run.whole.allowed for run in runs}

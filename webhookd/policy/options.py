@@ -16,6 +16,7 @@ CHOICES = {
     "mode": ("enforce", "warn", "audit"),
     "failure_policy": ("Fail", "Ignore"),
     "side_effects": ("None", "NoneOnDryRun"),
+    "severity": ("critical", "high", "medium", "low", "info"),
     "workloads": ("warn", "enforce", "off"),
 }
 _MAX_MESSAGE_LENGTH = 500
@@ -37,6 +38,8 @@ class CommonOptions(TypedDict, total=False):
     side_effects: str
     gate: str | bool
     audit: bool
+    severity: str
+    category: str
 
 
 class ValidateOptions(CommonOptions, total=False):
@@ -61,6 +64,8 @@ class Options:
     allow_existing: bool = False
     workloads: str = "warn"
     audit: bool = True
+    severity: str = ""
+    category: str = ""
     reinvoke: bool = False
     tenant_exceptions: bool = False
     gate: str | bool | None = None  # CEL, or False for none; never True
@@ -133,6 +138,12 @@ def _message(value: object) -> str:
     return " ".join(value.split())
 
 
+def _category(value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value.strip()) <= 100:
+        raise LoadError("give a text of at most 100 characters, such as Pod Security")
+    return " ".join(value.split())
+
+
 def _gate(value: object) -> str | bool:
     if value is False or str(value).lower() == "false":
         return False
@@ -176,6 +187,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": check_dns_label,
     "operations": _operations,
     "message": _message,
+    "category": _category,
     "gate": _gate,
     "namespaces": _namespaces,
     "exclude_namespaces": _namespaces,

@@ -13,7 +13,8 @@ UNKNOWN_DIGEST = f"sha256:{'0' * 64}"
 
 class Keyless(NamedTuple):
     issuer: str
-    identity: str
+    identities: tuple[str, ...]
+    identity_patterns: tuple[str, ...]
     trusted_root: str
 
 
@@ -29,6 +30,7 @@ class ImageRule:
     ca_file: str | None = None
     plain_http: bool = False
     dockerconfigjson: str | None = None
+    attestation_bytes: int = 0
 
     @property
     def registries(self) -> list[str]:

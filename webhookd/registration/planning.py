@@ -1,5 +1,6 @@
 """Which entries get a gate, and which good writes therefore still need a replica."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -57,6 +58,7 @@ class GatePlan:
                 *dict.fromkeys([*needs.resources.get(str(resource), ()), *reasons])
             ][:POLICIES_SHOWN]
             needs.reasons.update({policy: reasons[policy] for policy in policies if policy in reasons})
+        needs.shares = {entry.key: masks for entry in self.entries if (masks := _shares_of(entry))}
         return needs
 
     def reason_of(self, entry: Entry, binding: Binding) -> str | None:
@@ -116,3 +118,13 @@ def plan_gates(
     )
     crowded = {entry.key for entry in plan.entries if len(entry.shared.match_conditions) >= MAX_MATCH_CONDITIONS}
     return plan.without(crowded, "its match conditions leave no room for a gate; join two of them with &&")
+
+
+def _shares_of(entry: Entry) -> dict[str, str]:
+    """Return nothing where `pause` could not use it: if the entry fails open, or its policies all match alike."""
+    names, masks = sorted({binding.policy.name for binding in entry.bindings}), dict[str, int]()
+    for binding in entry.bindings if entry.shared.failure_policy == "Fail" and names[1:] else ():
+        for reading in (reading for resource, _ in binding.rules for reading in resource.readings):
+            key = f"{reading.group}/{reading.rule_name}"
+            masks[key] = masks.get(key, 0) | 1 << bisect_left(names, binding.policy.name)
+    return {key: f"{mask:x}" for key, mask in masks.items()} if len({*masks.values()}) > 1 else {}

@@ -1,6 +1,8 @@
 """A replica's part in the cluster: watching the Secret, filling caches, and running for election."""
 
 import asyncio
+import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
@@ -26,7 +28,7 @@ from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.snapshot import Current
 from webhookd.errors import Problem, WebhookdError
 from webhookd.installation.annotations import FINGERPRINT, REPORT
-from webhookd.installation.status import LeaderReport
+from webhookd.installation.status import Failing, LeaderReport
 from webhookd.kube.resources import parse_resource
 from webhookd.leader.rotation import Lifetimes
 from webhookd.leader.steps import Goal
@@ -110,6 +112,8 @@ class Membership:
 
             set_loader = loader.SetLoader(policy_set, settings.sets, workers)
             self.sets = follower.SetFollower(client, goal.installation, current, set_loader, problems)
+        self.failing_tasks: dict[str, Failing] = {}
+        self.task_failures = Counter({task.name: 0 for task in policy_set.leader_tasks})
         self.auditor: Auditor | None = None
         self.live = Live()
         self.view = LiveView(client, problems)
@@ -138,6 +142,12 @@ class Membership:
     def _report_replacement(self, cause: str) -> None:
         self._events.add("WorkerReplaced", f"{self._replica.identity}: {cause}", warning=True)
 
+    def _report_task_failure(self, name: str, cause: str) -> None:
+        failing = self.failing_tasks[name] = self.failing_tasks.get(name, Failing(name)).once_more(cause, time.time())
+        self.task_failures[name] += 1
+        if failing.failures in (1, 10):
+            self._events.add("LeaderTaskFailed", f"the leader task {name} {cause}", warning=True)
+
     async def learn_kinds(self, served_kinds: dict[str, str]) -> None:
         """Find the kind of each CRD that we convert. Discovery needs no grant."""
         backoff = Backoff(1, 60)
@@ -152,7 +162,7 @@ class Membership:
             self.term.wake()
 
     def caches_check(self) -> str | None:
-        return next(filter(None, (feed.waiting_for() for feed in self.feeds)), None)
+        return "; ".join(dict.fromkeys(filter(None, (feed.waiting_for() for feed in self.feeds)))) or None
 
     @asynccontextmanager
     async def following(self) -> AsyncIterator[None]:
@@ -209,7 +219,9 @@ class Membership:
             return nullcontext()
         # The rest of the time is for killing a worker whose tasks have not ended.
         grace_seconds = max(self._timing.stop_seconds - 0.25, 0.25)
-        return TaskLeader(self._workers.main, lambda: self.election.held_until, grace_seconds).leading()
+        return TaskLeader(
+            self._workers.main, lambda: self.election.held_until, grace_seconds, self._report_task_failure
+        ).leading()
 
     @asynccontextmanager
     async def _auditing(self) -> AsyncIterator[None]:
@@ -221,7 +233,14 @@ class Membership:
         installation, paused = self._goal.installation, self.paused
         excluded = {installation.namespace, *self._settings.excluded_namespaces}
         self.auditor = Auditor(
-            self._client, installation.name, settings, self._current, self.live, excluded, lambda: paused.current
+            self._client,
+            installation.name,
+            settings,
+            self._current,
+            self.live,
+            excluded,
+            lambda: paused.current,
+            lambda: paused.scan_request,
         )
 
         def is_ready() -> bool:

@@ -8,9 +8,10 @@ from webhookd.background import running, wait_for_event
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import configurations_of
 from webhookd.cluster.watch import topic_of, watch_object
+from webhookd.installation.annotations import SCAN
 from webhookd.installation.names import Installation
 from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
-from webhookd.kube.objects import Object
+from webhookd.kube.objects import Object, annotations_of
 from webhookd.logs import Problems, log
 
 _LONGEST_WAIT_SECONDS = 60
@@ -26,6 +27,11 @@ class PausedPolicies:
         self._configuration: Object | None = None
         self._has_read = False
         self._changed = asyncio.Event()
+
+    @property
+    def scan_request(self) -> str:
+        """It is read from the same configuration."""
+        return annotations_of(self._configuration).get(SCAN, "")
 
     def waiting_for(self) -> str | None:
         """A new replica must not enforce a paused policy. But one that may not read the pauses still has to serve."""

@@ -15,6 +15,7 @@ from webhookd.replica.replica import Replica
 from webhookd.replica.settings import Settings
 from webhookd.server.listener import EVERY_ADDRESS, Listener, bind
 from webhookd.server.probes import probe_app
+from webhookd.tracing import start_tracing
 from webhookd.worker.starting import PolicyLoading
 
 
@@ -28,6 +29,7 @@ def run_replicas(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
 
 async def _run(clusters: Sequence[tuple[Settings, PolicyLoading]]) -> None:
     async with AsyncExitStack() as stack:
+        stack.enter_context(start_tracing())
         replicas: dict[str, Replica] = {}
         for settings, policies in clusters:
             with naming_cluster(settings.cluster):

@@ -273,6 +273,9 @@ class Replica:
             paused=membership.paused.current if membership else {},
             gate_faults={name: count for name, count in self._tally.gate_faults.items() if count},
             audit=audit,
+            failing_policies=self._tally.failing_policies(),
+            failing_tasks=list(membership.failing_tasks.values()) if membership else [],
+            task_failures=dict(membership.task_failures) if membership else {},
             sets=membership.set_counts() if membership else None,
             leaf=LeafStatus(
                 leaf.certificate.fingerprint,

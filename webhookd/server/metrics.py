@@ -5,12 +5,14 @@ policies cost more than the policies did.
 """
 
 import math
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
+import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -18,7 +20,7 @@ from prometheus_client.registry import Collector
 from webhookd.engine.outcome import RESULTS, Verdict
 from webhookd.engine.routing import Route
 from webhookd.engine.witnessing import wrongly_gated
-from webhookd.installation.status import AuditStatus, ReplicaStatus, WorkerStatus
+from webhookd.installation.status import AuditStatus, Failing, ReplicaStatus, WorkerStatus
 from webhookd.logs import log
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
@@ -44,6 +46,7 @@ class Tally:
     def __init__(self, policies: Sequence[str]) -> None:
         self.in_flight = 0
         self.unknown_policies = 0
+        self._failing: dict[str, tuple[Failing, int]] = {}  # with the count of its calls before that began
         self.gate_faults = dict.fromkeys(policies, 0)
         self.refused = dict.fromkeys(_REFUSED_STATUSES, 0)
         self.reviews = {verb: _Series(("allowed", "denied", "error")) for verb in ("validate", "mutate", "convert")}
@@ -51,9 +54,21 @@ class Tally:
 
     def keep_only(self, policies: Collection[str]) -> None:
         """Sets come and go, and their series must not pile up."""
-        for by_name in (self.policies, self.gate_faults):
+        for by_name in (self.policies, self.gate_faults, self._failing):
             for name in [name for name in by_name if name not in policies]:
                 del by_name[name]
+
+    def _note_failure(self, name: str, cause: str) -> None:
+        failing, before = self._failing.get(name, (Failing(name), 0))
+        failing = failing.once_more(cause, time.time())
+        self._failing[name] = failing, before if failing.failures > 1 else sum(self.policies[name].buckets) - 1
+
+    def failing_policies(self) -> list[Failing]:
+        return [
+            msgspec.structs.replace(failing, calls=sum(self.policies[name].buckets) - before)
+            for name, (failing, before) in self._failing.items()
+            if failing.is_recent(time.time())
+        ]
 
     def count_refused(self, status: int) -> None:
         self.refused[status] = self.refused.get(status, 0) + 1
@@ -66,6 +81,8 @@ class Tally:
         for outcome in verdict.outcomes:
             series, answer, said = self.policies[outcome.binding.policy.name], outcome.answer, outcome.result
             series.observe(said, answer.seconds)
+            if answer.failure:
+                self._note_failure(outcome.name, answer.reason)
             if said != "allowed":
                 if answer.failure and answer.violations:
                     series.results[answer.failure] += 1
@@ -117,6 +134,10 @@ def _replica_metrics(tally: Tally, status: ReplicaStatus) -> Iterator[Metric]:
     for name, count in tally.gate_faults.items():
         faults.add_metric([name], count)
     yield faults
+    failures = CounterMetricFamily("webhookd_leader_task_failures", "Times that a leader task raised", labels=["task"])
+    for name, count in status.task_failures.items():
+        failures.add_metric([name], count)
+    yield failures
     if status.sets is not None:
         counts = {(state,): count for state, count in status.sets.items()}
         yield _gauge("policy_sets", "Policy sets that are stored, or need a person", counts, "state")

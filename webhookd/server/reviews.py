@@ -33,6 +33,7 @@ from webhookd.server.openapi import bodies
 from webhookd.server.refusals import NO_SUCH_ROUTE, Refused, handle_refusals
 from webhookd.server.verdict_log import VerdictLog
 from webhookd.timestamps import parse_duration
+from webhookd.tracing import add_past_spans, is_tracing, server_span
 
 # The API server runs at most 200 writes at once by default, each calling a few entries.
 MAX_IN_FLIGHT = 512
@@ -109,6 +110,21 @@ async def _admitted(request: Request) -> AsyncIterator[Call]:
 @router.post("/validate/{policies:path}", summary="Run validators", openapi_extra=_ADMISSION(path_parameter="policies"))
 async def judge(request: Request) -> Response:
     """The rest of the path is one policy's name, or an entry's hash and the names of its policies."""
+    if not is_tracing() or request.scope["path"] == READINESS_PATH:
+        return (await _judged(request))[0]
+    with server_span(request.scope["path"].split("/")[1], request.headers) as span:
+        response, verdict = await _judged(request)
+        asked = verdict.review.attributes
+        about = {"resource": asked.resource.resource, "operation": asked.operation, "allowed": verdict.allowed}
+        span.set_attributes({f"webhookd.{key}": value for key, value in about.items()})
+        add_past_spans(
+            (f"policy {one.name}", one.answer.started, one.answer.seconds, {"webhookd.result": one.result})
+            for one in verdict.outcomes
+        )
+    return response
+
+
+async def _judged(request: Request) -> tuple[Response, Verdict]:
     async with _admitted(request) as call:
         started, engine, size = monotonic(), call.services.engine, len(call.body)
         if not (routes := await routes_for(engine.current, call.path, call.seconds_left / 2)):
@@ -123,7 +139,7 @@ async def judge(request: Request) -> Response:
             call.services.tally.count_verdict(route, verdict, monotonic() - started)
             if not verdict.is_plain_allow:
                 call.verdict_log.write(verdict)
-    return Response(reply, media_type=_JSON)
+    return Response(reply, media_type=_JSON), verdict
 
 
 async def _answer(services: Services, route: Route, review: Review, timeout: float) -> Verdict:

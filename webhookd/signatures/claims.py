@@ -68,11 +68,12 @@ class Signers:
         self._keys = parse_keys(rule.keys)
         self._open_keyless = bundle_opener(rule.keyless) if rule.keyless else None
         names = ["a listed key"] if self._keys else []
-        names += [f"{rule.keyless.identity} through {rule.keyless.issuer}"] if rule.keyless else []
+        if keyless := rule.keyless:
+            names.append(f"{' or '.join([*keyless.identities, *keyless.identity_patterns])} through {keyless.issuer}")
         self.description = " or ".join(names)
 
     def claim_of(self, media_type: str, annotations: dict[str, str], blob: bytes, digest: str) -> str | None:
-        """Return the predicate type that a trusted signer asserts for this digest in this layer, or None."""
+        """Return the predicate type that a trusted signer asserts for this digest in this layer. Raises NotAccepted."""
         try:
             if media_type == LEGACY_SIGNATURE_LAYER:
                 return self._legacy_claim(base64.b64decode(annotations.get(_SIGNATURE_ANNOTATION, "")), blob, digest)

@@ -22,11 +22,11 @@ _SIGNATURE_PATIENCE_SECONDS = 2
 class _RuleState:
     """Each rule has caches of its own, so that an answer under one never counts under another."""
 
-    def __init__(self, rule: ImageRule) -> None:
+    def __init__(self, rule: ImageRule, large_turn: asyncio.Lock) -> None:
         self.client, signers = RegistryClient(rule), Signers(rule)
 
         async def search(image: Image) -> ImageAnswer:
-            return await SignatureSearch(self.client, signers, rule, image).run()
+            return await SignatureSearch(self.client, signers, rule, image, large_turn).run()
 
         self.tags = Lookups(partial(resolve_tag, self.client), TAG_SECONDS, math.inf)
         self.digests = Lookups(search, SIGNATURE_SECONDS, _SIGNATURE_PATIENCE_SECONDS)
@@ -53,7 +53,8 @@ class _RuleState:
 class RegistryVerifier(ImageVerifier):
     def __init__(self, rules: Iterable[ImageRule] = ()) -> None:
         """Read the files of these rules now, and raise LoadError. Another rule's are read when an image needs them."""
-        self._states = {rule: _RuleState(rule) for rule in rules}
+        self._large_turn = asyncio.Lock()
+        self._states = {rule: _RuleState(rule, self._large_turn) for rule in rules}
 
     async def resolve(self, rule: ImageRule, images: Sequence[Image], by: float) -> list[ImageAnswer]:
         try:
@@ -74,4 +75,4 @@ class RegistryVerifier(ImageVerifier):
             await state.client.aclose()
 
     def _state_of(self, rule: ImageRule) -> _RuleState:
-        return self._states.get(rule) or self._states.setdefault(rule, _RuleState(rule))
+        return self._states.get(rule) or self._states.setdefault(rule, _RuleState(rule, self._large_turn))

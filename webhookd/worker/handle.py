@@ -11,7 +11,18 @@ from webhookd.engine.policy_set import PolicySet
 from webhookd.worker.blame import Suspect, prime_suspect
 from webhookd.worker.cache_copies import CacheSender
 from webhookd.worker.description import Description
-from webhookd.worker.messages import Channel, Checked, Clogged, Fetch, Job, Loaded, LoadFailed, Replied, ToServer
+from webhookd.worker.messages import (
+    Channel,
+    Checked,
+    Clogged,
+    Fetch,
+    Job,
+    Loaded,
+    LoadFailed,
+    Replied,
+    TaskFailed,
+    ToServer,
+)
 from webhookd.worker.process import WorkerProcess
 from webhookd.worker.progress import A_CHECK, SLOTS
 
@@ -86,6 +97,7 @@ class Worker:
         self.is_broken = False  # it takes no more work, whereas a worker with only a fault serves until it is replaced
         self.has_ended = False
         self.runs_tasks = False
+        self.on_task_failure: Callable[[str, str], None] = lambda *_: None
         self.memory_limit = 0
         self.has_settled = False  # its readiness checks have passed, so its memory limit is final
         self._changed = changed
@@ -216,6 +228,8 @@ class Worker:
             self.break_down("load", message.error)
         elif isinstance(message, Checked):
             self.check_results[message.name] = message.failure
+        elif isinstance(message, TaskFailed):
+            self.on_task_failure(message.name, message.cause)
         elif isinstance(message, Clogged):
             self.fault = self.fault or Fault("stuck", "left calls stuck in its worker", message.name)
         elif isinstance(message, Fetch):

@@ -10,6 +10,7 @@ from webhookd.errors import WebhookdError, describe_exception
 from webhookd.logs import log
 from webhookd.policy.extensions import LeaderTask
 from webhookd.worker.loop_watch import task_owner
+from webhookd.worker.messages import TaskFailed, TasksEnded, ToServer
 from webhookd.worker.progress import A_LEADER_TASK
 from webhookd.worker.settings import WorkerSettings
 
@@ -17,9 +18,9 @@ _LONGEST_BACKOFF_SECONDS = 60
 
 
 class LeaderTasks:
-    def __init__(self, tasks: Sequence[LeaderTask], settings: WorkerSettings, ended: Callable[[], None]) -> None:
+    def __init__(self, tasks: Sequence[LeaderTask], settings: WorkerSettings, send: Callable[[ToServer], None]) -> None:
         self._tasks = tasks
-        self._ended = ended
+        self._send = send
         self._runs: list[asyncio.Task[None]] = []
         self._expiry: asyncio.TimerHandle | None = None
         self._stopping: asyncio.Task[None] | None = None
@@ -56,7 +57,7 @@ class LeaderTasks:
             run.cancel()
         await asyncio.gather(*self._runs, return_exceptions=True)
         self._runs = []
-        self._ended()
+        self._send(TasksEnded())
 
     async def _keep_running(self, task: LeaderTask) -> None:
         backoff = Backoff(1, _LONGEST_BACKOFF_SECONDS)
@@ -75,6 +76,7 @@ class LeaderTasks:
                     f"cannot start: {error}" if type(error) is WebhookdError else f"raised {describe_exception(error)}"
                 )
                 log.error("the leader task %s %s", task.name, cause)
+                self._send(TaskFailed(task.name, cause))
             if monotonic() - started > _LONGEST_BACKOFF_SECONDS:
                 backoff.reset()
             await asyncio.sleep(backoff.delay())

@@ -16,11 +16,18 @@ _LONGEST_BACKOFF_SECONDS = 60
 
 
 class TaskLeader:
-    def __init__(self, supervisor: Supervisor, held_until: Callable[[], float], grace_seconds: float) -> None:
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        held_until: Callable[[], float],
+        grace_seconds: float,
+        on_failure: Callable[[str, str], None],
+    ) -> None:
         """`held_until` returns when the term ends unless the Lease is renewed. Tasks have `grace_seconds` to end."""
         self._supervisor = supervisor
         self._held_until = held_until
         self._grace_seconds = grace_seconds
+        self._on_failure = on_failure
         self._worker: Worker | None = None
 
     @asynccontextmanager
@@ -38,6 +45,7 @@ class TaskLeader:
             while not ((worker := self._supervisor.newest) and worker.caches and worker.caches.is_complete):
                 await self._supervisor.next_tick()
             self._worker, started, told = worker, monotonic(), 0.0
+            worker.on_task_failure = self._on_failure
             while not worker.has_ended:
                 if told != self._held_until():
                     worker.runs_tasks = True

@@ -109,12 +109,17 @@ class Fetch(Message):
     namespace: str
 
 
+class TaskFailed(Message):
+    name: str
+    cause: str
+
+
 class TasksEnded(Message):
     pass
 
 
 ToWorker = Run | Convert | Configure | CacheRows | Fetched | Lead
-ToServer = Loaded | LoadFailed | Replied | Checked | Clogged | Fetch | TasksEnded
+ToServer = Loaded | LoadFailed | Replied | Checked | Clogged | Fetch | TaskFailed | TasksEnded
 
 
 def _as_built_in(value: object) -> object:

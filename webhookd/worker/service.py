@@ -34,7 +34,6 @@ from webhookd.worker.messages import (
     Job,
     Replied,
     Run,
-    TasksEnded,
     ToWorker,
 )
 from webhookd.worker.progress import A_CHECK, Progress
@@ -66,7 +65,7 @@ class Service:
         self._hung_up = asyncio.Event()
         self._channel = Channel(ToWorker, self._receive, self._hung_up.set)
         self._caches = CacheCopies(policy_set.caches, self._channel)
-        self._tasks = LeaderTasks(policy_set.leader_tasks, settings, partial(self._channel.send, TasksEnded()))
+        self._tasks = LeaderTasks(policy_set.leader_tasks, settings, self._channel.send)
         self._jobs: set[asyncio.Task[None]] = set()
         progress.learn_names(policy_set)
 

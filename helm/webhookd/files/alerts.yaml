@@ -66,6 +66,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A policy set is {{ $labels.state }}, so its CRD or a policy that it names has gone. Run `webhookd doctor`.
+      - alert: WebhookdLeaderTaskFailing
+        expr: sum by (cluster, task) (increase(webhookd_leader_task_failures_total{job="webhookd"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The leader task {{ $labels.task }} keeps failing. Run `webhookd doctor`.
       - alert: WebhookdAuditStale
         expr: time() - max by (cluster) (webhookd_audit_last_scan_timestamp_seconds{job="webhookd"}) > 2 * max by (cluster) (webhookd_audit_interval_seconds{job="webhookd"})
         for: 15m

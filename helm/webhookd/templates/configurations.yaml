@@ -17,6 +17,9 @@ metadata:
   {{- include "webhookd.metadata" (list $ "" "cluster") | nindent 2 }}
     webhookd/namespace: {{ $.Release.Namespace | quote }}
   annotations:
+    {{- range $key, $value := $.Values.webhooks.annotations }}
+    {{ $key | quote }}: {{ $value | toString | quote }}
+    {{- end }}
     {{- if $twin }}
     helm.sh/hook: pre-delete
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded

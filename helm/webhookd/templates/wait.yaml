@@ -7,11 +7,14 @@ metadata:
   {{- include "webhookd.metadata" (list . (printf "-wait-%s" (sha256sum $template | trunc 6))) | nindent 2 }}
   annotations:
     helm.sh/hook: post-install,post-upgrade,post-rollback
-    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+    {{- if .Values.wait.showLog }}
     helm.sh/hook-output-log-policy: hook-failed
+    {{- end }}
 spec:
   backoffLimit: 0
-  ttlSecondsAfterFinished: 60
+  {{- /* Helm deletes a Job that succeeded, so a failed one can stay to be read. `lookup` tells a real run of Helm. */}}
+  ttlSecondsAfterFinished: {{ empty (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" "cluster-admin") | ternary 60 3600 }}
   podFailurePolicy:
     rules:
       - action: Ignore

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from webhookd.admin.doctor.enforcement import failing_code, missing_entries
 from webhookd.admin.doctor.findings import Finding
 from webhookd.admin.doctor.webhook_audit import Backend
 from webhookd.admin.rotating import live_bundles
@@ -51,6 +52,8 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
     for replica in survey.replicas if not survey.configuration_problems else ():
         for problem in replica.status.problems if replica.status and replica.status.ready else ():
             yield Finding(f"a replica reports: {problem}", _logs(survey))
+    yield from missing_entries(survey)
+    yield from failing_code(survey)
     # Last, since someone may have paused it because of a fault above.
     if survey.state == "paused":
         yield Finding("webhookd is paused: no policy is enforced", "`webhookd resume`, once nothing else is wrong")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.admin.doctor.diagnosis import Evidence, faults
+from webhookd.admin.doctor.enforcement import exempted_namespaces, foreign_expressions
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.risks import (
     expiry_risks,
@@ -49,6 +50,7 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         or_default(client.request("GET", ref("Pod", namespace=installation.namespace), query=neighbours), {}, unread),
         or_default(_network_agents(client), [], unread),
     )
+    namespaces = await or_default(client.list_all(ref("Namespace")), [], unread) if foreign_expressions(survey) else []
     return [
         *faults(
             Evidence(survey, None if installation.url or not survey.deployments else backend, missing, canary_failure)
@@ -56,6 +58,7 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
         *hand_written_risks(survey, configurations, backend.namespace if backend else None),
         *selector_risks(survey, configurations),
+        *exempted_namespaces(survey, namespaces),
         *outage_risks(survey),
         *idle_risks(survey, configurations),
         *neighbour_risks(survey, others.get("items") or []),
@@ -160,12 +163,9 @@ async def _missing_permissions(client: Client, survey: Survey) -> list[str]:
         review = await client.request("POST", _ACCESS_REVIEWS, body={"spec": spec})
         return None if review["status"]["allowed"] else f"{verb} {target}"
 
-    return list(
-        filter(
-            None,
-            await asyncio.gather(*(lacking(target, verb) for target in targets for verb in ("get", "watch", "patch"))),
-        )
-    )
+    needed = [(target, verb) for target in targets for verb in ("get", "list", "watch", "patch")]
+    needed += [(ref("Namespace"), "get"), (ref("LimitRange"), "list")] if survey.webhooks_enabled else []
+    return list(filter(None, await asyncio.gather(*(lacking(target, verb) for target, verb in needed))))
 
 
 async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:

@@ -96,6 +96,11 @@ def expiry_risks(survey: Survey) -> Iterator[Finding]:
                 f"an exception to {exception.policy} expires at {format_time(exception.expires)}: {exception.reason}"
             )
             yield risk(cause, "fix what it covers, or move `expires`")
+        elif exception.expires and survey.now - _EXPIRY_NOTICE_SECONDS < exception.expires <= survey.now:
+            cause = (
+                f"an exception to {exception.policy} expired at {format_time(exception.expires)}: {exception.reason}"
+            )
+            yield risk(cause, "what it covered is now refused; move `expires`, or remove the exception")
 
 
 def idle_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator[Finding]:
@@ -107,7 +112,7 @@ def idle_risks(survey: Survey, configurations: Iterable[Object]) -> Iterator[Fin
     for name, pause in survey.paused_policies.items():
         yield risk(f"the policy {name} is {pause}", f"`webhookd resume {name}`")
     if survey.report.idle and not has_own_entries:
-        yield risk(*survey.report.idle)
+        yield Finding(*survey.report.idle, is_fault=survey.webhooks_enabled)
     yield from (risk(*note) for replica in survey.replicas if replica.status for note in replica.status.notes)
 
 

@@ -1,0 +1,68 @@
+"""Faults in what is enforced, on an installation that may otherwise look healthy. Pure."""
+
+from collections.abc import Iterator, Sequence
+
+from webhookd.admin.doctor.findings import Finding, risk
+from webhookd.admin.survey import Survey
+from webhookd.installation.annotations import recorded_expressions
+from webhookd.installation.names import owner_of
+from webhookd.installation.stored_entries import names_in
+from webhookd.kube.objects import Object, labels_of
+from webhookd.kube.selectors import matches_label_selector
+from webhookd.timestamps import format_duration
+
+
+def failing_code(survey: Survey) -> Iterator[Finding]:
+    modes = {one.name: one.mode for replica in survey.replicas if replica.status for one in replica.status.policies}
+    for one in survey.failing(lambda status: status.failing_policies):
+        yield Finding(
+            f"the policy {one.name} failed on {one.failures} of {one.calls} writes in the last "
+            f"{format_duration(survey.now - one.since)}: it {one.cause}",
+            f"`webhookd pause {owner_of(one.name)}` stops it now; then correct it, or roll back",
+            is_fault=modes.get(one.name, "enforce") == "enforce",
+        )
+    for one in survey.failing(lambda status: status.failing_tasks):
+        yield Finding(
+            f"the leader task {one.name} has failed {one.failures} time(s) in a row: it {one.cause}",
+            "correct it, or grant what it needs with rbac.extraRules",
+            is_fault=one.failures > 1 and survey.now - one.latest < 120,  # it is restarted within a minute
+        )
+
+
+def missing_entries(survey: Survey) -> Iterator[Finding]:
+    """By the entries themselves, since with no leader nothing keeps the annotations true."""
+    found = list(filter(None, survey.configurations.values()))
+    entries = [one for each in found for one in each.get("webhooks") or () if survey.installation.is_policy_entry(one)]
+    missing = {name for each in found for name in recorded_expressions(each)} - {entry["name"] for entry in entries}
+    if not missing or survey.state == "paused" or survey.paused_policies:
+        return
+    left = sorted({owner_of(name) for entry in entries for name in names_in(entry)})
+    cause = f"{len(missing)} of our entries are gone, and those left have {', '.join(left[:10])}"
+    yield Finding(
+        cause if left else "no policy is enforced: the configurations hold none of our entries",
+        "a ready leader writes them again, so get a replica ready",
+    )
+
+
+def exempted_namespaces(survey: Survey, namespaces: Sequence[Object]) -> Iterator[Finding]:
+    """AKS adds expressions to every entry, so whoever can label a namespace escapes every policy."""
+    selectors = [{"matchExpressions": [expression]} for expression in foreign_expressions(survey)]
+    exempt = [one for one in namespaces if not all(matches_label_selector(each, labels_of(one)) for each in selectors)]
+    if selectors:
+        keys = ", ".join(sorted({expression["key"] for expression in foreign_expressions(survey)}))
+        names = ", ".join(one["metadata"]["name"] for one in exempt[:20]) or "none"
+        yield risk(
+            f"another writer lets a namespace escape every policy by the labels {keys}; now exempt: {names}",
+            'on AKS, add admissions.enforcer/disabled: "true" to the value webhooks.annotations',
+        )
+
+
+def foreign_expressions(survey: Survey) -> list[Object]:
+    return [
+        expression
+        for configuration in filter(None, survey.configurations.values())
+        for ours in [recorded_expressions(configuration)]
+        for entry in configuration.get("webhooks") or ()
+        for expression in (entry.get("namespaceSelector") or {}).get("matchExpressions") or ()
+        if entry["name"] in ours and expression not in ours[entry["name"]]
+    ]
