@@ -21,7 +21,7 @@ async def default_network_policy(client: ApiClient):
     # Each new watch starts with every namespace, which also brings back a policy that someone has deleted.
     while True:
         namespaces = Watch().stream(
-            CoreV1Api(client).list_namespace, label_selector="isolated=true", timeout_seconds=300
+            CoreV1Api(client).list_namespace, label_selector="isolated=true", resource_version="0", timeout_seconds=300
         )
         async with namespaces:
             async for event in namespaces:

@@ -2,7 +2,7 @@
 
 rbac:
   extraRules:
-    - {apiGroups: [""], resources: [configmaps], verbs: [list, watch, delete]}
+    - {apiGroups: [""], resources: [configmaps], verbs: [watch, delete]}
 
 Those rules hold in every namespace. For this one alone, give the ServiceAccount a Role there instead.
 """
@@ -23,7 +23,9 @@ async def delete_by_age(client: ApiClient):
     api = CoreV1Api(client)
     while True:
         waiting: dict[str, asyncio.Task] = {}  # by name
-        changes = Watch().stream(api.list_namespaced_config_map, NAMESPACE, label_selector=LABEL, timeout_seconds=300)
+        changes = Watch().stream(
+            api.list_namespaced_config_map, NAMESPACE, label_selector=LABEL, resource_version="0", timeout_seconds=300
+        )
         async with changes, asyncio.TaskGroup() as timers:
             async for event in changes:
                 metadata = event["object"].metadata

@@ -203,7 +203,7 @@ def test_ten_thousand_findings_give_a_capped_report_with_true_totals(plane, name
         )
 
 
-def test_an_expired_list_starts_again(tmp_path):
+def test_an_expired_list_goes_on(tmp_path):
     """With no watch cache, the API server reads each page from etcd, which compacts every second."""
     with ControlPlane(tmp_path, "--etcd-compaction-interval=1s", "--watch-cache=false") as plane, ExitStack() as stack:
         site = Installation(plane, tmp_path, "--set=audit.enabled=true,audit.format=wgpolicy")
@@ -230,7 +230,7 @@ def test_an_expired_list_starts_again(tmp_path):
         eventually(lambda: plane.api.call("GET", f"{pods}?limit=1&continue={token}").status == 410, 20)
         (tmp_path / "go").touch()
         report = eventually(lambda: report_in(site, site.workloads, "wgpolicy"))
-        assert (report["summary"]["fail"], (tmp_path / "seen").read_text()) == (60, "xx")
+        assert (report["summary"]["fail"], (tmp_path / "seen").read_text()) == (60, "x")
 
 
 def test_check_finds_the_policies_in_the_pod_template(site):

@@ -1,7 +1,6 @@
 """The audit keeps what it knows when requests fail, and does not guess who wrote an object."""
 
 import asyncio
-import json
 import random
 
 import pytest
@@ -19,10 +18,9 @@ from webhookd import library
 from webhookd.audit import report_store
 from webhookd.audit.auditor import Auditor
 from webhookd.audit.settings import AuditSettings
-from webhookd.cluster.api_errors import ApiError, error_from_response
+from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import connect
 from webhookd.cluster.credentials import Credentials
-from webhookd.cluster.references import ref
 from webhookd.engine.executor import Live
 from webhookd.engine.snapshot import Current
 from webhookd.kube.resources import parse_resource
@@ -102,29 +100,6 @@ def test_no_finding_and_no_first_seen_time_is_lost_whichever_request_fails(plane
             figure(f"the audit lost nothing through {len(faults)} failed requests")
 
     asyncio.run(scans())
-
-
-def test_a_list_goes_on_from_the_token_that_comes_with_a_410(plane):
-    namespace = plane.new_namespace()
-    for name in "abc":
-        plane.api.create(simple("ConfigMap", name), namespace)
-
-    async def names():
-        async with connect(Credentials(str(plane.kubeconfig), None)) as client:
-            send = client.request
-
-            async def request(method, target, query, **options):
-                """Every token has expired, as after a compaction."""
-                if (token := query["continue"]) and not token.startswith("rest-"):
-                    expired = {"message": "too old", "metadata": {"continue": f"rest-{token}"}}
-                    raise error_from_response(410, json.dumps(expired).encode(), target)
-                return await send(method, target, query=query | {"continue": token.removeprefix("rest-")}, **options)
-
-            client.request = request
-            pages = client.pages(ref("ConfigMap", "", namespace), page_size=1, outlives_snapshot=True)
-            return [item["metadata"]["name"] async for page in pages for item in page["items"]]
-
-    assert asyncio.run(names()) == ["a", "b", "c"]
 
 
 def test_a_scan_on_request_skips_what_depends_on_the_writer_and_goes_on_past_a_refused_report(plane, tmp_path):

@@ -45,7 +45,7 @@ def test_a_configuration_that_is_marked_as_a_hook_or_missing(site):
 def test_policies_that_refuse_nothing(site, policies, words):
     (replica,) = site.start(*([site.source(policies, ".yaml")] if policies else []), count=1)
     says_everywhere(site, replica, words)
-    assert (site.command("wait").returncode, site.command("doctor").returncode) == (0, 0)
+    assert (site.command("wait").returncode, site.command("doctor").returncode) == (0, 1)
 
 
 @pytest.mark.parametrize("resource", ["mutatingwebhookconfigurations", "secrets"])

@@ -78,7 +78,7 @@ def test_the_examples_generate_and_clean_up_with_the_rights_that_they_name(insta
     examples = [ROOT / f"examples/extensions/{name}.py" for name in ("default_network_policy", "delete_by_age")]
     rules = [
         {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": ["create"]},
-        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["list", "watch", "delete"]},
+        {"apiGroups": [""], "resources": ["configmaps"], "verbs": ["watch", "delete"]},
     ]
     site = install(f"--set-json=rbac.extraRules={json.dumps(rules)}")
     site.api.create(simple("Namespace", "scratch"))

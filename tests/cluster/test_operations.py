@@ -126,13 +126,17 @@ def test_prometheus_has_every_series_that_alerts_and_dashboard_name(install, tmp
     site = install(
         '--set-json=rbac.read=[{"apiGroups":["networking.k8s.io"],"resources":["ingresses"]}]',
         "--set=audit.enabled=true",
+        "--set=policySets.enabled=true",
     )
     site.api.create(GOOD, site.workloads)
     scope = f"namespaces=[{site.workloads!r}], gate='has(object.a)'"
     lax = site.source(
         f"from webhookd import validate\nlax = validate('pods', name='lax', {scope})(lambda request: 'no')"
     )
-    (replica,) = site.start(TEAM, ROOT / "examples/extensions/unique_hosts.py", lax, "--audit", count=1)
+    task = ROOT / "examples/extensions/namespace_count.py"
+    (replica,) = site.start(
+        TEAM, ROOT / "examples/extensions/unique_hosts.py", lax, task, "--audit", "--policy-sets", count=1
+    )
     site.command("pause", "spot")
     eventually(lambda: replica.status["audit"]["finished"], 120)
     scrape = {

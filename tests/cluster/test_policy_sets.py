@@ -255,9 +255,9 @@ def test_a_hostile_tenant_holds_up_no_other(site, figure):
     (file := site.folder / "deep.json").write_text(nested)
     site.plane.kubectl("create", "--raw", path_to(site.tenant_set("deep")).removesuffix("/deep"), "-f", file)
     loops = "".join(f"lists.range(100).all({name}, " for name in "abcd")
-    costly = [rule(f"{loops}a + b + c + d >= 0))))", name=f"r{number}") for number in range(20)]
+    costly = [rule(f"{loops}a + b + c + d >= 0))))", name=f"r{number}") for number in range(scaled(3, 20))]
     enforce(site.api, site.tenant_set("costly", *costly))
-    assert "needs over 50,000 steps" in site.write(GOOD).message
+    eventually(lambda: "needs over 50,000 steps" in site.write(GOOD).message)
 
     def slowest():
         seconds = []

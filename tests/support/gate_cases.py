@@ -240,6 +240,8 @@ def any_pod(random):
         made["spec"]["securityContext"] |= {"runAsNonRoot": True, "seccompProfile": PROFILES[0]}
     elif roll < 0.35:
         made["spec"]["resources"] = {"requests": {"memory": "4Gi"}, "limits": {"memory": "4Gi"}}
+    elif roll > 0.95:
+        made["metadata"]["annotations"]["webhookd/pinned-latest"] = f"corp.test/team/app{DIGEST}"
     made = json.loads(json.dumps(made))
     for _ in range(random.choice([0, 1, 1, 1, 2, 3])):
         made = stray(random, made)

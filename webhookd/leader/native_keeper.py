@@ -38,6 +38,7 @@ class NativeKeeper:
         self._found: dict[str, str] = {}  # the obstacle to the plan with that digest, or "" once it is proved
         self._stored: dict[tuple[Ref, str], Object] = {}  # each spec as the API server took it, by the plan's digest
         self._wake = asyncio.Event()
+        self._problems = Problems()
 
     def obstacle_to(self, plan: NativePlan) -> str | None:
         """Ask for this plan. Return None while it is not known whether it works."""
@@ -60,8 +61,12 @@ class NativeKeeper:
                     words = f"{error.causes[0].field}: {error.causes[0].words}" if error.causes else str(error)[:500]
                     obstacle = f"it cannot be written: {words}" if error.status in (400, 403, 422) else None
                     pause = backoff.delay()
+                    if obstacle is None:  # a rollout waits for the answer, so ask again soon
+                        pause = min(pause, 2)
+                        self._problems.report("native mutation", f"native mutation is not proved yet: {words}")
                 else:
                     backoff.reset()
+                    self._problems.clear("native mutation")
                     if specs and not is_watching:
                         watches = (partial(watch_object, self._client, ref, self._notice, Problems()) for ref in specs)
                         await stack.enter_async_context(running(*watches))
