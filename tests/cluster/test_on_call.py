@@ -10,7 +10,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as service
 
-from tests.support.api import pod, simple
+from tests.support.api import path_of, pod, simple
 from tests.support.control_plane import ControlPlane
 from tests.support.installation import GOOD, TEAM, VALIDATING, Installation
 from tests.support.registry_front import Front
@@ -59,6 +59,24 @@ def test_with_no_replica_one_pause_lifts_only_its_resources_and_doctor_reads_the
     site.api.patch(VALIDATING, site.name, "", {"metadata": {"annotations": {"webhookd/paused-policies": None}}})
     site.command("pause", "--for=1s")
     eventually(lambda: "FAULT no policy is enforced: the configurations hold none" in site.command("doctor").stdout)
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"),
+    [
+        ("{use: pinned-images, namespaceSelector: {tier: prodution}}", "no namespace fits the entries' selectors"),
+        (
+            """{use: cel-patch, resources: [pods], with: {set: [{path: spec.restartPolicy, value: "'always'"}]}}""",
+            "a mutator makes a valid Pod in default invalid",
+        ),
+    ],
+)
+def test_doctor_sees_a_policy_that_loads_and_is_still_wrong(site, policy, words):
+    site.api.call("POST", path_of("ServiceAccount", "", "default"), simple("ServiceAccount", "default"))
+    (replica,) = site.start(site.source(f"policies: [{policy}]", ".yaml"), count=1)
+    eventually(lambda: words in site.command("doctor", ask=[replica]).stdout.partition("\n")[0])
+    site.command("pause", replica.status["policies"][0]["name"])
+    eventually(lambda: "FAULT nothing is enforced, since every policy is paused" in site.command("doctor").stdout)
 
 
 def test_doctor_lists_what_aks_exempts_and_the_opt_out_ends_that(site):

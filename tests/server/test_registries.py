@@ -79,7 +79,7 @@ def test_only_an_address_of_the_open_internet_is_public():
     inner += " fd00:ec2::254 fec0::1 ::ffff:10.0.0.1 64:ff9b::a00:1 2002:a00:1::1 ::127.0.0.1"
     assert list(filter(addresses.is_public, inner.split())) == []
     assert all(map(addresses.is_public, ["8.8.8.8", "2606:4700::1111", "64:ff9b::808:808"]))
-    names = ["cdn.example.com", "localhost", "etcd", "a.b.svc", "metadata.google.internal.", "10.0.0.1", "0x7f.0x1"]
+    names = ["cdn.example.com", "localhost", "etcd", "a.b.SVC", "metadata.google.internal.", "10.0.0.1", "0x7f.0x1"]
     assert list(filter(addresses.looks_public, names)) == ["cdn.example.com"]
 
 

@@ -89,8 +89,9 @@ def _shares(entry: Object, configuration: Object) -> Iterator[tuple[Object, set[
     masks, names, said = dict[str, str](), sorted({*names_in(entry)}), annotations_of(configuration)
     with suppress(msgspec.DecodeError):
         needs = msgspec.json.decode(said.get(NEEDS_REPLICA, ""), type=ReplicaNeeds)
-        # Entries that were refused or are half written may be older than the record.
-        if needs.fingerprint == said.get(FINGERPRINT) and said.get(STATE) == "enforcing":
+        # Entries that were refused or are half written may be older than the record, and a witness has fewer names.
+        is_current = needs.fingerprint == said.get(FINGERPRINT) and said.get(STATE) == "enforcing"
+        if is_current and entry["name"].startswith("policies-"):
             masks = needs.shares.get(key_of(entry), {})
     for rule in entry.get("rules") or ():
         mask = int(masks.get(f"{rule['apiGroups'][0]}/{rule['resources'][0]}", "-1"), 16)

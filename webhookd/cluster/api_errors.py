@@ -54,10 +54,10 @@ class ApiError(WebhookdError):
     def is_stale(self) -> bool:
         """The object changed, went or was made anew since it was read."""
         stale = self.status in (404, 409) or (self.status == 422 and "metadata.uid" in self._words)
-        return stale and not self._is_denial
+        return stale and not self.is_denial
 
     @property
-    def _is_denial(self) -> bool:
+    def is_denial(self) -> bool:
         """A webhook or an admission policy may deny with any status."""
         return "denied the request" in self._words or "denied request" in self._words
 
@@ -77,7 +77,7 @@ class ApiError(WebhookdError):
     @property
     def refuses_content(self) -> bool:
         """The API server, etcd or an admission plugin looked at what we sent and turned it down."""
-        return self._is_denial or not (self.is_stale or self.lacks_grant or self.status in (0, 401, 429, 502, 503, 504))
+        return self.is_denial or not (self.is_stale or self.lacks_grant or self.status in (0, 401, 429, 502, 503, 504))
 
     @property
     def is_too_large(self) -> bool:

@@ -31,7 +31,7 @@ def is_public(text: str) -> bool:
 
 def looks_public(host: str) -> bool:
     """For use behind a proxy, which resolves names itself."""
-    last = host.rstrip(".").rpartition(".")[2]
+    last = host.lower().rstrip(".").rpartition(".")[2]
     is_name = ":" not in host and last[:1].isalpha()
     return "." in host.rstrip(".") and last not in _INNER_NAMES if is_name else is_public(host)
 

@@ -8,7 +8,7 @@ from webhookd.installation.annotations import recorded_expressions
 from webhookd.installation.names import owner_of
 from webhookd.installation.stored_entries import names_in
 from webhookd.kube.objects import Object, labels_of
-from webhookd.kube.selectors import matches_label_selector
+from webhookd.kube.selectors import Requirement, matches_label_selector
 from webhookd.timestamps import format_duration
 
 
@@ -44,12 +44,42 @@ def missing_entries(survey: Survey) -> Iterator[Finding]:
     )
 
 
+def _policy_entries(survey: Survey) -> list[Object]:
+    entries = (one for found in survey.configurations.values() for one in (found or {}).get("webhooks") or ())
+    return [one for one in entries if survey.installation.is_policy_entry(one) and names_in(one) and one.get("rules")]
+
+
+def judged_namespaces(survey: Survey, namespaces: Sequence[Object]) -> list[str]:
+    selectors = [entry.get("namespaceSelector") or {} for entry in _policy_entries(survey)]
+    judged = (one for one in namespaces if any(matches_label_selector(each, labels_of(one)) for each in selectors))
+    return [one["metadata"]["name"] for one in judged]
+
+
+def empty_reach(survey: Survey, namespaces: Sequence[Object]) -> Iterator[Finding]:
+    """The entries are as they should be, and still no write can meet them."""
+    entries = _policy_entries(survey)
+    if survey.state != "enforcing":
+        return
+    if not entries and (paused := " ".join(survey.paused_policies)):
+        yield Finding(f"nothing is enforced, since every policy is paused: {paused}", f"`webhookd resume {paused}`")
+    is_namespaced = all(rule["scope"] == "Namespaced" for entry in entries for rule in entry["rules"])
+    if entries and namespaces and is_namespaced and not judged_namespaces(survey, namespaces):
+        expressions = (one for entry in entries for one in entry["namespaceSelector"].get("matchExpressions") or ())
+        selector = dict.fromkeys(
+            str(Requirement(one["key"], one["operator"], tuple(one.get("values") or ()))) for one in expressions
+        )
+        yield Finding(
+            f"nothing is enforced, since no namespace fits the entries' selectors: {'; '.join(selector)[:500]}",
+            "correct the policies' selectors, label a namespace, or stop whatever else edits the entries",
+        )
+
+
 def exempted_namespaces(survey: Survey, namespaces: Sequence[Object]) -> Iterator[Finding]:
     """AKS adds expressions to every entry, so whoever can label a namespace escapes every policy."""
-    selectors = [{"matchExpressions": [expression]} for expression in foreign_expressions(survey)]
+    selectors = [{"matchExpressions": [expression]} for expression in _foreign_expressions(survey)]
     exempt = [one for one in namespaces if not all(matches_label_selector(each, labels_of(one)) for each in selectors)]
     if selectors:
-        keys = ", ".join(sorted({expression["key"] for expression in foreign_expressions(survey)}))
+        keys = ", ".join(sorted({expression["key"] for expression in _foreign_expressions(survey)}))
         names = ", ".join(one["metadata"]["name"] for one in exempt[:20]) or "none"
         yield risk(
             f"another writer lets a namespace escape every policy by the labels {keys}; now exempt: {names}",
@@ -57,7 +87,7 @@ def exempted_namespaces(survey: Survey, namespaces: Sequence[Object]) -> Iterato
         )
 
 
-def foreign_expressions(survey: Survey) -> list[Object]:
+def _foreign_expressions(survey: Survey) -> list[Object]:
     return [
         expression
         for configuration in filter(None, survey.configurations.values())

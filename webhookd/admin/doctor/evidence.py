@@ -1,4 +1,4 @@
-"""Gathering the evidence for `doctor`. Read-only, but for a dry run and access reviews, which store nothing."""
+"""Gathering the evidence for `doctor`. Read-only, but for dry runs and access reviews, which store nothing."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.admin.doctor.diagnosis import Evidence, faults
-from webhookd.admin.doctor.enforcement import exempted_namespaces, foreign_expressions
+from webhookd.admin.doctor.enforcement import empty_reach, exempted_namespaces, judged_namespaces
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.risks import (
     expiry_risks,
@@ -18,6 +18,7 @@ from webhookd.admin.doctor.risks import (
     selector_risks,
     worker_risks,
 )
+from webhookd.admin.doctor.sample_write import sample_write
 from webhookd.admin.doctor.webhook_audit import Backend, audit_entry
 from webhookd.admin.survey import Survey, or_default, survey_all
 from webhookd.cluster.api_errors import ApiError
@@ -50,11 +51,15 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         or_default(client.request("GET", ref("Pod", namespace=installation.namespace), query=neighbours), {}, unread),
         or_default(_network_agents(client), [], unread),
     )
-    namespaces = await or_default(client.list_all(ref("Namespace")), [], unread) if foreign_expressions(survey) else []
+    namespaces = await or_default(client.list_all(ref("Namespace")), [], unread)
+    evidence = Evidence(
+        survey, None if installation.url or not survey.deployments else backend, missing, canary_failure
+    )
+    found = [*faults(evidence), *empty_reach(survey, namespaces)]
+    if not any(finding.is_fault for finding in found):
+        found += await sample_write(client, judged_namespaces(survey, namespaces))
     return [
-        *faults(
-            Evidence(survey, None if installation.url or not survey.deployments else backend, missing, canary_failure)
-        ),
+        *found,
         *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
         *hand_written_risks(survey, configurations, backend.namespace if backend else None),
         *selector_risks(survey, configurations),
