@@ -79,6 +79,22 @@ def test_doctor_sees_a_policy_that_loads_and_is_still_wrong(site, policy, words)
     eventually(lambda: "FAULT nothing is enforced, since every policy is paused" in site.command("doctor").stdout)
 
 
+def test_a_copy_of_our_configuration_is_a_risk_and_then_a_fault(site):
+    (replica,) = site.start(TEAM, count=1)
+    entry = next(one for one in site.entries(VALIDATING) if one["name"].startswith("policies-"))
+    name = f"{site.name}-backup"
+    site.api.create(simple(VALIDATING, name, webhooks=[entry]))
+    try:
+        words = f"validatingwebhookconfiguration/{name} holds a copy of our entries"
+        assert f"RISK  {words}" in site.command("doctor", ask=[replica]).stdout
+        entry["clientConfig"]["url"] += "-renamed"
+        site.api.patch(VALIDATING, name, "", {"webhooks": [entry]})
+        done = site.command("doctor", ask=[replica])
+        assert (done.returncode, done.stdout.startswith(f"FAULT {words}")) == (1, True)
+    finally:
+        site.api.call("DELETE", path_of(VALIDATING, name))
+
+
 def test_doctor_lists_what_aks_exempts_and_the_opt_out_ends_that(site):
     (replica,) = site.start(TEAM, count=1)
     entries = site.configuration()["webhooks"]

@@ -44,6 +44,18 @@ def missing_entries(survey: Survey) -> Iterator[Finding]:
     )
 
 
+def copied_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator[Finding]:
+    """A restored backup under another name still calls us, and the leader does not write to it."""
+    current = [entry["clientConfig"] for entry in _policy_entries(survey)]
+    for found in configurations:
+        theirs = (one for one in found.get("webhooks") or () if survey.installation.is_hand_written(one, found))
+        if copies := [one for one in theirs if one["name"].startswith("policies-") and survey.installation.owns(one)]:
+            where = f"{found['kind'].lower()}/{found['metadata']['name']}"
+            is_stale = any(one["clientConfig"] not in current for one in copies)
+            effect = "its path or CA is out of date, so writes can fail" if is_stale else "it will go out of date"
+            yield Finding(f"{where} holds a copy of our entries, and {effect}", f"`kubectl delete {where}`", is_stale)
+
+
 def _policy_entries(survey: Survey) -> list[Object]:
     entries = (one for found in survey.configurations.values() for one in (found or {}).get("webhooks") or ())
     return [one for one in entries if survey.installation.is_policy_entry(one) and names_in(one) and one.get("rules")]

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.admin.doctor.diagnosis import Evidence, faults
-from webhookd.admin.doctor.enforcement import empty_reach, exempted_namespaces, judged_namespaces
+from webhookd.admin.doctor.enforcement import copied_entries, empty_reach, exempted_namespaces, judged_namespaces
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.risks import (
     expiry_risks,
@@ -55,7 +55,7 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
     evidence = Evidence(
         survey, None if installation.url or not survey.deployments else backend, missing, canary_failure
     )
-    found = [*faults(evidence), *empty_reach(survey, namespaces)]
+    found = [*faults(evidence), *copied_entries(survey, configurations), *empty_reach(survey, namespaces)]
     if not any(finding.is_fault for finding in found):
         found += await sample_write(client, judged_namespaces(survey, namespaces))
     return [
