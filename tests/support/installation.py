@@ -177,7 +177,7 @@ class Installation:
                 for kind in KINDS
             )
 
-        eventually(enforcing, 180, "enforcing")
+        eventually(enforcing, 120, "enforcing")
         # The API server acknowledges no configuration. A round trip of the canary shows that it has caught up.
         self.probe_each()
 

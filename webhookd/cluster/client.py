@@ -81,11 +81,11 @@ class Client:
     async def list_all(self, ref: Ref, query: Mapping[str, str] | None = None) -> list[Object]:
         return [item async for page in self.pages(ref, query, TIMEOUT_SECONDS) for item in page["items"]]
 
-    async def create(self, ref: Ref, obj: Object) -> Object:
+    async def create(self, ref: Ref, obj: Object, timeout: float = TIMEOUT_SECONDS) -> Object:
         """Use server-side apply, since RBAC by name never matches a POST. The version makes it fail if one exists."""
         metadata = {**obj["metadata"], "name": ref.name, "resourceVersion": "1"}
         body = _without_nulls({**obj, "apiVersion": ref.api_version, "metadata": metadata})
-        return await self.request("PATCH", ref, body=body, content_type="application/apply-patch+yaml")
+        return await self.request("PATCH", ref, body=body, content_type="application/apply-patch+yaml", timeout=timeout)
 
     async def patch(
         self, ref: Ref, read: Object, patch: Object, *, dry_run: bool = False, timeout: float = TIMEOUT_SECONDS

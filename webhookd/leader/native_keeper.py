@@ -22,7 +22,9 @@ from webhookd.registration.registering import Placement
 _VERSIONS = ("v1", "v1beta1", "v1alpha1")
 # The API server looks at its policies once a second. Several servers stand behind one address, so it is asked again.
 _PROOF_SECONDS, _PROOFS_IN_A_ROW = 8, 3
-_AT_REST_SECONDS, _WRITE_SECONDS = 30, 30
+_AT_REST_SECONDS = 30
+# The API server compiles every expression inside the write, which takes a busy one over 15 s.
+_WRITE_SECONDS = 30
 _NOT_SERVED = "this cluster does not serve MutatingAdmissionPolicy; it is on by default from Kubernetes 1.36"
 _NOT_APPLIED = "the API server does not apply it; turn on its feature gate MutatingAdmissionPolicy"
 
@@ -117,9 +119,8 @@ class NativeKeeper:
     async def _write(self, ref: Ref, live: Object | None, spec: Object, owner: Object) -> Object:
         if live is None:
             kind = next(one.kind for one in BY_KIND.values() if one.plural == ref.plural)
-            return await self._client.create(
-                ref, {"kind": kind, "metadata": {"ownerReferences": [owner]}, "spec": spec}
-            )
+            new = {"kind": kind, "metadata": {"ownerReferences": [owner]}, "spec": spec}
+            return await self._client.create(ref, new, _WRITE_SECONDS)
         # A merge patch must name each key that somebody has added, to take it away.
         patch = {"metadata": {"ownerReferences": [owner]}, "spec": _replacing(live["spec"], spec)}
         return await self._client.patch(ref, live, patch, timeout=_WRITE_SECONDS)
