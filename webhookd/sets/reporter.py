@@ -92,7 +92,8 @@ class SetReporter:
                     about = proposal.subject
                     await post_event(self._client, self._installation, *standing.refusal, warning=True, about=about)
                 await self._write(proposal, status | await self._shown_to(proposal))
-        # This comes second, and gives way: one change of the platform's is news for every tenant.
+        # One change to the platform's policies changes every tenant's `applying`, which can be many writes.
+        # So they come last, and stop as soon as a set has new conditions to report.
         for proposal in (one.proposal for one in standings if one.proposal.status and one.refusal != RELABELLED):
             if self._to_report.is_set():
                 break

@@ -32,7 +32,7 @@ def failing_code(survey: Survey) -> Iterator[Finding]:
 def missing_entries(survey: Survey) -> Iterator[Finding]:
     """By the entries themselves, since with no leader nothing keeps the annotations true."""
     found = list(filter(None, survey.configurations.values()))
-    entries = [one for each in found for one in each.get("webhooks") or () if survey.installation.is_policy_entry(one)]
+    entries = stored_entries(survey)
     missing = {name for each in found for name in recorded_expressions(each)} - {entry["name"] for entry in entries}
     if not missing or survey.state == "paused" or survey.paused_policies:
         return
@@ -56,9 +56,14 @@ def copied_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator
             yield Finding(f"{where} holds a copy of our entries, and {effect}", f"`kubectl delete {where}`", is_stale)
 
 
-def _policy_entries(survey: Survey) -> list[Object]:
+def stored_entries(survey: Survey) -> list[Object]:
+    """Every entry of ours but the canary."""
     entries = (one for found in survey.configurations.values() for one in (found or {}).get("webhooks") or ())
-    return [one for one in entries if survey.installation.is_policy_entry(one) and names_in(one) and one.get("rules")]
+    return [one for one in entries if survey.installation.is_policy_entry(one)]
+
+
+def _policy_entries(survey: Survey) -> list[Object]:
+    return [one for one in stored_entries(survey) if names_in(one) and one.get("rules")]
 
 
 def judged_namespaces(survey: Survey, namespaces: Sequence[Object]) -> list[str]:
@@ -88,10 +93,11 @@ def empty_reach(survey: Survey, namespaces: Sequence[Object]) -> Iterator[Findin
 
 def exempted_namespaces(survey: Survey, namespaces: Sequence[Object]) -> Iterator[Finding]:
     """AKS adds expressions to every entry, so whoever can label a namespace escapes every policy."""
-    selectors = [{"matchExpressions": [expression]} for expression in _foreign_expressions(survey)]
+    foreign = _foreign_expressions(survey)
+    selectors = [{"matchExpressions": [expression]} for expression in foreign]
     exempt = [one for one in namespaces if not all(matches_label_selector(each, labels_of(one)) for each in selectors)]
     if selectors:
-        keys = ", ".join(sorted({expression["key"] for expression in _foreign_expressions(survey)}))
+        keys = ", ".join(sorted({expression["key"] for expression in foreign}))
         names = ", ".join(one["metadata"]["name"] for one in exempt[:20]) or "none"
         yield risk(
             f"another writer lets a namespace escape every policy by the labels {keys}; now exempt: {names}",

@@ -6,7 +6,13 @@ from dataclasses import replace
 
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
 from webhookd.admin.doctor.diagnosis import Evidence, faults
-from webhookd.admin.doctor.enforcement import copied_entries, empty_reach, exempted_namespaces, judged_namespaces
+from webhookd.admin.doctor.enforcement import (
+    copied_entries,
+    empty_reach,
+    exempted_namespaces,
+    judged_namespaces,
+    stored_entries,
+)
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.risks import (
     expiry_risks,
@@ -174,16 +180,9 @@ async def _missing_permissions(client: Client, survey: Survey) -> list[str]:
 
 
 async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
-    entries = [
-        entry
-        for configuration in survey.configurations.values()
-        if configuration
-        for entry in configuration.get("webhooks") or ()
-    ]
     resources = {
         Resource(rule["apiGroups"][0], rule["apiVersions"][0], rule["resources"][0].partition("/")[0])
-        for entry in entries
-        if survey.installation.is_policy_entry(entry)
+        for entry in stored_entries(survey)
         for rule in entry.get("rules") or ()
     }
 
