@@ -79,6 +79,15 @@ def test_doctor_sees_a_policy_that_loads_and_is_still_wrong(site, policy, words)
     eventually(lambda: "FAULT nothing is enforced, since every policy is paused" in site.command("doctor").stdout)
 
 
+def test_doctor_names_a_policy_that_keeps_refusing(site):
+    remover = "policies: [{use: cel-patch, resources: [pods], with: {remove: [{path: metadata.labels.team}]}}]"
+    (replica,) = site.start(TEAM, site.source(remover, ".yaml"), count=1)
+    assert "that reached it" not in site.command("doctor", ask=[replica]).stdout
+    eventually(lambda: all(site.write(GOOD).status == 403 for _ in range(10)))
+    first = site.command("doctor", ask=[replica]).stdout.partition("\n")[0]
+    assert first.startswith("RISK  the policy team-label refused ") and first.endswith("most recently of pods")
+
+
 def test_a_copy_of_our_configuration_is_a_risk_and_then_a_fault(site):
     (replica,) = site.start(TEAM, count=1)
     entry = next(one for one in site.entries(VALIDATING) if one["name"].startswith("policies-"))

@@ -99,6 +99,7 @@ class ReplicaStatus(msgspec.Struct, rename="camel"):
     gate_faults: dict[str, int] = {}  # how often each policy acted on a write that its gate had skipped
     audit: AuditStatus | None = None  # known to the leader only
     failing_policies: list[Failing] = []
+    refusing_policies: list[Failing] = []  # each with the resource of its latest refusal as the cause
     failing_tasks: list[Failing] = []
     task_failures: dict[str, int] = {}
     sets: dict[str, int] | None = None  # how many are in each state, if policy sets are on

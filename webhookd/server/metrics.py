@@ -42,33 +42,41 @@ class _Series:
         self.seconds += seconds
 
 
+class _Troubles:
+    """The policies that have lately failed, or refused, each with how often it was called since that began."""
+
+    def __init__(self, series: Mapping[str, _Series]) -> None:
+        self._series = series
+        self.by_name: dict[str, tuple[Failing, int]] = {}  # with the count of its calls before that began
+
+    def note(self, name: str, cause: str) -> None:
+        failing, before = self.by_name.get(name, (Failing(name), 0))
+        failing = failing.once_more(cause, time.time())
+        self.by_name[name] = failing, before if failing.failures > 1 else sum(self._series[name].buckets) - 1
+
+    def recent(self) -> list[Failing]:
+        return [
+            msgspec.structs.replace(failing, calls=sum(self._series[name].buckets) - before)
+            for name, (failing, before) in self.by_name.items()
+            if failing.is_recent(time.time())
+        ]
+
+
 class Tally:
     def __init__(self, policies: Sequence[str]) -> None:
         self.in_flight = 0
         self.unknown_policies = 0
-        self._failing: dict[str, tuple[Failing, int]] = {}  # with the count of its calls before that began
         self.gate_faults = dict.fromkeys(policies, 0)
         self.refused = dict.fromkeys(_REFUSED_STATUSES, 0)
         self.reviews = {verb: _Series(("allowed", "denied", "error")) for verb in ("validate", "mutate", "convert")}
         self.policies = defaultdict(lambda: _Series(RESULTS), {name: _Series(RESULTS) for name in policies})
+        self.failing, self.refusing = _Troubles(self.policies), _Troubles(self.policies)
 
     def keep_only(self, policies: Collection[str]) -> None:
         """Sets come and go, and their series must not pile up."""
-        for by_name in (self.policies, self.gate_faults, self._failing):
+        for by_name in (self.policies, self.gate_faults, self.failing.by_name, self.refusing.by_name):
             for name in [name for name in by_name if name not in policies]:
                 del by_name[name]
-
-    def _note_failure(self, name: str, cause: str) -> None:
-        failing, before = self._failing.get(name, (Failing(name), 0))
-        failing = failing.once_more(cause, time.time())
-        self._failing[name] = failing, before if failing.failures > 1 else sum(self.policies[name].buckets) - 1
-
-    def failing_policies(self) -> list[Failing]:
-        return [
-            msgspec.structs.replace(failing, calls=sum(self.policies[name].buckets) - before)
-            for name, (failing, before) in self._failing.items()
-            if failing.is_recent(time.time())
-        ]
 
     def count_refused(self, status: int) -> None:
         self.refused[status] = self.refused.get(status, 0) + 1
@@ -82,7 +90,9 @@ class Tally:
             series, answer, said = self.policies[outcome.binding.policy.name], outcome.answer, outcome.result
             series.observe(said, answer.seconds)
             if answer.failure:
-                self._note_failure(outcome.name, answer.reason)
+                self.failing.note(outcome.name, answer.reason)
+            elif said == "denied":
+                self.refusing.note(outcome.name, verdict.review.attributes.resource.resource[:63])
             if said != "allowed":
                 if answer.failure and answer.violations:
                     series.results[answer.failure] += 1

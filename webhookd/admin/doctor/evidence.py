@@ -21,6 +21,7 @@ from webhookd.admin.doctor.risks import (
     neighbour_risks,
     outage_risks,
     placement_risks,
+    refusal_risks,
     selector_risks,
     worker_risks,
 )
@@ -66,6 +67,7 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         found += await sample_write(client, judged_namespaces(survey, namespaces))
     return [
         *found,
+        *refusal_risks(survey),
         *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
         *hand_written_risks(survey, configurations, backend.namespace if backend else None),
         *selector_risks(survey, configurations),

@@ -6,20 +6,34 @@ from collections.abc import Iterable, Iterator
 from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.doctor.webhook_audit import covers_namespace
 from webhookd.admin.survey import Survey
+from webhookd.installation.names import owner_of
 from webhookd.installation.status import UNUSUAL
 from webhookd.kube.builtin_resources import UNLABELLED_SUBRESOURCES
 from webhookd.kube.objects import Object
 from webhookd.kube.selectors import matches_label_selector
-from webhookd.timestamps import format_time
+from webhookd.timestamps import format_duration, format_time
 
 _EXPIRY_NOTICE_SECONDS = 14 * 86400
 _RECENT_SECONDS = 3600
+_MANY_REFUSALS = 10  # more than a person sends by hand
 _FIX_POLICY = "correct that code; the replica's log has the writes that it failed on"
 _WORKER_FIXES = {
     "frozen": "look for a blocking call in an `async def`, or a regular expression that backtracks",
     "memory": "look for a leak, or raise the values worker.memory and resources.limits.memory",
     "stuck": "give its network calls a timeout, and look for an endless loop",
 }
+
+
+def refusal_risks(survey: Survey) -> Iterator[Finding]:
+    """Only a person can tell whether the writes were good ones, so this is no fault."""
+    for one in survey.failing(lambda status: status.refusing_policies):
+        if one.failures >= _MANY_REFUSALS:
+            yield risk(
+                f"the policy {one.name} refused {one.failures} of the {one.calls} writes that reached it in the last "
+                f"{format_duration(survey.now - one.since)}, most recently of {one.cause}",
+                f"the replicas' logs say why; if those are good writes, `webhookd pause {owner_of(one.name)}`, and "
+                "see with `webhookd check --diff` whether a mutator spoils them",
+            )
 
 
 def placement_risks(survey: Survey, budgets: list[Object], cluster_zones: set[str]) -> Iterator[Finding]:
