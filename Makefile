@@ -6,10 +6,16 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Tests and benchmarks start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test coverage soak lint tools e2e e2e-kind bench catalogues generate
+.PHONY: run demo test-unit test coverage soak lint tools e2e e2e-kind bench catalogues generate
 
 run: .venv/runtime ## Serve the examples on loopback, with no cluster
 	$(BIN)/webhookd serve examples/policies
+
+demo: .venv/demo ## A Python policy outlives webhookd, on a real API server on loopback
+	@$(BIN)/python -m scripts.demo
+
+test-unit: .venv/dev ## The tests that need no other program
+	$(BIN)/pytest -n auto tests/unit
 
 test: tools ## Unit tests, and tests against a real kube-apiserver
 	$(BIN)/pytest -n 4 --dist loadgroup $(TESTS)
@@ -61,6 +67,10 @@ $(BIN)/python:
 
 .venv/runtime: pyproject.toml requirements.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
+	@touch $@
+
+.venv/demo: requirements-dev.txt .venv/runtime
+	$(BIN)/python -m pip install --quiet -c requirements-dev.txt py-rattler
 	@touch $@
 
 .venv/dev: requirements-dev.txt requirements-keyless.txt requirements-tracing.txt .venv/runtime

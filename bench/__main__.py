@@ -5,8 +5,9 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from bench.auditing import PODS_A_NAMESPACE, during_an_audit
 from bench.bodies import BODIES, LARGER, encode
-from bench.in_cluster import gate_of, start_and_memory, write_milliseconds
+from bench.in_cluster import gate_of, memory_with_policies, start_and_memory, write_milliseconds
 from bench.liveness import during_a_pause, during_large_reviews
 from bench.mutated_writes import mutated_writes
 from bench.offline import check_figures
@@ -18,7 +19,7 @@ from webhookd.tables import table
 
 # Each: the work, what it is compared with, and the most that the ratio of their CPU may be, if it has a target.
 TARGETS = [
-    *((work, peer, most) for work in ("async def", "plain def") for peer, most in (("floor", None), ("OPA", 0.65))),
+    *((work, peer, most) for work in ("async def", "plain def") for peer, most in (("floor", None), ("OPA", 0.5))),
     ("sidecar", "floor", None),
     *((work, "floor", 2.5) for work in ("CEL", "pod-security", "pod-security, passing")),
     ("verify-images", "pod-security, passing", 2),
@@ -90,9 +91,19 @@ def per_review(endpoints, folder, arguments):
     print(table(["WORK", "AGAINST", "CPU RATIO, ROUND BY ROUND", "AT MOST", ""], rows), end="\n\n", flush=True)
 
 
+def audit_figures(folder, rounds, namespaces=40):
+    folder.mkdir()
+    with ControlPlane(folder) as plane, contextlib.redirect_stdout(io.StringIO()):
+        audit, peak, pairs = during_an_audit(plane, folder, namespaces, rounds)
+    (busy, idle), ratios = zip(*pairs, strict=True), [during / without for during, without in pairs]
+    print(f"An audit of {namespaces * PODS_A_NAMESPACE} Pods takes {audit['seconds']:.0f} s and {peak} MiB.", end=" ")
+    print(f"A review's p99 is {spread(busy, 1)} ms, and {spread(idle, 1)} with none: {spread(ratios, 2)} times.")
+    print(f"At most 1.5: {verdict(median(ratios) <= 1.5)}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser()
-    parts = ["reviews", "writes", "mutations", "sets", "memory", "liveness", "check"]
+    parts = ["reviews", "writes", "mutations", "sets", "memory", "policies", "liveness", "audit", "check"]
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=int, default=2)
@@ -123,8 +134,10 @@ def main():
                 plane, judges, gates | {"unwitnessed": gates["witnessed"][1:]}, authority[0], 1000
             )
             added = ", ".join(f"{name} +{times[name] - times['none']:.2f}" for name in judges)
-            print(f"A write takes {times['none']:.2f} ms; {added}.", end=" ")
-            print(f"No more than OPA: {verdict(times['webhookd'] <= times['opa'])}")
+            print(f"A write takes {times['none']:.2f} ms; {added}.")
+            for name, most in (("unwitnessed", 0.5), ("witnessed", 1.6)):
+                ratio = (times[name] - times["none"]) / (times["opa"] - times["none"])
+                print(f"Added, {name}, against OPA: {ratio:.2f}. At most {most}: {verdict(ratio <= most)}")
         if "mutations" in parts:
             print(mutated_writes(folder, 300), flush=True)
         if "sets" in parts:
@@ -136,11 +149,18 @@ def main():
                 print(f"In a cluster with {source}: ready in {spread(starts, 2)} s;", end=" ")
                 print(f"{early:.1f} and {late:.1f} MiB after 30,000 and 300,000 reviews.", end=" ")
                 print(f"At most {most}: {verdict(late <= most)}")
+        if "policies" in parts:
+            with contextlib.redirect_stdout(io.StringIO()):
+                few, many = (memory_with_policies(plane, folder, count) for count in (10, 1000))
+            print(f"10 policies take {few:.0f} MiB, and 1,000 take {many:.0f}: {many / few:.2f} times.", end=" ")
+            print(f"At most 1.5: {verdict(many / few <= 1.5)}", flush=True)
         if "liveness" in parts:
             with contextlib.redirect_stdout(io.StringIO()):
                 times = [*during_large_reviews(folder), ("a pause among 1,000 policies", during_a_pause(plane, folder))]
             rows = [[name, f"{longest:.0f}", verdict(longest <= 250)] for name, longest in times]
             print(table(["/LIVEZ DURING", "LONGEST ms", "AT MOST 250"], rows), end="\n\n", flush=True)
+        if "audit" in parts:
+            audit_figures(folder / "audit", arguments.rounds)
         if "check" in parts:
             print(*check_figures(plane, folder), sep="\n")
 

@@ -1,6 +1,7 @@
-"""What needs an API server: the time added to a write, the start, and memory over a million reviews."""
+"""What needs an API server: the time added to a write, the start, and memory."""
 
 import copy
+import json
 import time
 from statistics import median
 
@@ -100,3 +101,31 @@ def start_and_memory(plane, folder, name, body_file, reviews):
         return starts, memory
     finally:
         site.close()
+
+
+def memory_with_policies(plane, folder, count):
+    """Return the MiB of a leader that enforces `count` policies: built-ins, CEL rules and Python in equal parts."""
+    site = Installation(plane, folder)
+    try:
+        (leader,) = site.start(*many_policies(site, count), count=1)
+        assert len(leader.status["policies"]) == count
+        assert leader.answer("/validate", GOOD)["allowed"]
+        return Endpoint(leader.process.pid, leader.port, "").mebibytes
+    finally:
+        site.close()
+
+
+def many_policies(site, count):
+    """Each ten of them are for one team's namespace."""
+    items, python = [], "from webhookd import validate\n"
+    for number in range(count):
+        scope = {"name": f"p{number}", "namespaces": [f"team-{number // 10}"]}
+        if number % 3 == 0:
+            python += f"@validate('pods', **{scope})\ndef p{number}(request):\n"
+            python += f"    if 'banned-{number}' in request.labels:\n        yield 'no'\n"
+        elif number % 3 == 1:
+            rule = {"expression": f"object.spec.containers.all(c, !c.image.endsWith(':bad{number}'))"}
+            items.append({"use": "cel", "resources": ["pods"], "with": {"validations": [rule]}, **scope})
+        else:
+            items.append({"use": "required-labels", "with": {"keys": ["team"]}, **scope})
+    return site.source(python), site.source(json.dumps({"policies": items}), ".yaml")

@@ -72,11 +72,9 @@ def beside_peers(folder, count, rounds):
 
 def check_figures(plane, folder):
     examples = [*CHECK, ROOT / "examples/policies"]
-    rows = [*beside_peers(folder, 1000, 5), *beside_peers(folder, 10_000, 3)]
+    # The small file is not first, when the API server is still busy with its start.
+    rows = [*beside_peers(folder, 1000, 5), *beside_peers(folder, 10_000, 3), *beside_peers(folder, 2, 9)]
     yield table(["TOOL", "PODS", "SECONDS", "PEAK MiB", "TIMES AS FAST AS KYVERNO"], rows)
-    # Not first, when the API server is still busy with its start.
-    one_file = median(run([*examples, ROOT / "examples/manifests/web.yaml"], folder)[0] for _ in range(9))
-    yield f"check, one file: {one_file:.2f} s"
     namespace, stored = plane.new_namespace(), 0
     for count in (1000, 10_000):
         with ThreadPoolExecutor(4) as pool:

@@ -1,22 +1,17 @@
 """The background audit, its reports, and reading them."""
 
 import json
-import threading
-import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from statistics import quantiles
 
 import pytest
 import yaml
 
-from tests.support.api import Api, path_of, pod, simple
+from tests.support.api import path_of, pod, simple
 from tests.support.control_plane import ControlPlane
 from tests.support.installation import VALIDATING, Installation, render
 from tests.support.process import forked_webhookd
 from tests.support.report_crds import install_report_crds
-from tests.support.reviews import deployment, review
-from tests.support.scale import scaled
+from tests.support.reviews import deployment
 from tests.support.waiting import eventually
 from webhookd.audit.findings import Filed, Subject
 from webhookd.audit.report_format import FORMATS, MAX_RESULTS, build_report, totals_in
@@ -269,54 +264,6 @@ def test_reviews_are_answered_in_the_middle_of_a_scan(install, tmp_path):
     assert (site.write(pod()).status, replica.status["audit"]["finished"]) == (403, 0)
     (tmp_path / "go").touch()
     eventually(lambda: replica.status["audit"]["finished"])
-
-
-@pytest.mark.skipif(scaled(True, False), reason="it is here for its figures; run `make soak`")
-def test_a_scan_of_thousands_of_pods_misses_none(install, figure):
-    site, made = install("--set=audit.enabled=true"), 0
-    install_report_crds(site.api, "openreports")
-    source, sent = (
-        site.source("policies: [{use: pod-security, with: {level: restricted}, mode: audit}]", ".yaml"),
-        review(pod()),
-    )
-
-    def fill(_):
-        api, namespace = Api(site.plane.kubeconfig), site.plane.new_namespace()
-        for number in range(50):
-            api.create(pod(f"p{number}"), namespace)
-
-    def p99_until(replica, done):
-        times, connection = [], replica.keep_alive()
-        while len(times) < 200 or not done.is_set():
-            started = time.perf_counter()
-            connection.request("POST", "/validate", json.dumps(sent), {"Content-Type": "application/json"})
-            assert connection.getresponse().read()
-            times.append(time.perf_counter() - started)
-            done.wait(0.01)
-        return quantiles(times, n=100)[98] * 1000
-
-    for namespaces in (20, 200):
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(fill, range(made, made := namespaces)))
-            (replica,) = site.start(source, "--audit", count=1)
-            eventually(lambda replica=replica: (replica.status["audit"] or {}).get("finished"), 600, every=1)
-            site.stop(replica)
-            # The second scan has nothing to write, so it shows the cost of judging alone.
-            (replica,) = site.start(source, "--audit", count=1)
-            during = pool.submit(p99_until, replica, scanned := threading.Event())
-            audit = eventually(
-                lambda replica=replica: (found := replica.status["audit"]) and found["finished"] and found,
-                600,
-                every=0.5,
-            )
-            scanned.set()
-            busy = during.result()
-            threading.Timer(20, (idle := threading.Event()).set).start()
-            at_rest = p99_until(replica, idle)
-        assert sum(count for *_, count in audit["findings"]) >= namespaces * 50 * 4
-        peak = replica.usage("VmHWM") // 1024
-        figure(f"{namespaces * 50} Pods: {audit['seconds']:.1f} s, {peak} MiB; p99 {busy:.1f} ms, idle {at_rest:.1f}")
-        site.stop(replica)
 
 
 def test_check_fills_caches_from_the_cluster_or_from_the_one_namespace_that_it_may_read(site):

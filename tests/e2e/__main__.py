@@ -28,6 +28,7 @@ REPEATED = [
     installers.template,
     installers.post_renderer,
     argo_cd.argo_cd,
+    argo_cd.argo_cd_native,
     platforms.two_api_servers,
     outages.gated,
     outages.in_python,

@@ -6,7 +6,7 @@ from tests.support.api import pod
 from tests.support.reviews import deployment
 from tests.support.waiting import eventually
 
-PLAIN, FORBIDDEN = pod(image="pause"), [pod(image="pause", hostPID=True)]
+PLAIN, HOST_PID = pod(image="pause"), [pod(image="pause", hostPID=True)]
 
 
 def deploy(lab, *values):
@@ -26,18 +26,18 @@ def backstop(lab):
     deploy(lab, "--set=gates.mutators=true")
     done = mutated(lab)
     title = "With gates.mutators, needing no change: scaling to zero"
-    with lab.writing(title, good=[done], forbidden=FORBIDDEN, any_refusal=True) as writer:
+    with lab.writing(title, good=[done], forbidden=HOST_PID, any_refusal=True) as writer:
         scale_to_zero(lab)
         writer.more(200)
         assert "failed calling webhook" in lab.api.dry_run(PLAIN, WORKLOADS).message
 
 
 def native(lab):
-    if "mutatingadmissionpolicies" not in lab.kubectl("api-resources"):
+    if not serves_native_mutation(lab):
         return lab.note("SKIPPED native: the cluster does not serve MutatingAdmissionPolicy")
     deploy(lab)
     for title, values in (("on", ["--set=gates.native=true"]), ("off", []), ("on again", ["--set=gates.native=true"])):
-        with lab.writing(f"turning gates.native {title}", good=[PLAIN], forbidden=FORBIDDEN):
+        with lab.writing(f"turning gates.native {title}", good=[PLAIN], forbidden=HOST_PID):
             deploy(lab, *values)
             mutated(lab)
     scale_to_zero(lab)
@@ -45,11 +45,17 @@ def native(lab):
     lab.kubectl("scale", "deployment/webhookd", "--replicas=3")
     lab.settle()
     with lab.titled("With gates.native: "):
-        lose_replicas(lab, "zero", [PLAIN], FORBIDDEN)
-    eventually(
-        lambda: not lab.kubectl("get", "mutatingadmissionpolicies,mutatingadmissionpolicybindings", "-o", "name"), 90
-    )
+        lose_replicas(lab, "zero", [PLAIN], HOST_PID)
+    eventually(lambda: not native_objects(lab), 90)
     return None
+
+
+def serves_native_mutation(lab):
+    return "mutatingadmissionpolicies" in lab.kubectl("api-resources")
+
+
+def native_objects(lab, output="name"):
+    return lab.kubectl("get", "mutatingadmissionpolicies,mutatingadmissionpolicybindings", "-o", output)
 
 
 def scale_to_zero(lab):
