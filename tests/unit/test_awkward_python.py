@@ -211,6 +211,26 @@ def test_the_gate_does_not_skip_it(tmp_path, name):
     assert not CASES[name].is_hidden(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("helper", "editing"),
+    [
+        ("@contextlib.contextmanager\ndef locked():\n    yield BAD", "with locked() as one: one.add('a')"),
+        ("def every():\n    yield BAD", "for one in every(): one.add('a')"),
+        ("def every():\n    yield from [BAD]", "for one in every(): one.add('a')"),
+        ("current = lambda: BAD", "current().add('a')"),
+        ("TABLE = {'k': BAD}", "match TABLE:\n        case {'k': one}: one.add('a')"),
+        ("def ban(*several):\n    several[0].add('a')", "ban(BAD)"),
+        ("def ban(**named):\n    named['k'].add('a')", "ban(k=BAD)"),
+        ("", "several = []; several += [BAD]; several[0].add('a')"),
+        ("", "dict(k=BAD)['k'].add('a')"),
+        ("", "_, *rest = [1, BAD]; rest[0].add('a')"),
+    ],
+)
+def test_a_set_that_is_edited_under_another_name_is_no_constant(tmp_path, helper, editing):
+    before = f"import contextlib\nBAD = set()\n{helper}\ndef edit():\n    {editing}"
+    assert not after(before, "spec['s'] not in BAD", s="a").is_hidden(tmp_path)
+
+
 @pytest.mark.parametrize("growth", ["s = s + s", "n = n + n", "l = l + l", "t = (t, t)", "s = s.replace('a', s)"])
 def test_a_value_that_doubles_stops_the_derivation(tmp_path, growth):
     text = f"{PRELUDE}@validate('pods')\ndef policy(request):\n    t = s = request.name\n    n, l = len(s), [s]\n"

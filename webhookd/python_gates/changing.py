@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from webhookd.python_gates.constants import CONTAINERS
-from webhookd.python_gates.source import FunctionNode, is_library, parsed, text_of_module, walk_scope
+from webhookd.python_gates.source import FunctionNode, is_library, name_bound_by, parsed, text_of_module, walk_scope
 from webhookd.python_gates.values import Unseen
 
 _EDITING_METHODS = {
@@ -172,13 +172,15 @@ def _origins(node: ast.AST, is_inside: bool) -> Iterator[_Target]:
             yield from _origins(node.value, True) if isinstance(node, ast.Attribute) else ()
         case ast.Subscript(value=holder):
             yield from _origins(holder, True)
+        case ast.Call(func=ast.Name(id="dict"), keywords=[_, *_]):
+            yield from _origins(ast.List(_arguments_of([node])), is_inside)
         case ast.Call(func=function, args=arguments) if _name_of(function) != "deepcopy":
             if is_inside or _name_of(function) not in _COPYING:
                 yield from _origins(function, is_inside)  # what it returns
                 for argument in arguments:
                     yield from _origins(argument, is_inside)
                     yield from _origins(argument, True)
-        case ast.BoolOp() | ast.IfExp() | ast.NamedExpr() | ast.Await() | ast.Starred():
+        case ast.BoolOp() | ast.IfExp() | ast.NamedExpr() | ast.Await() | ast.Starred() | ast.Lambda():
             for child in ast.iter_child_nodes(node):
                 yield from _origins(child, is_inside)
         case ast.List() | ast.Tuple() | ast.Dict() | ast.BinOp() | ast.ListComp() | ast.DictComp() | ast.GeneratorExp():
@@ -195,7 +197,7 @@ def _sources_by_name(
 
     def bind(target: ast.AST, source: ast.AST, is_item: bool) -> None:
         for part in target.elts if isinstance(target, ast.Tuple | ast.List) else ():
-            bind(part, source, True)
+            bind(part.value if isinstance(part, ast.Starred) else part, source, True)
         sources.setdefault(_name_of(target), []).append((source, is_item))
         if isinstance(target, ast.Subscript):
             put_into(target.value, [source])
@@ -215,6 +217,13 @@ def _sources_by_name(
         elif isinstance(node, ast.Assign | ast.AnnAssign | ast.NamedExpr) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 bind(target, node.value, False)
+        elif isinstance(node, ast.AugAssign):
+            put_into(node.target, [node.value])
+        elif isinstance(node, ast.withitem) and node.optional_vars:
+            bind(node.optional_vars, node.context_expr, False)
+        elif isinstance(node, ast.Match):
+            for captured in filter(None, (name_bound_by(one) for case in node.cases for one in ast.walk(case.pattern))):
+                sources.setdefault(captured, []).extend([(node.subject, False), (node.subject, True)])
     handed_on = {_name_of(node) for node in nodes if node not in called}
     loose = _arguments_of(call for name, some in calls.items() if name not in _BUILT_IN for call in some)
     for function in functions:
@@ -227,8 +236,11 @@ def _sources_by_name(
                 own = sources.setdefault(node.arg, [])
                 own += ((value, False) for value in _given_to(node, function, given, calls))
                 own += ((value, is_item) for value in indirect for is_item in (False, True) if node.arg != "self")
-            elif isinstance(node, ast.Return | ast.Yield) and node.value:
+                own += [(ast.List([*given, *indirect]), False)] if node in (arguments.vararg, arguments.kwarg) else []
+            elif isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) and node.value:
                 sources.setdefault(name, []).append((node.value, False))
+                if isinstance(node, ast.Yield):  # `with` gets the value itself, and a loop gets it as an item
+                    put_into(ast.Name(name), [node.value])
     return sources
 
 
