@@ -133,6 +133,12 @@ def setting(path, value, **others):
     return patch(set=[{"path": path, "value": value}], **others)
 
 
+def test_a_value_that_the_api_server_drops_is_not_done_until_its_parents_are_there():
+    policy = setting("spec.containers[*].securityContext.capabilities.add", "[]", reinvoke=False)
+    first = admit(policy, pod())
+    assert (first.needs_replica, admit(policy, first.object).needs_replica) == (True, False)
+
+
 def test_a_value_that_is_stored_under_another_name_is_never_taken_as_done():
     result = admit(setting("stringData.a", "'x'", resources=["secrets"], reinvoke=False), simple("Secret"))
     assert result.needs_replica

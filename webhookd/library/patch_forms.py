@@ -28,7 +28,8 @@ def _is_done(step: Step, root: str, path: Path) -> str:
         position = path.index(EACH)
         return f"{at(path[:position])}.orValue([]).all(item, {_is_done(step, 'item', path[position + 1 :])})"
     if not step.value or step.stored is None:
-        return f"!{at(path)}.hasValue()"
+        has_parents = f"{at(path[:-1])}.hasValue() && " if step.leaves_parents else ""
+        return f"{has_parents}!{at(path)}.hasValue()"
     value = literal(step.stored) if step.is_constant else f"(\n{step.value.source}\n)"
     if step.action == "append":
         return f"{at(path)}.orValue([]).exists(present, present == {value})"

@@ -35,6 +35,7 @@ class Step(NamedTuple):
     value: Program | None
     position: int  # in the list that it was written in
     stored: Any = _NOT_CONSTANT  # a constant value as the API server stores it; None if it drops that
+    leaves_parents: bool = False  # the API server drops the value, but keeps the parents that were made for it
 
     @property
     def is_constant(self) -> bool:
@@ -89,7 +90,7 @@ def _is_position(text: str, key: str) -> bool:
 
 def _checked(step: Step, resources: Sequence[Resource]) -> Step:
     """A wrong field or type would fail every write, so it is refused here."""
-    constant, forms = None, []
+    constant, forms, leaves_parents = None, [], False
     if is_constant := bool(step.value and not step.value.inputs_used):
         try:
             constant = as_json(step.value.evaluate({}, Meter())) if step.value else None
@@ -98,7 +99,8 @@ def _checked(step: Step, resources: Sequence[Resource]) -> Step:
     for resource in resources:
         kind = BY_PLURAL.get((resource.group, resource.rule_name))
         sample = _holding(step.path, [constant] if step.action == "append" else constant)
-        sample |= {"apiVersion": f"{resource.group}/{resource.version}".lstrip("/"), "kind": kind.kind if kind else ""}
+        identity = {"apiVersion": f"{resource.group}/{resource.version}".lstrip("/"), "kind": kind.kind if kind else ""}
+        sample |= identity
         for problem in (one for one in object_problems(sample) if one.fault != "missing"):
             raise OptionError(step.action, f"for {resource}: {problem.message}", (step.position, "path"))
         with suppress(Undecodable):
@@ -106,11 +108,18 @@ def _checked(step: Step, resources: Sequence[Resource]) -> Step:
                 decode_object(sample), tuple(0 if key == EACH or key.isdecimal() else key for key in step.path)
             )
             holds_nothing = decode_object(sample | _holding(step.path[:-1] or step.path, {} if step.path[1:] else None))
-            if step.value and stored is None and known_kind(sample) and decode_object(sample) != holds_nothing:
-                continue  # it is stored somewhere else, as `stringData` is
+            if step.value and stored is None and known_kind(sample):
+                if decode_object(sample) != holds_nothing:
+                    continue  # it is stored somewhere else, as `stringData` is
+                leaves_parents |= holds_nothing != decode_object(identity | _holding(_to_last_item(step.path), {}))
             forms.append(constant if not known_kind(sample) else stored[0] if step.action == "append" else stored)
     is_known = is_constant and len(forms) == len(resources) and all(form == forms[0] for form in forms)
-    return step._replace(stored=forms[0]) if is_known else step
+    return step._replace(stored=forms[0], leaves_parents=leaves_parents) if is_known else step
+
+
+def _to_last_item(path: Path) -> Path:
+    """Return the part of the path that a step never makes: up to its last item of a list."""
+    return path[: max((end for end, key in enumerate(path, 1) if key == EACH or key.isdecimal()), default=0)]
 
 
 def _holding(path: Path, value: Any) -> Object:
