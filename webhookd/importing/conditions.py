@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from webhookd.cel.writing import literal
 from webhookd.importing.exactness import LeftOut, Strict, differs, shaped, without_unset
 from webhookd.importing.logic import Logic, all_of, any_of, compared, either, holds, negated
 from webhookd.importing.places import Place, fits, has_wildcard, matches_any
@@ -23,7 +24,6 @@ from webhookd.importing.query_values import (
     type_of,
 )
 from webhookd.importing.scalar_patterns import COMPARISONS, DURATION, RANGE, amount_of
-from webhookd.registration.safe_terms import literal
 
 _ORDERS = {"greaterthan": ">", "greaterthanorequals": ">=", "lessthan": "<", "lessthanorequals": "<="}
 _OBJECT_WILDCARDS = "a * or ? in the object's own value never helps it to pass, where Kyverno takes it for a wildcard"

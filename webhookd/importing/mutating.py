@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from webhookd.cel.writing import literal
 from webhookd.documents.parser import parse_documents
 from webhookd.importing.exactness import LeftOut, Strict, shaped
 from webhookd.importing.patterns import ADD, PLAIN, anchor_of, refuse_variables
 from webhookd.importing.places import Place
 from webhookd.kube.objects import CONTAINER_LISTS, Object
-from webhookd.registration.safe_terms import literal
 
 _BY_HAND = "cel-patch, a default-* built-in or inject-container"
 _EVERY_CONTAINER = ({"(name)": "*"}, {"(name)": "?*"})

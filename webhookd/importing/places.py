@@ -10,6 +10,7 @@ from webhookd.cel.errors import CelError, CompileError
 from webhookd.cel.libraries.regex import matches
 from webhookd.cel.meter import Meter
 from webhookd.cel.program import Program
+from webhookd.cel.writing import glob_source, literal
 from webhookd.importing.kinds import Shape
 from webhookd.importing.logic import (
     Logic,
@@ -25,7 +26,6 @@ from webhookd.importing.logic import (
     written,
 )
 from webhookd.kube.objects import CONTAINER_LISTS
-from webhookd.registration.safe_terms import glob_source, literal
 
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9]*")
 _RESERVED = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from webhookd.cel.writing import literal
 from webhookd.importing.exactness import LeftOut, differs
 from webhookd.importing.logic import Logic, compared, holds, negated
 from webhookd.importing.places import Place
@@ -24,7 +25,6 @@ from webhookd.importing.query_values import (
     some_of,
     type_of,
 )
-from webhookd.registration.safe_terms import literal
 
 
 def text_of(value: Value) -> str:

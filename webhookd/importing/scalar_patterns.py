@@ -5,11 +5,11 @@ import re
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from webhookd.cel.writing import literal
 from webhookd.importing.exactness import LeftOut
 from webhookd.importing.logic import Logic, all_of, any_of, compared, either, holds, negated
 from webhookd.importing.places import Place, fits, matches_any
 from webhookd.kube.quantity import parse_quantity
-from webhookd.registration.safe_terms import literal
 
 COMPARISONS = {
     "==": operator.eq,

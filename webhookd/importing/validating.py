@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from webhookd.cel.writing import literal
 from webhookd.importing.conditions import Decision, decide
 from webhookd.importing.drafts import one_line
 from webhookd.importing.exactness import LeftOut, Strict, differs, shaped
@@ -25,7 +26,6 @@ from webhookd.importing.query_values import (
     known_type_of,
 )
 from webhookd.kube.objects import Object
-from webhookd.registration.safe_terms import literal
 
 
 class Deny(Strict):

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.writing import all_hold, literal
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import child_path
 from webhookd.kube.objects import Object
@@ -22,7 +23,7 @@ from webhookd.library.building import (
     section,
     validator,
 )
-from webhookd.library.gate_parts import all_hold, each_container, pod_gate
+from webhookd.library.gate_parts import each_container, pod_gate
 from webhookd.library.native_parts import IS_NO_MIRROR, IS_NOT_SIZED_WHOLE, IS_SMALL
 from webhookd.library.unusual_pods import pod_defaulter
 from webhookd.policy.definition import Policy
@@ -30,7 +31,6 @@ from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.native_form import EACH, Edit, NativeForm
 from webhookd.policy.options import MutateOptions, ValidateOptions
 from webhookd.policy.parts import Body
-from webhookd.registration.safe_terms import literal
 
 Quantities = Mapping[str, str | int | float]
 _STANDARD_RESOURCES = ("cpu", "memory", "ephemeral-storage")

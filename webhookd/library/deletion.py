@@ -6,6 +6,7 @@ from typing import Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.writing import literal
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
 from webhookd.kube.objects import GroupVersionResource, Object, labels_of, metadata_of
@@ -17,7 +18,6 @@ from webhookd.policy.definition import Policy, parse_resources
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.options import ValidateOptions
 from webhookd.policy.parts import Body, Match, Needs, Right, Rule
-from webhookd.registration.safe_terms import literal
 
 _NAMESPACES, _CRDS = parse_resource("namespaces"), parse_resource("customresourcedefinitions")
 # Kubernetes copies a Service's labels to these, and a template's labels to the others.

@@ -8,6 +8,7 @@ from operator import getitem
 from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
+from webhookd.cel.writing import all_hold, json_literal, lookup
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path, follow
 from webhookd.kube.builtin_resources import BY_PLURAL
@@ -15,7 +16,7 @@ from webhookd.kube.fields import CONTAINER, type_of_kind
 from webhookd.kube.objects import APPARMOR_ANNOTATION, Object, annotations_of, labels_of
 from webhookd.kube.workloads import PREVIEWED
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, checked_fields, containers_of, mutator
-from webhookd.library.gate_parts import all_hold, each_container
+from webhookd.library.gate_parts import each_container
 from webhookd.library.native_parts import CONTAINERS, IS_NO_MIRROR, IS_NOT_FOR_WINDOWS, IS_SMALL
 from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
 from webhookd.policy.definition import Policy, parse_resources
@@ -23,7 +24,7 @@ from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.native_form import EACH, Edit, NativeForm
 from webhookd.policy.options import MutateOptions
 from webhookd.policy.parts import Body
-from webhookd.registration.safe_terms import Unprovable, json_literal, lookup
+from webhookd.registration.safe_terms import Unprovable
 
 # Each holds one of several alternatives, so filling in part of one would mix them.
 TAKEN_WHOLE = (

@@ -11,10 +11,6 @@ IS_WINDOWS = (
 )
 
 
-def all_hold(conditions: Iterable[str]) -> str:
-    return " && ".join(f"({condition})" for condition in conditions) or "true"
-
-
 def each_container(condition: str, lists: Iterable[str] = CONTAINER_LISTS) -> str:
     """The condition calls the container `c`."""
     items = ", ".join(f"object.spec.?{name}.orValue([])" for name in lists)

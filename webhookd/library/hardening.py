@@ -5,16 +5,16 @@ from typing import Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.writing import all_hold, literal
 from webhookd.errors import OptionError, suggest
 from webhookd.field_paths import follow
 from webhookd.kube.objects import CONTAINER_LISTS, mappings_in
 from webhookd.library.building import SIZED_CONTAINERS, as_list, built_in, containers_of, validator
-from webhookd.library.gate_parts import IS_WINDOWS, all_hold, each_container, each_volume, pod_gate
+from webhookd.library.gate_parts import IS_WINDOWS, each_container, each_volume, pod_gate
 from webhookd.library.unusual_pods import is_windows
 from webhookd.policy.definition import Policy
 from webhookd.policy.options import ValidateOptions
 from webhookd.policy.parts import Body
-from webhookd.registration.safe_terms import literal
 
 _READS = (*CONTAINER_LISTS, "os", "nodeSelector")
 _PROBES = ("liveness", "readiness", "startup")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from webhookd.cel.writing import literal
 from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, HAS_HOST, USUAL_REFERENCE
 from webhookd.kube.objects import CONTAINER_LISTS
 from webhookd.library.building import SIZED_CONTAINERS
@@ -12,7 +13,7 @@ from webhookd.library.pinned_latest import PINNED_LATEST
 from webhookd.library.unusual_pods import PLACEHOLDER_IMAGE
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.native_form import EACH, Edit, NativeForm
-from webhookd.registration.safe_terms import Unprovable, literal
+from webhookd.registration.safe_terms import Unprovable
 
 _IS_WELL_FORMED = f"size(image) <= 255 && image.matches({literal(USUAL_REFERENCE)})"
 _HAS_HOST = f"image.matches('{HAS_HOST}')"

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Literal, Unpack
 
 from webhookd.admission.request import AdmissionRequest
+from webhookd.cel.writing import all_hold, json_literal, literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import follow
 from webhookd.kube.fields import CONTAINER, VOLUME
@@ -14,7 +15,7 @@ from webhookd.kube.objects import CONTAINER_LISTS, Object, mappings_in
 from webhookd.kube.pod_resources import amounts_of, total_requests
 from webhookd.kube.quantity import parse_quantity
 from webhookd.library.building import built_in, checked_fields, checking, containers_of, mutator, section
-from webhookd.library.gate_parts import all_hold, each_container, pod_gate
+from webhookd.library.gate_parts import each_container, pod_gate
 from webhookd.library.native_parts import CONTAINERS, IS_NO_MIRROR, IS_NOT_FOR_WINDOWS, IS_NOT_SIZED_WHOLE, IS_SMALL
 from webhookd.library.unusual_pods import LINUX_ONLY, goes_to_windows, pod_defaulter
 from webhookd.policy.definition import Policy
@@ -22,7 +23,7 @@ from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.native_form import Edit, NativeForm
 from webhookd.policy.options import MutateOptions, check_dns_label
 from webhookd.policy.parts import Body
-from webhookd.registration.safe_terms import Unprovable, json_literal, literal
+from webhookd.registration.safe_terms import Unprovable
 
 Items = Sequence[Mapping[str, Any]]
 

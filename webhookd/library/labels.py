@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.violation import Violation
+from webhookd.cel.writing import literal
 from webhookd.errors import OptionError
 from webhookd.field_paths import child_path
 from webhookd.kube.controller_pods import CONTROLLERS_LABELS
@@ -17,7 +18,6 @@ from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.native_form import Edit, NativeForm
 from webhookd.policy.options import MutateOptions, ValidateOptions
 from webhookd.policy.parts import Body
-from webhookd.registration.safe_terms import literal
 
 _SHOWN_LENGTH = 100
 

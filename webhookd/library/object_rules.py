@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Unpack
 
+from webhookd.cel.writing import literal
 from webhookd.errors import OptionError, suggest
 from webhookd.kube.workloads import PREVIEWED
 from webhookd.library.building import as_list, built_in
@@ -10,7 +11,6 @@ from webhookd.library.cel_policy import cel_built_in
 from webhookd.policy.definition import Policy, parse_resources
 from webhookd.policy.options import ValidateOptions
 from webhookd.policy.parts import Right
-from webhookd.registration.safe_terms import literal
 
 _SERVICE_TYPES = ("ClusterIP", "NodePort", "LoadBalancer", "ExternalName")
 _WORKLOADS = tuple(workload.resource.plural for workload in PREVIEWED if workload.is_built_in)

@@ -4,17 +4,18 @@ import re
 from collections.abc import Sequence
 
 from webhookd.cel.program import Program
+from webhookd.cel.writing import all_hold, json_literal, literal, lookup
 from webhookd.library.patch_steps import Step
 from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.policy.native_form import EACH, Edit, NativeForm, Path
 from webhookd.registration.deriving import LIMITS, ROOMY, native_prover
-from webhookd.registration.safe_terms import Unprovable, all_of, json_literal, literal, lookup
+from webhookd.registration.safe_terms import Unprovable, all_of
 
 Variables = tuple[tuple[str, str], ...]
 
 
 def gate_of(when: Program | None, steps: Sequence[Step], variables: Variables) -> GateChecks:
-    is_done = " && ".join(f"({_is_done(step, 'object', step.path)})" for step in steps)
+    is_done = all_hold(_is_done(step, "object", step.path) for step in steps)
     # Not `!when || is_done`, which would also be true where `when` raises.
     passes = f"(\n{when.source}\n) ? {is_done} : true" if when else is_done
     return GateChecks((Check(passes),), variables=variables, trusts_types=False)

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
+from webhookd.cel.writing import all_hold, literal
 from webhookd.kube.objects import APPARMOR_ANNOTATION, CONTAINER_LISTS
-from webhookd.library.gate_parts import all_hold, each_container, each_volume, in_spec
+from webhookd.library.gate_parts import each_container, each_volume, in_spec
 from webhookd.policy.gate_checks import Check, GateChecks
-from webhookd.registration.safe_terms import literal
 
 _POD, _CONTAINER = "object.spec.?securityContext", "c.?securityContext"
 _READS = in_spec(*CONTAINER_LISTS, "volumes", "securityContext", "hostNetwork", "hostPID", "hostIPC", "hostUsers", "os")

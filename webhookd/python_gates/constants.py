@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from webhookd.cel.writing import literal
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.values import SCALARS, Cell, Collection, Const, Many, Unseen, Value
-from webhookd.registration.safe_terms import literal
 
 NOT_CONSTANT: Any = object()
 SETS = (set, frozenset)

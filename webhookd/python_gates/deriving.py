@@ -7,11 +7,11 @@ from itertools import takewhile
 
 from webhookd.admission.request import AdmissionRequest
 from webhookd.admission.review import Review, User
+from webhookd.cel.writing import lookup
 from webhookd.errors import describe_exception
 from webhookd.policy.definition import Policy
 from webhookd.policy.gate_checks import Check, GateChecks, Stop
 from webhookd.python_gates.changing import Changes
-from webhookd.python_gates.constants import cel_of
 from webhookd.python_gates.facts import FALSE, Atom, Fact, all_of, any_of, as_cel
 from webhookd.python_gates.interpreter import Interpreter
 from webhookd.python_gates.paths import Place, TooLong
@@ -99,17 +99,14 @@ def _kept_paths(sight: Sight) -> tuple[Path, ...]:
 def _same_shape(sight: Sight, kept: tuple[Path, ...]) -> list[Fact]:
     """The old object must lead the policy along the same path, also where it only asks for a key."""
 
-    def chain(root: str, path: Path) -> str:
-        return root + "".join(f"[?{cel_of(step)}]" for step in path)
-
     def is_open(path: Path) -> bool:
         return bool(path) and not any(path[:end] in kept for end in range(len(path) + 1))
 
     facts: list[Fact] = [
-        Atom(f"type({chain('oldObject', path)}.orValue({{}})) == map")
+        Atom(f"type({lookup('oldObject', path)}.orValue({{}})) == map")
         for path in sorted(filter(is_open, sight.holders))
     ]
     return facts + [
-        Atom(f"{chain('object', path)}.hasValue() == {chain('oldObject', path)}.hasValue()")
+        Atom(f"{lookup('object', path)}.hasValue() == {lookup('oldObject', path)}.hasValue()")
         for path in sorted(filter(is_open, sight.asked_for))
     ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from webhookd.cel.writing import glob_source
 from webhookd.python_gates.constants import NOT_CONSTANT, cel_of, constant_of, is_plain
 from webhookd.python_gates.json_data import NULL, item_of, type_among
 from webhookd.python_gates.patterns import translate
@@ -26,7 +27,6 @@ from webhookd.python_gates.values import (
     parts_of,
     typed,
 )
-from webhookd.registration.safe_terms import glob_source
 
 _ASCII = r"^[\t\n\r -~]*$"
 _ONE_LINE = "^[ -~]*$"

@@ -9,6 +9,7 @@ from webhookd.admission.review import REQUEST_FIELDS
 from webhookd.cel.errors import CompileError
 from webhookd.cel.parser import parse
 from webhookd.cel.syntax import Node
+from webhookd.cel.writing import literal, lookup
 from webhookd.kube.resources import ANY, Resource
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import ANY_PATH_READ
@@ -16,16 +17,7 @@ from webhookd.policy.gate_checks import Check, GateChecks
 from webhookd.registration.exception_gates import surely_covers
 from webhookd.registration.proving import Prover
 from webhookd.registration.safe_calls import Calls
-from webhookd.registration.safe_terms import (
-    Clause,
-    Limits,
-    Term,
-    Unprovable,
-    all_of,
-    literal,
-    one_of,
-    same_spelling,
-)
+from webhookd.registration.safe_terms import Clause, Limits, Term, Unprovable, all_of, one_of, same_spelling
 
 # From the widest to the cheapest. An object that is over the limits in use goes to a replica.
 LIMITS = (*(Limits(*items) for items in ((100, 50), (50, 50), (25, 40), (12, 32), (12, 10), (6, 6))), Limits(6, 6, 90))
@@ -179,7 +171,7 @@ def checks_of(policy: Policy) -> GateChecks:
 
 def unchanged(paths: Iterable[tuple[str, ...]], *, may_hold_doubles: bool = False) -> Clause:
     """Comparing two short lists costs the API server next to nothing, however large their items are."""
-    steps = ["".join(f"[?{literal(key)}]" for key in path) for path in paths]
+    steps = [lookup("", path) for path in paths]
     if not steps:
         return Clause("true", 0)
 

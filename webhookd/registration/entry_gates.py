@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from webhookd.cel.writing import literal
 from webhookd.installation.status import PARTIAL
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.selectors import Selector
@@ -25,7 +26,7 @@ from webhookd.registration.deriving import (
     unchanged,
 )
 from webhookd.registration.entries import Binding, Entry, Witness, WitnessMode
-from webhookd.registration.safe_terms import FALSE, Clause, Limits, Unprovable, all_of, literal, one_of, same_spelling
+from webhookd.registration.safe_terms import FALSE, Clause, Limits, Unprovable, all_of, one_of, same_spelling
 
 _GAINS_NOTHING = "its failurePolicy is Ignore, so a gate that needs a witness would gain nothing"
 

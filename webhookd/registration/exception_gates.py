@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from webhookd.cel.writing import all_hold, glob_source, literal
 from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND
 from webhookd.kube.selectors import Requirement, Selector
 from webhookd.kube.workload_owners import WorkloadName
 from webhookd.policy.exemption import Exemption
-from webhookd.registration.safe_terms import glob_source, literal
 from webhookd.timestamps import format_time
 
 _SUBRESOURCE = "request.?subResource.orValue('')"
@@ -52,7 +52,7 @@ def surely_covers(exemption: Exemption, *, mutates: bool) -> str | None:
         criteria.append(f"!({_SUBRESOURCE} in {literal(SUBRESOURCES_OF_ANOTHER_KIND)}) && ({either})")
     if exemption.workloads:
         criteria.append(" || ".join(f"({text})" for one in exemption.workloads for text in _belongs_to(one)))
-    return " && ".join(f"({criterion})" for criterion in criteria) or "true"
+    return all_hold(criteria)
 
 
 def may_cover_new(exemption: Exemption) -> str:
@@ -68,14 +68,14 @@ def may_cover_new(exemption: Exemption) -> str:
         names = "object.metadata.?ownerReferences.orValue([]).map(owner, owner.name) + [request.?name.orValue('')]"
         starts = " || ".join(f"name.startsWith({literal(workload.name[:200])})" for workload in exemption.workloads)
         criteria.append(f"({names}).exists(name, {starts})")
-    return " && ".join(f"({criterion})" for criterion in criteria)
+    return all_hold(criteria)
 
 
 def surely_covers_new(exemption: Exemption) -> str:
     """Like `surely_covers`, where the Namespace is known as `itsNamespace`, and whatever the date."""
     criteria = [surely_covers(replace(exemption, expires=None, namespace_selector=Selector()), mutates=True) or "false"]
     criteria += (meets("itsNamespace", one) for one in exemption.namespace_selector.requirements)
-    return " && ".join(f"({criterion})" for criterion in criteria)
+    return all_hold(criteria)
 
 
 def _matches(text: str, patterns: Sequence[str]) -> str:

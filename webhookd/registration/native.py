@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from webhookd.cel.errors import CompileError
 from webhookd.cel.parser import parse
+from webhookd.cel.writing import all_hold, json_literal, literal
 from webhookd.kube.decoding import decode_object
 from webhookd.kube.objects import GroupVersionResource, Object
 from webhookd.policy.native_form import Edit, NativeForm
@@ -19,7 +20,7 @@ from webhookd.registration.exception_gates import may_cover_new, meets, surely_c
 from webhookd.registration.native_defaults import default_between
 from webhookd.registration.native_patches import patches_of
 from webhookd.registration.native_plan import NATIVE_RESOURCES, NativePlan
-from webhookd.registration.safe_terms import Unprovable, all_of, json_literal, literal
+from webhookd.registration.safe_terms import Unprovable, all_of
 
 # The API server takes 100,000 characters for an expression, and each step costs it a copy of the object.
 _MAX_LENGTH, _MAX_STEPS, _MAX_PREFILLS = 80_000, 24, 4
@@ -109,7 +110,7 @@ def _is_for(plural: str) -> str:
 
 
 def _all(conditions: Sequence[str]) -> str:
-    return " && ".join(f"({one})" for one in dict.fromkeys(conditions) if one != "true") or "true"
+    return all_hold(one for one in dict.fromkeys(conditions) if one != "true")
 
 
 def _with_catching_up(mutators: Sequence[_Mutator]) -> Iterator[_Mutator]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from webhookd.cel.writing import literal
 from webhookd.installation.names import CONFIGURATION_KINDS, Installation
 from webhookd.installation.stored_entries import NATIVE
 from webhookd.kube.objects import Object
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL
 from webhookd.registration.native_plan import NATIVE_RESOURCES, NativePlan
-from webhookd.registration.safe_terms import literal
 
 POLICY, BINDING = "MutatingAdmissionPolicy", "MutatingAdmissionPolicyBinding"
 # A label that the leader adds to its Lease inside a dry run. The policy answers by setting it to its digest.

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from webhookd.cel.writing import literal, lookup
 from webhookd.policy.native_form import EACH, Edit, Path
-from webhookd.registration.safe_terms import literal, lookup
 
 _PATCH = re.compile(r'"(?:[^"\\]|\\.)*"|JSONPatch\{op: |, path: |, value: ')
 

@@ -22,6 +22,7 @@ from webhookd.cel.syntax import (
     Select,
     dotted_name,
 )
+from webhookd.cel.writing import literal
 from webhookd.registration.safe_calls import Calls
 from webhookd.registration.safe_terms import (
     FALSE,
@@ -32,7 +33,6 @@ from webhookd.registration.safe_terms import (
     any_of,
     constant,
     join,
-    literal,
     of_one_type,
     one_of,
 )

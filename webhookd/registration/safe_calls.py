@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
+from webhookd.cel.writing import literal
 from webhookd.registration.safe_terms import (
     Clause,
     Limits,
@@ -13,7 +14,6 @@ from webhookd.registration.safe_terms import (
     constant,
     guarded,
     join,
-    literal,
     of_one_type,
     same_spelling,
 )
