@@ -9,7 +9,6 @@ from webhookd.kinds.view import View
 from webhookd.python_gates import json_data, views
 from webhookd.python_gates.comparing import contains, equals, is_set, is_subset, is_truthy
 from webhookd.python_gates.constants import NOT_CONSTANT, constant_of, folded
-from webhookd.python_gates.facts import FALSE, TRUE, Fact, all_of, any_of, text_of
 from webhookd.python_gates.iterating import (
     any_item,
     as_collection,
@@ -24,6 +23,7 @@ from webhookd.python_gates.iterating import (
     segments_of,
 )
 from webhookd.python_gates.json_data import is_present, lookup, present, type_among
+from webhookd.python_gates.lengths import at_most_one, length_of
 from webhookd.python_gates.loops import for_each
 from webhookd.python_gates.numbers import int_of
 from webhookd.python_gates.sight import Run
@@ -127,50 +127,6 @@ def slice_of(run: Run, container: Value, bounds: list[Value]) -> Value:
     return sliced(run, run.load(container), start, end)
 
 
-def length_of(run: Run, value: Value) -> Value:
-    if found := folded(run, len, [value], sets=True):
-        return found
-    holder = as_key(run, run.load(value))
-    if isinstance(holder, Data) and views.class_of(holder) is not View:
-        return json_data.length_of(run, holder)
-    own = as_collection(run, holder)
-    if not own or own.kind == "iterator":
-        raise Unseen("it has no length")
-    return count_of(run, segments_of(run, own))
-
-
-def count_of(run: Run, segments: tuple[Segment, ...]) -> Value:
-    terms = list(map(_count, segments))
-    return Const(len(terms)) if {*terms} <= {"1"} else typed(f"({' + '.join(terms)})", "int")
-
-
-def _count(segment: Segment) -> str:
-    if not isinstance(segment, Many):
-        return "1"
-    if segment.order == "set":
-        raise Unseen("a gate cannot tell how many different items a set has")
-    if segment.over is None and segment.cases[0][0] == TRUE:
-        return f"({' + '.join(map(_count, segment.cases[0][1])) or 0})"
-    if segment.over and all(len(inner) == 1 and not isinstance(inner[0], Many) for _, inner in segment.cases):
-        return f"size({segment.over})"
-    if (is_there := _at_most_one((replace(segment, over=None),))) is None:
-        raise Unseen("a gate cannot count the items of nested loops")
-    test = text_of(is_there)
-    return f"size({segment.over}.filter({segment.item}, {test}))" if segment.over else f"({test} ? 1 : 0)"
-
-
-def _at_most_one(segments: tuple[Segment, ...]) -> Fact | None:
-    """Return when they hold an item, or None if they may hold several."""
-    if len(segments) != 1:
-        return None if segments else FALSE
-    if not isinstance(many := segments[0], Many):
-        return TRUE
-    inner = [_at_most_one(segments) for _, segments in many.cases]
-    if many.over or None in inner:
-        return None
-    return any_of(all_of([fact, one]) for (fact, _), one in zip(many.cases, inner, strict=True) if one)
-
-
 def get(run: Run, table: Value, key: Value, default: Value = NONE, /) -> Value:
     holder, key = as_dict(run, table), as_key(run, run.load(key))
     if isinstance(holder, Collection):
@@ -205,7 +161,7 @@ def _has_keys_of_a_map(table: Collection) -> bool:
         or not many.over
     ):
         return False
-    return all(_at_most_one(inner) is not None for _, inner in many.cases) and all(
+    return all(at_most_one(inner) is not None for _, inner in many.cases) and all(
         half(0)(part) == typed(many.item, "string") for part in _items_in(many)
     )
 

@@ -24,6 +24,7 @@ from webhookd.python_gates.iterating import (
     segments_of,
 )
 from webhookd.python_gates.json_data import CEL_TYPES, FALSY, require_type
+from webhookd.python_gates.lengths import count_of, length_of
 from webhookd.python_gates.loops import unordered
 from webhookd.python_gates.patterns import translate
 from webhookd.python_gates.sight import Run
@@ -206,7 +207,7 @@ def _reduced(run: Run, items: Value, start: Value, step: Callable[[Value, Value]
 def _sum(run: Run, items: Value, /, start: Value = Const(0)) -> Value:
     segments = segments_of(run, items)
     if start == Const(0) and map_items(segments, lambda _: Const(1)) == segments:
-        return containers.count_of(run, segments)
+        return count_of(segments)
 
     def add(total: Value, item: Value) -> Value:
         return folded(run, lambda *two: sum(two), [total, item]) or numbers.calculate(run, "+", total, run.load(item))
@@ -261,7 +262,7 @@ def join(run: Run, separator: Value, items: Value, /) -> Value:
 
 
 FUNCTIONS: Mapping[str, Callable[..., Value]] = {
-    "builtins.len": lambda run, value, /: containers.length_of(run, value),
+    "builtins.len": lambda run, value, /: length_of(run, value),
     "builtins.bool": lambda run, value, /: Const(is_truthy(run, value)),
     "builtins.str": lambda run, value, /: texts.joined(run, [value]),
     "builtins.repr": _repr,

@@ -8,7 +8,8 @@ from webhookd.python_gates import views
 from webhookd.python_gates.constants import NOT_CONSTANT, SETS, constant_of, in_order
 from webhookd.python_gates.json_data import NULL, every_item, item_of, require_type
 from webhookd.python_gates.loops import Body, for_each, unordered
-from webhookd.python_gates.paths import Ending, Exit
+from webhookd.python_gates.outcomes import Ending
+from webhookd.python_gates.paths import Exit
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.values import (
     Acts,

@@ -11,7 +11,7 @@ from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
 from webhookd.python_gates.facts import TRUE, Atom, Fact, all_of, any_of, for_all, for_some, text_of
-from webhookd.python_gates.paths import Ending, Outcome, State, appended, cases_of, extended
+from webhookd.python_gates.outcomes import Ending, Outcome, State, appended, cases_of, extended
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.values import (
     Cell,

@@ -10,7 +10,8 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from webhookd.python_gates.changing import Changes
-from webhookd.python_gates.paths import Frame, Place
+from webhookd.python_gates.outcomes import Frame
+from webhookd.python_gates.paths import Place
 from webhookd.python_gates.sight import Run
 from webhookd.python_gates.source import Scope, is_library
 from webhookd.python_gates.values import Cell, Const, Unseen, Value

@@ -8,10 +8,10 @@ import ast
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
-from webhookd.python_gates.facts import FALSE, Atom, Fact, all_of, any_of, conjuncts
-from webhookd.python_gates.source import Scope
+from webhookd.python_gates.facts import FALSE, Atom, Fact, all_of, conjuncts
+from webhookd.python_gates.outcomes import Ending, Outcome, State, merge, without_garbage
 from webhookd.python_gates.values import (
     MAX_PARTS,
     NONE,
@@ -20,7 +20,6 @@ from webhookd.python_gates.values import (
     Cell,
     Collection,
     Const,
-    Many,
     Segment,
     Slot,
     Unknown,
@@ -38,37 +37,11 @@ class TooLong(Exception):
     pass
 
 
-class Ending(NamedTuple):
-    how: Literal["done", "return", "break", "continue", "raise", "found"]
-    value: Value = NONE
-
-
 class Exit(Exception):
     """It carries a `return`, a `break`, an exception of the policy's or the like to whatever handles that."""
 
     def __init__(self, ending: Ending) -> None:
         self.ending = ending
-
-
-@dataclass(frozen=True)
-class Frame:
-    scope: Scope
-    names: Mapping[str, Value]
-    parent: int | None = None  # the frame that it is written in
-    yields_to: Cell | None = None  # None where a yield goes to webhookd
-
-
-class State(NamedTuple):
-    frames: Mapping[int, Frame] = {}  # the innermost last
-    cells: Mapping[int, Value] = {}
-    facts: tuple[Fact, ...] = ()
-    next_number: int = 0
-
-
-class Outcome(NamedTuple):
-    fact: Fact
-    state: State
-    ending: Ending
 
 
 class Place(NamedTuple):
@@ -159,7 +132,7 @@ class Paths:
             if ending := self._follow(work):
                 fact = all_of(self.state.facts[len(start.facts) :])
                 self.count_step(sum(1 for _ in parts_of(fact)) // 50)
-                outcomes.append(Outcome(fact, _without_garbage(self.state, start, ending), ending))
+                outcomes.append(Outcome(fact, without_garbage(self.state, start, ending), ending))
             while trail and trail[-1].taken + 1 == len(trail[-1].options):
                 trail.pop()
             if not trail:
@@ -168,7 +141,7 @@ class Paths:
             trail[-1].taken += 1
 
     def merged(self, work: Callable[[], Value | None]) -> Value:
-        return self.branch(lambda: _merge(self.state, self.explore(work)))
+        return self.branch(lambda: merge(self.state, self.explore(work)))
 
     def _follow(self, work: Callable[[], Value | None]) -> Ending | None:
         try:
@@ -240,66 +213,3 @@ class Paths:
         lazy = (content for content in self.state.cells.values() if isinstance(content, Collection))
         if slot in self.held or any(slot in content.depends_on for content in lazy):
             raise Unseen("it changes what a loop or a generator has yet to read")
-
-
-def _without_garbage(state: State, start: State, ending: Ending) -> State:
-    """Drop the new cells that nothing points to, or they would keep paths apart."""
-    if len(state.cells) == len(start.cells):
-        return state
-    kept = {number: state.cells[number] for number in start.cells}
-    waiting: list[Any] = [ending.value, *kept.values()]
-    waiting += (value for frame in state.frames.values() for value in (frame.yields_to, *frame.names.values()))
-    while waiting:
-        for part in parts_of(waiting.pop()):
-            if isinstance(part, Cell) and part.number not in kept:
-                waiting.append(kept.setdefault(part.number, state.cells[part.number]))
-    return state._replace(cells=kept)
-
-
-def appended(start: State, end: State) -> tuple[dict[int, tuple[Segment, ...]], dict[int, Value]]:
-    """Return what was added to the end of each cell, and the cells as they would be without that."""
-    added, cells = {}, dict(end.cells)
-    for number, before in start.cells.items():
-        now = cells[number]
-        if now is not before and isinstance(before, Collection) and isinstance(now, Collection):
-            count = len(before.segments)
-            if now.segments[count:] and replace(now, segments=now.segments[:count]) == before:
-                added[number], cells[number] = now.segments[count:], before
-    return added, cells
-
-
-def cases_of(paths: Iterable[tuple[Fact, tuple[Segment, ...]]]) -> tuple[tuple[Fact, tuple[Segment, ...]], ...]:
-    by_segments: dict[tuple[Segment, ...], list[Fact]] = {}
-    for fact, segments in paths:
-        by_segments.setdefault(segments, []).append(fact)
-    return tuple((any_of(facts), segments) for segments, facts in by_segments.items())
-
-
-def extended(cells: Mapping[int, Value], number: int, segments: Iterable[Segment]) -> dict[int, Value]:
-    content = cells[number]
-    assert isinstance(content, Collection)
-    return {**cells, number: replace(content, segments=(*content.segments, *segments))}
-
-
-def _merge(start: State, outcomes: list[Outcome]) -> list[Outcome]:
-    """Join the paths that end alike, or that differ only in what they have appended."""
-    if len(outcomes) < 2:
-        return outcomes
-    groups: list[tuple[object, list[tuple[Outcome, dict[int, tuple[Segment, ...]]]]]] = []
-    for outcome in outcomes:
-        added, cells = appended(start, outcome.state)
-        key = outcome.ending, outcome.state.frames, cells
-        members = next((members for other, members in groups if other == key), None)
-        if members is None:
-            groups.append((key, members := []))
-        members.append((outcome._replace(state=outcome.state._replace(cells=cells)), added))
-    merged, highest = [], max(outcome.state.next_number for outcome in outcomes)
-    for _, members in groups:
-        _, state, ending = members[0][0]
-        for number in sorted({number for _, added in members for number in added}):
-            cases = cases_of((outcome.fact, added.get(number, ())) for outcome, added in members)
-            state = state._replace(
-                cells=extended(state.cells, number, [Many(None, "", cases)] if cases[1:] else cases[0][1])
-            )
-        merged.append(Outcome(any_of(one.fact for one, _ in members), state._replace(next_number=highest), ending))
-    return merged

@@ -12,7 +12,9 @@ from webhookd.python_gates.comparing import contains, equals, is_same, is_set
 from webhookd.python_gates.expressions import Expressions
 from webhookd.python_gates.functions import FUNCTIONS
 from webhookd.python_gates.iterating import as_collection, iterate, unpack, unpack_around
-from webhookd.python_gates.paths import Ending, Exit
+from webhookd.python_gates.lengths import length_of
+from webhookd.python_gates.outcomes import Ending
+from webhookd.python_gates.paths import Exit
 from webhookd.python_gates.source import known_name
 from webhookd.python_gates.values import (
     NONE,
@@ -267,7 +269,7 @@ class Statements(Expressions, ABC):
                     raise Unseen("a gate cannot follow that pattern")
                 return (
                     (bool(own) or is_instance(Const(list)) == Const(True))
-                    and equals(run, containers.length_of(run, subject), Const(len(parts)))
+                    and equals(run, length_of(run, subject), Const(len(parts)))
                     and all(map(self._matches, parts, unpack(run, subject, len(parts))))
                 )
             case ast.MatchClass(patterns=[] | [_] as inner, kwd_attrs=[]):
