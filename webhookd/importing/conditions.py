@@ -159,8 +159,10 @@ def _is_in(key: Value, value: Value, *, needs_all: bool, wanted: bool) -> Logic:
 
 
 def _is_json(value: Value) -> bool:
-    with suppress(ValueError):
-        return isinstance(value, Constant) and json.loads(value.value) is not NotImplemented
+    if isinstance(value, Constant):
+        with suppress(ValueError):
+            json.loads(value.value)
+            return True
     return False
 
 

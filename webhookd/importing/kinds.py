@@ -8,7 +8,7 @@ from webhookd.field_paths import follow
 from webhookd.importing.exactness import LeftOut
 from webhookd.kube.builtin_resources import BUILT_INS, EXEMPT_GROUP, SUBRESOURCES_OF_ANOTHER_KIND
 from webhookd.kube.decoding import table
-from webhookd.kube.fields import is_required, type_of_kind, type_of_part
+from webhookd.kube.fields import METADATA, is_required, type_of_kind, type_of_part
 from webhookd.kube.objects import Object, mappings_in
 from webhookd.kube.resources import parse_resource
 
@@ -37,7 +37,7 @@ class Shape(NamedTuple):
             is_sent_as_null = struct and struct.absent.get(key or "", True) is None and not is_required(declared, key)
             return Shape(type_of_part(declared, key) or "any", bool(is_sent_as_null))
         if key == "metadata" and declared.get("x-kubernetes-embedded-resource"):
-            return Shape("meta.v1.ObjectMeta")
+            return Shape(METADATA)
         fields = declared["properties"] if isinstance(declared.get("properties"), dict) else {}
         inner = fields.get(key) or declared.get("items") or declared.get("additionalProperties")
         return Shape(inner, bool(inner.get("nullable"))) if isinstance(inner, dict) else Shape()

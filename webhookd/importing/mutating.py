@@ -35,9 +35,7 @@ def patch_of(given: Object, obj: Place) -> Object:
     mutate = shaped({key: item for key, item in given.items() if item}, _Mutate, "mutate")
     if mutate.patch_strategic_merge and not mutate.patches_json6902:
         return {"set": list(_merged(mutate.patch_strategic_merge, obj, ""))}
-    listed = [
-        one for document in parse_documents(mutate.patches_json6902, "patchesJson6902") for one in [document.data]
-    ]
+    listed = [document.data for document in parse_documents(mutate.patches_json6902, "patchesJson6902")]
     operations = shaped(listed[0] if len(listed) == 1 else listed, list[_Operation], "patchesJson6902")
     steps: Object = {}
     for one in operations:

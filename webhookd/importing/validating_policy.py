@@ -22,11 +22,9 @@ from webhookd.importing.drafts import (
 from webhookd.importing.exactness import LeftOut, Strict, differs, shaped
 from webhookd.importing.logic import Logic, all_of, any_of, negated
 from webhookd.importing.places import matches_any
-from webhookd.kube.builtin_resources import BUILT_INS, BY_PLURAL
+from webhookd.kube.builtin_resources import BY_PLURAL, OWN_GROUPS
 from webhookd.kube.objects import Object, metadata_of, without_nulls
 from webhookd.kube.resources import parse_resource
-
-_OWN_GROUPS = {built_in.group for built_in in BUILT_INS}
 
 
 class _Rule(Strict):
@@ -116,7 +114,7 @@ def _writes_of(rule: _Rule) -> Iterator[tuple[str, str]]:
         if "*" in name or group == "*":
             raise LeftOut("it matches resources by a wildcard", 'list them; `resources: ["*"]` covers namespaced ones')
         built_in = BY_PLURAL.get((group, plural))
-        if group in _OWN_GROUPS and not (built_in and version in ("*", *built_in.versions)):
+        if group in OWN_GROUPS and not (built_in and version in ("*", *built_in.versions)):
             continue  # a rule is every combination of its lists, and most of those do not exist
         is_usual = built_in and version in ("*", built_in.version) and parse_resource(plural).group == group
         named = plural if is_usual else ".".join(part for part in (plural, version, group) if part not in ("", "*"))

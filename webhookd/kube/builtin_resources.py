@@ -17,6 +17,7 @@ class BuiltIn(msgspec.Struct, frozen=True):
 
 
 BUILT_INS = msgspec.json.decode(Path(__file__).with_name("resources.json").read_bytes(), type=tuple[BuiltIn, ...])
+OWN_GROUPS = {built_in.group for built_in in BUILT_INS}
 BY_KIND = {(built_in.group, built_in.kind): built_in for built_in in BUILT_INS}
 BY_PLURAL = {(built_in.group, built_in.plural): built_in for built_in in BUILT_INS}
 # The API server never sends these to a webhook, so that a broken one can be repaired.

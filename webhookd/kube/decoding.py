@@ -11,10 +11,10 @@ import msgspec
 
 from webhookd.kube.custom_resources import apply_schema
 from webhookd.kube.dependent_defaults import FILLERS
+from webhookd.kube.fields import METADATA
 from webhookd.kube.objects import Object
 from webhookd.kube.quantity import canonical_quantity
 
-_METADATA = "meta.v1.ObjectMeta"
 _Decoder = Callable[[Any], Any]
 
 
@@ -61,7 +61,7 @@ def decode_object(obj: Object, schema: Any = None) -> Object:
 
 
 def _with_metadata(obj: Object) -> Object:
-    return obj | {"metadata": decode(obj.get("metadata") or {}, _METADATA)}
+    return obj | {"metadata": decode(obj.get("metadata") or {}, METADATA)}
 
 
 def decode(value: Any, type_name: str) -> Any:

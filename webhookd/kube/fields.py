@@ -15,7 +15,7 @@ from webhookd.kube.quantity import parse_quantity
 
 CONTAINER, VOLUME, POD_TEMPLATE = "core.v1.Container", "core.v1.Volume", "core.v1.PodTemplateSpec"
 # An object of any kind, of which only the metadata is known.
-ANY_OBJECT, _METADATA = "object", "meta.v1.ObjectMeta"
+ANY_OBJECT, METADATA = "object", "meta.v1.ObjectMeta"
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]*=?[\r\n]*=?[\r\n]*")
 _SCALARS: dict[str, tuple[tuple[type, ...], str]] = {
     "string": ((str,), "text; put it in quotes"),
@@ -55,7 +55,7 @@ def type_of_part(type_name: str, key: str | None) -> str | None:
     if type_name.startswith(("[]", "{}")):
         return type_name[2:]
     if type_name == ANY_OBJECT:
-        return _METADATA if key == "metadata" else None
+        return METADATA if key == "metadata" else None
     return _declared().types.get(type_name, {}).get(key or "")
 
 

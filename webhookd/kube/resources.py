@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from webhookd.errors import LoadError, closest, suggest
-from webhookd.kube.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, BuiltIn
+from webhookd.kube.builtin_resources import BUILT_INS, CONNECT_SUBRESOURCES, CREATE_SUBRESOURCES, OWN_GROUPS, BuiltIn
 from webhookd.kube.objects import GroupVersionResource
 
 ANY = "*"
@@ -15,7 +15,6 @@ WILDCARD_SKIPS = (
     ("events.k8s.io", "events"),
     ("authorization.k8s.io", "localsubjectaccessreviews"),
 )
-_OWN_GROUPS = {built_in.group for built_in in BUILT_INS}
 # Custom resources share their names with the newer built-ins, such as podgroups, so only these are taken for slips.
 _ESTABLISHED = [built_in for built_in in BUILT_INS if built_in.version != ANY]
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
@@ -34,12 +33,16 @@ class Resource:
     @property
     def readings(self) -> tuple["Resource", ...]:
         """As for kubectl, `widgets.v1.example.com` may also be in a group that is named `v1.example.com`."""
-        if self.version == ANY or "." not in self.group or self.group in _OWN_GROUPS:
+        if self.version == ANY or "." not in self.group or self.group in OWN_GROUPS:
             return (self,)
         return self, replace(self, group=f"{self.version}.{self.group}", version=ANY)
 
     def is_named(self, group: str, plural: str) -> bool:
         return plural == self.plural and any(reading.group == group for reading in self.readings)
+
+    @property
+    def api_version(self) -> str:
+        return f"{self.group}/{self.version}".lstrip("/")
 
     @property
     def rule_name(self) -> str:
@@ -124,8 +127,8 @@ def _check_subresource(built_in: BuiltIn, subresource: str) -> None:
 def _check_group(text: str, group: str) -> None:
     if _VERSION.fullmatch(group.rpartition(".")[2]):
         raise LoadError(f"{text!r}: the version goes before the group, as in widgets.v1.example.com")
-    if "." not in group and group not in _OWN_GROUPS:
-        raise LoadError(f"{text!r}: unknown group {group!r}{suggest(group, sorted(_OWN_GROUPS - {''}))}")
+    if "." not in group and group not in OWN_GROUPS:
+        raise LoadError(f"{text!r}: unknown group {group!r}{suggest(group, sorted(OWN_GROUPS - {''}))}")
 
 
 def _check_could_be_custom(text: str, plural: str, group: str, version: str) -> None:

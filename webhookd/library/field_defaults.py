@@ -48,20 +48,18 @@ _HOST_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC")
 _FILLED_BY_API_SERVER = ("imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy")
 # The functions at the end of this file once more, in CEL. Each is by a key and its default.
 _UNFIT_FOR_POD = {
-    (
-        "runAsNonRoot",
-        "True",
-    ): f"({CONTAINERS} + [object.spec]).exists(c, c.?securityContext.?runAsUser.orValue(1) == 0)",
+    ("runAsNonRoot", "True"): (
+        f"({CONTAINERS} + [object.spec]).exists(c, c.?securityContext.?runAsUser.orValue(1) == 0)"
+    ),
     ("hostUsers", "False"): " || ".join(
         [*(f"has(object.spec.{key})" for key in _HOST_NAMESPACES), f"{CONTAINERS}.exists(c, has(c.volumeDevices))"]
     ),
     ("shareProcessNamespace", "True"): "has(object.spec.hostPID)",
 }
 _UNFIT_FOR_CONTAINER = {
-    (
-        "runAsNonRoot",
-        "True",
-    ): "item.?securityContext.?runAsUser.or(object.spec.?securityContext.?runAsUser).orValue(1) == 0",
+    ("runAsNonRoot", "True"): (
+        "item.?securityContext.?runAsUser.or(object.spec.?securityContext.?runAsUser).orValue(1) == 0"
+    ),
     ("allowPrivilegeEscalation", "False"): "item.?securityContext.?privileged.orValue(false) || "
     "['SYS_ADMIN', 'CAP_SYS_ADMIN'].exists(name, name in item.?securityContext.?capabilities.?add.orValue([]))",
 }
@@ -100,7 +98,7 @@ def default_fields(
     own_fields = checked_fields("fields", fields or {}, "any")
     for resource in parsed:
         if kind := BY_PLURAL.get((resource.group, resource.rule_name)):
-            type_name = type_of_kind(f"{resource.group}/{resource.version}".lstrip("/"), kind.kind)
+            type_name = type_of_kind(resource.api_version, kind.kind)
             checked_fields("fields", own_fields, type_name or "any", prefix=f"for {resource}: ")
     container_fields = checked_fields("containers", containers or {}, CONTAINER)
     are_pods = all(resource.is_pods for resource in parsed)

@@ -99,7 +99,7 @@ def _checked(step: Step, resources: Sequence[Resource]) -> Step:
     for resource in resources:
         kind = BY_PLURAL.get((resource.group, resource.rule_name))
         sample = _holding(step.path, [constant] if step.action == "append" else constant)
-        identity = {"apiVersion": f"{resource.group}/{resource.version}".lstrip("/"), "kind": kind.kind if kind else ""}
+        identity = {"apiVersion": resource.api_version, "kind": kind.kind if kind else ""}
         sample |= identity
         for problem in (one for one in object_problems(sample) if one.fault != "missing"):
             raise OptionError(step.action, f"for {resource}: {problem.message}", (step.position, "path"))

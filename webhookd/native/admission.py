@@ -12,13 +12,13 @@ from webhookd.cel.values import type_name
 from webhookd.engine.cel_inputs import Inputs, namespace_input
 from webhookd.engine.cel_rules import conditions_hold, error_message
 from webhookd.engine.cel_running import TOTAL_UNITS
+from webhookd.kube.builtin_resources import EXEMPT_GROUP
 from webhookd.kube.objects import Object, labels_of, metadata_of
 from webhookd.native.definitions import ASSUMED_BINDING, NativeBinding, NativePolicy
 from webhookd.native.matching import all_of, selector_of, selects
 from webhookd.native.schema import ParamKind
 from webhookd.policy.context import ClusterView
 
-_POLICY_GROUP = "admissionregistration.k8s.io"
 _NEVER_JUDGED = (
     "validatingadmissionpolicies",
     "validatingadmissionpolicybindings",
@@ -60,7 +60,7 @@ async def judge(
     resource = review.attributes.resource
     matches = (policy.spec.match_constraints, binding.spec.match_resources)
     selected = all_of(*[await selects(match, review, cluster) for match in matches])
-    if selected is False or (resource.group == _POLICY_GROUP and resource.resource in _NEVER_JUDGED):
+    if selected is False or (resource.group == EXEMPT_GROUP and resource.resource in _NEVER_JUDGED):
         return Findings()
     run = _Run(policy, binding, review, namespace_input(review, await cluster.namespace(review.attributes.namespace)))
     try:

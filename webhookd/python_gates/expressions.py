@@ -188,10 +188,11 @@ class Expressions(Names, ABC):
         return Const(True)
 
     def calculate(self, operation: ast.operator, left: Value, right: Value) -> Value:
-        run, (sign, function) = self.run, _OPERATORS.get(type(operation), ("", operator.add))
+        run = self.run
         known = [constant_of(run, side) for side in (left, right)]
-        if not sign:
+        if type(operation) not in _OPERATORS:
             raise Unseen
+        sign, function = _OPERATORS[type(operation)]
         constants = [side.value for side in (left, right) if isinstance(side, Const)]
         if sign == "|" and sum(type(one) in (type, UnionType, re.RegexFlag) for one in constants) == 2:
             return Const(function(*constants))

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -154,7 +153,7 @@ def is_truthy(run: Run, data: Data) -> bool:
         return run.decide(run.read(data))
     if data.is_surely("list") or data.is_surely("map"):
         return run.decide(f"size({run.read(data, only_its_length=True)}) > 0")
-    falsy: Sequence[str] = [text for name, text in FALSY.items() if data.types is None or name in data.types]
+    falsy = [text for name, text in FALSY.items() if data.types is None or name in data.types]
     return not run.decide(f"{run.read(data, only_its_length=True)} in [{', '.join(falsy)}]")
 
 

@@ -77,8 +77,8 @@ def _shuffled(segment: Segment) -> Segment:
     return replace(segment, cases=cases, order="any" if segment.over and segment.order != "set" else segment.order)
 
 
-def for_each(run: Run, segments: Sequence[Segment], body: Body, *, is_set: bool = False) -> None:
-    for segment in unordered(segments, "set") if is_set else segments:
+def for_each(run: Run, segments: Sequence[Segment], body: Body) -> None:
+    for segment in segments:
         run.count_step()
         if not isinstance(segment, Many):
             run.merged(partial(_turn_on, body, segment))
@@ -94,7 +94,7 @@ def _turn_on(body: Body, item: Value) -> None:
 
 def _one_turn(run: Run, many: Many, body: Body) -> None:
     segments = many.cases[run.choose([fact for fact, _ in many.cases])][1]
-    for_each(run, segments, body, is_set=many.order == "set")
+    for_each(run, unordered(segments, "set") if many.order == "set" else segments, body)
 
 
 def _outcomes(run: Run, many: Many, body: Body) -> list[Outcome]:

@@ -37,7 +37,7 @@ def parse_quantity(run: Run, value: Value) -> Value:
     return Quantity(f"quantity({text})")
 
 
-def _quantity_of(run: Run, value: Value) -> str:
+def _quantity_of(value: Value) -> str:
     if isinstance(value, Quantity):
         return value.cel
     if isinstance(value, Const) and type(value.value) in (int, Decimal, float):
@@ -49,7 +49,7 @@ def _quantity_of(run: Run, value: Value) -> str:
 
 def compare(run: Run, operator: str, left: Value, right: Value) -> bool:
     if isinstance(left, Quantity) or isinstance(right, Quantity):
-        return run.decide(f"{_quantity_of(run, left)}.compareTo({_quantity_of(run, right)}) {operator} 0")
+        return run.decide(f"{_quantity_of(left)}.compareTo({_quantity_of(right)}) {operator} 0")
     sides = (
         Const(whole) if isinstance(side, Const) and (whole := whole_number(side.value)) is not None else side
         for side in (left, right)
@@ -62,7 +62,7 @@ def calculate(run: Run, operator: str, left: Value, right: Value) -> Value:
         int_of(run, right if left == Opaque("position") else left)
         return Opaque("position")
     if isinstance(left, Quantity) or isinstance(right, Quantity):
-        return _with_quantities(run, operator, *((left, right) if isinstance(left, Quantity) else (right, left)))
+        return _with_quantities(operator, *((left, right) if isinstance(left, Quantity) else (right, left)))
     first, second = int_of(run, left), int_of(run, right)
     if operator in ("//", "%") and isinstance(right, Const) and right.value > 0:
         run.require(f"{first} >= 0")
@@ -71,11 +71,11 @@ def calculate(run: Run, operator: str, left: Value, right: Value) -> Value:
     return typed(f"({first} {operator[0]} {second})", "int")
 
 
-def _with_quantities(run: Run, operator: str, quantity: Value, other: Value) -> Value:
-    own = _quantity_of(run, quantity)
+def _with_quantities(operator: str, quantity: Value, other: Value) -> Value:
+    own = _quantity_of(quantity)
     is_exact = not isinstance(other, Const) or type(other.value) in (int, Decimal)  # a Decimal and a float do not add
     if operator == "+" and is_exact:
-        return quantity if other == Const(0) else Quantity(f"{own}.add({_quantity_of(run, other)})")
+        return quantity if other == Const(0) else Quantity(f"{own}.add({_quantity_of(other)})")
     if (
         operator == "*"
         and isinstance(other, Const)

@@ -30,7 +30,7 @@ def _declared(run: Run) -> Iterator[str]:
         if resource.subresource in CONNECT_SUBRESOURCES:
             yield "any"
         elif known and resource.subresource not in SUBRESOURCES_OF_ANOTHER_KIND and not resource.may_lack_version:
-            yield type_of_kind(f"{resource.group}/{resource.version}".lstrip("/"), known.kind) or ANY_OBJECT
+            yield type_of_kind(resource.api_version, known.kind) or ANY_OBJECT
         else:
             yield ANY_OBJECT
 

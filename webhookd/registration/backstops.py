@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from webhookd.installation.stored_entries import BACKSTOP, GUARDED
+from webhookd.kube.builtin_resources import CREATE_SUBRESOURCES
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.storing import JOB_LABELS
 from webhookd.policy.definition import Policy
@@ -100,7 +101,7 @@ def _why_no_backstop(binding: Binding, later: Sequence[Binding]) -> str:
     plurals = {resource.plural for resource, _ in binding.rules}
     for field in _read_too_late(policy, plurals):
         return f"it reads {field}, which the API server fills in before a backstop could look; set `reinvoke: false`"
-    if any(resource.subresource in ("binding", "eviction", "token") for resource, _ in binding.rules):
+    if any(resource.subresource in CREATE_SUBRESOURCES for resource, _ in binding.rules):
         return "the API server changes that subresource before a backstop could look; set `reinvoke: false`"
     selected_by = [requirement.key for requirement in policy.match.object_selector.requirements]
     for other in (one.policy for one in later if one.mode == "enforce" and overlap(binding, one)):

@@ -11,12 +11,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from webhookd.installation.stored_entries import BACKSTOP, segment_of
+from webhookd.installation.stored_entries import BACKSTOP, WITNESS, segment_of
 from webhookd.kube.resources import Resource
 from webhookd.kube.selectors import Selector
 from webhookd.kube.workloads import Workload
 from webhookd.policy.definition import Policy
 from webhookd.policy.parts import Match, Rule
+
+
+def short_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,7 @@ class SharedOptions:
             self.side_effects,
             self.reinvoke,
         ]
-        return hashlib.sha256(json.dumps(stored, separators=(",", ":")).encode()).hexdigest()[:10]
+        return short_digest(json.dumps(stored, separators=(",", ":")))
 
     @cached_property
     def match(self) -> Match:
@@ -141,7 +145,7 @@ class Witness(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"{self.entry.path}/witness.{hashlib.sha256(self.expression.encode()).hexdigest()[:10]}"
+        return f"{self.entry.path}/{WITNESS}.{short_digest(self.expression)}"
 
 
 def marker_for(kind: str, bindings: Iterable[Binding]) -> str:
@@ -152,4 +156,4 @@ def marker_for(kind: str, bindings: Iterable[Binding]) -> str:
         return repr((policy.name, policy.body.arguments, policy.match.rules, exemptions))
 
     text = "\n".join(sorted({described(binding.policy) for binding in bindings}))
-    return f"{kind}.{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+    return f"{kind}.{short_digest(text)}"

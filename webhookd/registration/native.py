@@ -174,7 +174,7 @@ def _step(mutator: _Mutator, mutators: Sequence[_Mutator]) -> tuple[list[str], s
     fillers = [
         other
         for at, other in enumerate(mutators)
-        if _prefill_of(other) and other is not mutator and (at < position or other.binding.shared == shared)
+        if _has_prefill(other) and other is not mutator and (at < position or other.binding.shared == shared)
     ]
     for later in (other for other in fillers if form.prefill and mutators.index(other) > position):
         once = _prefilled(mutator, {"name": "any"})
@@ -190,7 +190,7 @@ def _step(mutator: _Mutator, mutators: Sequence[_Mutator]) -> tuple[list[str], s
     return plain, patches_of(edits)
 
 
-def _prefill_of(mutator: _Mutator) -> bool:
+def _has_prefill(mutator: _Mutator) -> bool:
     return not isinstance(mutator.form, str) and bool(mutator.form.prefill)
 
 

@@ -1,9 +1,10 @@
 """What the API server is to mutate by itself. registration/native.py works it out."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+
+from webhookd.registration.entries import short_digest
 
 NATIVE_RESOURCES = (("", "pods"), ("batch", "jobs"))
 
@@ -19,7 +20,7 @@ class NativePlan:
 
     @cached_property
     def digest(self) -> str:
-        return hashlib.sha256(repr((self.steps, self.plurals, self.condition)).encode()).hexdigest()[:10]
+        return short_digest(repr((self.steps, self.plurals, self.condition)))
 
     @property
     def is_in_use(self) -> bool:

@@ -53,7 +53,9 @@ def register(entries: Sequence[Entry], placement: Placement, paused: Collection[
     while True:
         plan = plan_gates(active, enabled=placement.gates, witness=placement.witness, dropped=dropped)
         plan = replace(plan, guarded=guarded, native=native)
-        webhooks = policy_webhooks(plan.entries, *placement[:2], has_sets=bool(placement.sets))
+        webhooks = policy_webhooks(
+            plan.entries, placement.installation, placement.excluded_namespaces, has_sets=bool(placement.sets)
+        )
         if not (too_large := list(gates_to_drop(plan, webhooks))):
             return Registration(webhooks, plan)
         for entry, name in too_large:

@@ -4,26 +4,24 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from webhookd.errors import LoadError
 from webhookd.installation.canary import CANARY, CANARY_TIMEOUT_SECONDS
 from webhookd.installation.names import CANARY_PATH, CONFIGURATION_KINDS, Installation
 from webhookd.installation.policy_sets import CHECK_PATH, GROUP, PLURALS, PROOF
+from webhookd.kube.objects import Object
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
 from webhookd.registration.entries import Entry, SharedOptions
 from webhookd.registration.essential_writes import own_conditions
 
-Webhook = dict[str, Any]
-
 
 def policy_webhooks(
     entries: Sequence[Entry], installation: Installation, excluded_namespaces: Sequence[str], *, has_sets: bool = False
-) -> dict[str, list[Webhook]]:
+) -> dict[str, list[Object]]:
     """By verb, and without a caBundle."""
     excluded = Requirement(NAMESPACE_NAME_LABEL, "NotIn", tuple(sorted({installation.namespace, *excluded_namespaces})))
-    webhooks: dict[str, list[Webhook]] = {verb: [] for verb in CONFIGURATION_KINDS}
+    webhooks: dict[str, list[Object]] = {verb: [] for verb in CONFIGURATION_KINDS}
     for entry in entries:
         namespaces = Selector((excluded, *entry.shared.namespace_selector.requirements))
         if not namespaces.could_match():
@@ -50,7 +48,7 @@ def policy_webhooks(
     return webhooks
 
 
-def canary_webhook(verb: str, installation: Installation) -> Webhook:
+def canary_webhook(verb: str, installation: Installation) -> Object:
     """Matches only a label that the leader adds to our Lease inside a dry run."""
     shared = SharedOptions(
         verb=verb,
@@ -66,7 +64,7 @@ def canary_webhook(verb: str, installation: Installation) -> Webhook:
     return _webhook("canary", CANARY_PATH, shared, {parse_resource("leases"): {"UPDATE"}}, installation)
 
 
-def proof_webhook(verb: str, installation: Installation, others: Sequence[Webhook]) -> Webhook:
+def proof_webhook(verb: str, installation: Installation, others: Sequence[Object]) -> Object:
     """A canary whose label names the other entries. If the API server calls it, it uses those too."""
     digest = hashlib.sha256(json.dumps([verb, others], sort_keys=True).encode()).hexdigest()[:20]
     return canary_webhook(verb, installation) | {
@@ -76,7 +74,7 @@ def proof_webhook(verb: str, installation: Installation, others: Sequence[Webhoo
     }
 
 
-def set_check_webhook(installation: Installation) -> Webhook:
+def set_check_webhook(installation: Installation) -> Object:
     """Only for a quick error. The leader decides, so nothing is lost if this call fails."""
     shared = SharedOptions("validate", "v1", Selector(), Selector(), (), "Ignore", 2, "None", reinvoke=False)
     rules = {Resource(GROUP, "v1", plural): {"CREATE", "UPDATE"} for plural in PLURALS.values()}
@@ -85,7 +83,7 @@ def set_check_webhook(installation: Installation) -> Webhook:
 
 def _webhook(
     label: str, path: str, shared: SharedOptions, rules: dict[Resource, set[str]], installation: Installation
-) -> Webhook:
+) -> Object:
     webhook = {
         "name": installation.entry_name(label),
         "admissionReviewVersions": ["v1"],
@@ -105,7 +103,7 @@ def _webhook(
     return webhook
 
 
-def _rule(resource: Resource, operations: set[str]) -> dict[str, Any]:
+def _rule(resource: Resource, operations: set[str]) -> Object:
     return {
         "apiGroups": [resource.group],
         "apiVersions": [resource.version],
@@ -115,5 +113,5 @@ def _rule(resource: Resource, operations: set[str]) -> dict[str, Any]:
     }
 
 
-def _selector(selector: Selector) -> dict[str, Any]:
+def _selector(selector: Selector) -> Object:
     return {"matchExpressions": selector.as_expressions()} if selector else {}
