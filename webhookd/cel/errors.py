@@ -28,8 +28,8 @@ class Interrupted(Exception):
     """The caller's own limit on work or time was reached, which says nothing about the expression."""
 
 
-def no_overload(function: str = "") -> CelError:
-    return CelError(f"no such overload: {function}" if function else "no such overload")
+def no_overload() -> CelError:
+    return CelError("no such overload")
 
 
 def worse(kept: CelError | None, new: CelError) -> CelError:

@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from webhookd.field_paths import steps_of
 from webhookd.kube.quantity import parse_quantity
-from webhookd.python_gates import containers, images, numbers, texts
+from webhookd.python_gates import containers, images, lengths, numbers, texts
 from webhookd.python_gates.comparing import is_ordered, is_truthy
 from webhookd.python_gates.constants import constant_of, folded, is_plain
 from webhookd.python_gates.iterating import (
@@ -24,7 +24,6 @@ from webhookd.python_gates.iterating import (
     segments_of,
 )
 from webhookd.python_gates.json_data import CEL_TYPES, FALSY, require_type
-from webhookd.python_gates.lengths import count_of, length_of
 from webhookd.python_gates.loops import unordered
 from webhookd.python_gates.patterns import translate
 from webhookd.python_gates.sight import Run
@@ -207,7 +206,7 @@ def _reduced(run: Run, items: Value, start: Value, step: Callable[[Value, Value]
 def _sum(run: Run, items: Value, /, start: Value = Const(0)) -> Value:
     segments = segments_of(run, items)
     if start == Const(0) and map_items(segments, lambda _: Const(1)) == segments:
-        return count_of(segments)
+        return lengths.count_of(segments)
 
     def add(total: Value, item: Value) -> Value:
         return folded(run, lambda *two: sum(two), [total, item]) or numbers.calculate(run, "+", total, run.load(item))
@@ -262,7 +261,7 @@ def join(run: Run, separator: Value, items: Value, /) -> Value:
 
 
 FUNCTIONS: Mapping[str, Callable[..., Value]] = {
-    "builtins.len": lambda run, value, /: length_of(run, value),
+    "builtins.len": lambda run, value, /: lengths.length_of(run, value),
     "builtins.bool": lambda run, value, /: Const(is_truthy(run, value)),
     "builtins.str": lambda run, value, /: texts.joined(run, [value]),
     "builtins.repr": _repr,
