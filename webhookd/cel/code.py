@@ -1,4 +1,4 @@
-"""What an expression compiles to: closures that take a frame. Here are those for calls, logic and literals."""
+"""The closures that an expression compiles to, for calls, logic and literals. Each takes a frame of variables."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial

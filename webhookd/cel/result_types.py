@@ -1,4 +1,4 @@
-"""As much of a type checker as it takes to see that the API server will not accept an expression as a condition."""
+"""Spotting an expression that surely gives no bool, which the API server refuses as a match condition."""
 
 from webhookd.cel.syntax import Call, Conditional, Constant, Index, ListOf, MapOf, Name, Node, Select
 

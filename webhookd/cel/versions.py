@@ -1,4 +1,4 @@
-"""The oldest Kubernetes that takes an expression in a new match condition: the one after its functions arrived."""
+"""The oldest Kubernetes that accepts an expression as a new match condition: one release after its functions came."""
 
 from webhookd.cel.syntax import Call, Node, children_of, dotted_name
 

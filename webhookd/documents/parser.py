@@ -1,4 +1,4 @@
-"""YAML events into plain data. Built on events, not nodes, to bound nesting and aliases before they cost anything."""
+"""Parsing YAML and JSON into plain data. It reads YAML as events, so it can stop deep nesting and aliases early."""
 
 import json
 import re

@@ -1,4 +1,7 @@
-"""Kyverno's `preconditions` and `deny` conditions. Where one is not exact, it holds more often, and says so."""
+"""Kyverno's `preconditions` and `deny` conditions, as CEL.
+
+Where CEL cannot say one exactly, the translation holds more often than the original, and the difference is reported.
+"""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The policies that one foreign policy becomes, before they have their final names."""
+"""Drafts: the webhookd policies that one imported policy becomes, before they have their final names."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A translation is exact, or names how it differs, or does not happen."""
+"""How a translation reports that it differs from the original (`differs`), or cannot be made (`LeftOut`)."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Kyverno's two kinds of PolicyException."""
+"""Translating Kyverno's PolicyExceptions: the classic kind into exceptions, and the CEL kind into conditions."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-"""A Gatekeeper constraint whose template has CEL. Its parameters become a constant."""
+"""Translating a Gatekeeper constraint whose template has CEL. Its parameters become a constant."""
 
 import json
 from collections.abc import Iterator

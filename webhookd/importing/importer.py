@@ -1,4 +1,4 @@
-"""Translating each foreign object whole or not at all, and saying what became of it."""
+"""Translating each Kyverno or Gatekeeper object whole or not at all, and recording what became of it."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""From a foreign policy's kind to a resource, and the types of its fields. A custom kind needs its CRD."""
+"""From a kind that an imported policy names to its resource and its fields' types. A custom kind needs its CRD."""
 
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase

@@ -1,4 +1,4 @@
-"""Kyverno's `match` and `exclude`, as options where they have one, and otherwise as CEL."""
+"""Kyverno's `match` and `exclude`: as a policy's options where one means the same, and otherwise as CEL."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The `mutate` of a classic Kyverno rule, where `cel-patch` gives the same object."""
+"""Translating the `mutate` of a classic Kyverno rule, if `cel-patch` can give the same object."""
 
 from collections.abc import Iterator
 from typing import Any, Literal

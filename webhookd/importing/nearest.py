@@ -1,4 +1,4 @@
-"""The built-in that has the purpose of a well-known policy of Kyverno's or Gatekeeper's."""
+"""The built-in to suggest when a well-known Kyverno or Gatekeeper policy cannot be translated."""
 
 _NAMES = {
     "pod-security": "podsecurity-subrule-restricted restricted-exclude-seccomp restricted-exclude-capabilities "

@@ -1,4 +1,4 @@
-"""Kyverno's `pattern` and `anyPattern`. A pattern passes, fails or is skipped, and a skip admits."""
+"""Kyverno's `pattern` and `anyPattern`, as CEL. A pattern passes, fails or is skipped, and only a failure refuses."""
 
 import re
 from collections.abc import Sequence

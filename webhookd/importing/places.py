@@ -1,4 +1,4 @@
-"""A field of the object, which may be missing, and tests of it that cannot raise."""
+"""A place in the object that may be missing, CEL tests of it that cannot raise, and Kyverno's wildcards."""
 
 import re
 from collections.abc import Callable, Iterable

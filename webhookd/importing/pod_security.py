@@ -1,4 +1,4 @@
-"""Kyverno's `podSecurity`, as the built-in."""
+"""Translating Kyverno's `podSecurity` into the built-in `pod-security`."""
 
 from typing import Any, Literal
 

@@ -1,4 +1,4 @@
-"""The part of Kyverno's JMESPath that CEL can say exactly. Unlike the standard's, a missing key is an error."""
+"""Kyverno's JMESPath queries, as far as CEL can say them exactly. In Kyverno's dialect a missing key is an error."""
 
 import re
 import warnings

@@ -1,4 +1,4 @@
-"""The functions that a query may call. An argument of the wrong type, null too, is an error."""
+"""The JMESPath functions that can be translated. An argument of the wrong type, even null, is an error."""
 
 from collections.abc import Callable, Sequence
 

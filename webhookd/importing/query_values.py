@@ -1,4 +1,4 @@
-"""What a JMESPath query may stand for, and the questions that can be asked of each in CEL."""
+"""The values that a JMESPath query can give, and tests of each in CEL."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Finding the foreign objects, in files or in a cluster."""
+"""Finding Kyverno's and Gatekeeper's objects and the CRDs that they need, in files or in a cluster."""
 
 import sys
 from collections.abc import Iterator, Sequence

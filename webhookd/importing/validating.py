@@ -1,4 +1,4 @@
-"""The `validate` of a classic Kyverno rule, where it is a pattern, a `deny` or a `foreach`."""
+"""Translating the `validate` of a classic Kyverno rule that has a pattern, a `deny` or a `foreach`."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

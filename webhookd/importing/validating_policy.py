@@ -1,4 +1,4 @@
-"""Kyverno's ValidatingPolicy, which is a ValidatingAdmissionPolicy with its binding inside."""
+"""Translating Kyverno's ValidatingPolicy, which is like a ValidatingAdmissionPolicy joined with its binding."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product

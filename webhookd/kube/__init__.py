@@ -1,1 +1,1 @@
-"""Kubernetes' vocabulary: objects, resources, selectors, workloads and Pod defaults."""
+"""Kubernetes' vocabulary (objects, resources, selectors, workloads), and what the API server does to an object."""

@@ -1,4 +1,4 @@
-"""Telling the objects of Kyverno and Gatekeeper, which `webhookd import` reads and nothing else does."""
+"""Recognising the objects of Kyverno and Gatekeeper, which webhookd does not run but `webhookd import` translates."""
 
 _GROUPS = (
     *("kyverno.io", "policies.kyverno.io"),

@@ -1,4 +1,4 @@
-"""Kubernetes quantities, exactly."""
+"""Kubernetes quantities such as `500m` and `1Gi`: reading them exactly, and writing them as the API server does."""
 
 import re
 from decimal import ROUND_UP, Context, Decimal

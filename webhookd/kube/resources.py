@@ -15,7 +15,7 @@ WILDCARD_SKIPS = (
     ("events.k8s.io", "events"),
     ("authorization.k8s.io", "localsubjectaccessreviews"),
 )
-# Custom resources share their names with the newer built-ins, such as podgroups, so only these are taken for slips.
+# Custom resources share their names with the newer built-ins, such as podgroups, so only these count as typing errors.
 _ESTABLISHED = [built_in for built_in in BUILT_INS if built_in.version != ANY]
 _VERSION = re.compile(r"v\d+((alpha|beta)\d+)?")
 _NAME = re.compile(r"(\*|[a-z][a-z0-9-]*)(\.[a-z0-9][a-z0-9-]*)*(/[a-z][a-z0-9-]*)?")
@@ -132,7 +132,7 @@ def _check_group(text: str, group: str) -> None:
 
 
 def _check_could_be_custom(text: str, plural: str, group: str, version: str) -> None:
-    """A name in one of Kubernetes' own groups is taken for a new resource only with a version, and if it is no slip."""
+    """A name in one of Kubernetes' own groups is taken for a new resource only with a version, if it is no typo."""
     _check_group(text, group)
     for built_in in _ESTABLISHED:
         singular = plural == built_in.kind.lower() and group in ("", built_in.group)

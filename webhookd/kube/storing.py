@@ -1,4 +1,4 @@
-"""What the API server does to a decoded object between its mutators and its validators."""
+"""What the API server does to a new, decoded object after its mutators and before its validators."""
 
 import copy
 import time

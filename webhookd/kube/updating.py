@@ -1,4 +1,4 @@
-"""What an update keeps of the stored object, as with `kubectl apply`: all that the API server chose for it."""
+"""What the API server does to an update, and which of the stored object's values `kubectl apply` leaves in place."""
 
 import copy
 from collections.abc import Callable
@@ -16,7 +16,7 @@ _CHOSEN_FOR_PODS = ("serviceAccountName", "priorityClassName", "priority", "pree
 
 
 def inherit(obj: Object, old: Object, surroundings: Surroundings, *, shares_labels: bool) -> None:
-    """Both are decoded, and of one kind and version."""
+    """Copy into `obj` what the API server chose for `old`. Both are decoded, and of one kind and version."""
     is_exported = "uid" in obj["metadata"]  # then it says itself which finalizers stay
     obj["metadata"] |= _part_of(old["metadata"], *_CHOSEN_METADATA, "deletionGracePeriodSeconds")
     obj |= _part_of(old, "status")

@@ -1,4 +1,4 @@
-"""What the built-ins are made with. They run in the server, so their cost must be bounded by the object's size."""
+"""Helpers for defining built-ins. They run in the server, so their cost must be bounded by the object's size."""
 
 import copy
 import functools

@@ -1,6 +1,6 @@
-"""Applying an exception's `containers` and `images` to a CEL rule, whose field cannot name the failing container.
+"""Applying an exception's `containers` and `images` to a CEL rule, which does not say which container failed.
 
-A validation that fails is tried again, with its loop over the containers passing over the excepted ones.
+A validation that fails is tried again, with the excepted containers left out of its loop.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Rules in CEL."""
+"""The built-in `cel`, and the base of the other built-ins that are written in CEL."""
 
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""A built-in against deleting by accident."""
+"""The built-in `protect-deletion`, which refuses to delete labelled objects."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

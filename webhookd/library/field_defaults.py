@@ -46,7 +46,7 @@ _UNSAFE = {
 _SECCOMP_ANNOTATIONS = ("seccomp.security.alpha.kubernetes.io/pod", "container.seccomp.security.alpha.kubernetes.io/")
 _HOST_NAMESPACES = ("hostNetwork", "hostPID", "hostIPC")
 _FILLED_BY_API_SERVER = ("imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy")
-# The functions at the end of this file once more, in CEL. Each is by a key and its default.
+# `_unfit_for_pod` and `_unfit_for_container` in CEL, by a field's name and the repr of its default.
 _UNFIT_FOR_POD = {
     ("runAsNonRoot", "True"): (
         f"({CONTAINERS} + [object.spec]).exists(c, c.?securityContext.?runAsUser.orValue(1) == 0)"

@@ -1,4 +1,7 @@
-"""Built-ins with one rule for each container. They are in Python so that an exception can name the container."""
+"""Built-ins that harden Pods: probes, a read-only root, dropped capabilities, and no runtime sockets.
+
+They are in Python rather than CEL, so that a violation names its container or volume and an exception can match that.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, Unpack

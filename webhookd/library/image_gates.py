@@ -1,4 +1,4 @@
-"""The rules of images.py in CEL. Each takes only the usual spellings, and leaves others to a replica."""
+"""Gates of the image built-ins, and the native form of `rewrite-registry`. Unusual spellings go to a replica."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Built-ins about where images come from."""
+"""Built-ins about where images come from, and whether they name a version."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence

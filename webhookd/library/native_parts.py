@@ -1,4 +1,4 @@
-"""Pieces of CEL that the built-in mutators' native forms share. Each errs towards leaving a Pod to a replica."""
+"""CEL conditions that the built-in mutators' native forms share. In doubt, each leaves the Pod to a replica."""
 
 from webhookd.kube.objects import MIRROR_ANNOTATION
 from webhookd.library.gate_parts import IS_WINDOWS

@@ -1,4 +1,4 @@
-"""Built-ins that are written in CEL."""
+"""Built-ins that are written in CEL: the default namespace, Service types, cluster-admin and replica limits."""
 
 from collections.abc import Sequence
 from typing import Unpack

@@ -1,4 +1,4 @@
-"""`cel-patch` for the API server: its gate, and its native form."""
+"""The gate and the native form of `cel-patch`, both of which the API server evaluates."""
 
 import re
 from collections.abc import Sequence

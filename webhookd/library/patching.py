@@ -1,4 +1,4 @@
-"""Mutations in CEL."""
+"""The built-in `cel-patch`, which sets, appends and removes fields by CEL."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Pinning would hide `latest` from a policy that forbids it, so it leaves a note on the Pod."""
+"""An annotation that lists the `latest` images which `verify-images` pinned, so that `pinned-images` sees them."""
 
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.library.building import section

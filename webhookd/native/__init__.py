@@ -1,1 +1,1 @@
-"""Kubernetes' own ValidatingAdmissionPolicy, judged offline by Kubernetes' rules."""
+"""Kubernetes' own ValidatingAdmissionPolicy, judged offline. Native mutation is in `registration/native.py`."""

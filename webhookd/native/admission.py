@@ -1,4 +1,4 @@
-"""What one policy under one binding says about a request, in the API server's words."""
+"""Judging a request by one ValidatingAdmissionPolicy and one binding, with the API server's own messages."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

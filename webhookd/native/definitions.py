@@ -1,4 +1,4 @@
-"""Policies, bindings and parameter objects, once they are read."""
+"""ValidatingAdmissionPolicies as loaded: compiled, paired with their bindings, and beside their parameter objects."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,1 +1,1 @@
-"""What an author declares: decorators, options, exceptions, caches, and the set of them all."""
+"""What an author declares: policies, their options and exceptions, caches, health checks, tasks and conversions."""

@@ -1,4 +1,4 @@
-"""What is known about a policy in CEL, from which its gate is derived. A built-in says it; for Python it is found."""
+"""The CEL checks from which a policy's gate is made. A built-in declares them; `python_gates` derives Python's."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ class Check(NamedTuple):
 
 
 class Stop(NamedTuple):
-    """A place beyond which a gate cannot see."""
+    """Something in a policy that its gate cannot follow."""
 
     construct: str
     remedy: str = ""

@@ -1,4 +1,4 @@
-"""The patterns under an exception's `images`."""
+"""Matching an image against the patterns under an exception's `images`."""
 
 from collections.abc import Iterable
 from enum import IntEnum

@@ -1,4 +1,4 @@
-"""A mutator in CEL, from which the API server can make the same change with no replica."""
+"""A mutator's edits written in CEL, so that the API server can make the same change with no replica."""
 
 from collections.abc import Callable
 from typing import Literal, NamedTuple

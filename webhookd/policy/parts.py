@@ -1,4 +1,4 @@
-"""The three parts of a policy: which requests it is about, what it does with them, and what that takes."""
+"""The three parts of a policy: the requests it applies to (Match), its code (Body), and what it reads (Needs)."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ Conditions = tuple[tuple[str, str], ...]  # each a name and an expression
 
 @dataclass(frozen=True)
 class Match:
-    """What is left out selects everything. `engine/scope.py` applies it."""
+    """A field that is left empty selects everything. `engine/scope.py` applies it."""
 
     rules: tuple[Rule, ...] = ()
     namespace_selector: Selector = Selector()
@@ -58,8 +58,8 @@ class Body:
     is_async: bool = False
     is_from_library: bool = False
     built_in: BuiltInCall | None = None  # set if the server can make this policy itself, and so may run it
-    arguments: str = ""  # a digest of a built-in's, or of the sources that define a Python policy
-    uses: tuple[str, ...] = ()  # in a set: the loaded Python policy that it configures, and its item as JSON
+    arguments: str = ""  # a digest of a built-in's arguments, or of the sources that define a Python policy
+    uses: tuple[str, ...] = ()  # in a policy set: the loaded Python policy that it configures, and its item as JSON
     # These two return a Policy: the same built-in with other options, and a mutator that goes with it.
     remake: Callable[[Mapping[str, Any]], Any] | None = None
     companion: Callable[[Any], Any] | None = None
@@ -75,7 +75,7 @@ class Body:
 
 
 class Right(NamedTuple):
-    """Leave to read a resource: everywhere, or in one namespace, or by one name."""
+    """Permission to read a resource: everywhere, or in one namespace, or by one name."""
 
     group: str
     plural: str

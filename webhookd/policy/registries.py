@@ -1,4 +1,4 @@
-"""What a policy may ask registries about an image, and the interface of whatever answers."""
+"""Which images must be signed, and the interface of a verifier, with two that contact no registry."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""Objects in memory, with their indexes."""
+"""The objects that a Cache holds in memory, with their indexes."""
 
 from collections.abc import Callable, Iterable
 
@@ -20,7 +20,7 @@ _Place = tuple[str, str]
 
 
 class CacheNotReady(Exception):
-    """An empty answer would look like "no such object" and could allow by accident."""
+    """Raised in place of an empty answer, which would look like "no such object" and could allow by accident."""
 
 
 class _Index:

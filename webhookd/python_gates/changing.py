@@ -1,6 +1,6 @@
-"""Which names a function of the author's may rebind or edit after loading, so that a gate cannot take them as constant.
+"""The names that the author's functions may rebind or edit after loading. A gate cannot treat those as constants.
 
-It goes by names alone, whatever their scope. That refuses too much rather than too little.
+It compares names alone, whatever their scope, so it may take a constant for one that changes.
 """
 
 import ast

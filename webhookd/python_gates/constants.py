@@ -1,4 +1,4 @@
-"""Values that are known when the gate is derived, and operations on those alone, which Python itself carries out."""
+"""Values that are known when the gate is derived. Python itself carries out an operation on constants alone."""
 
 import math
 import re
@@ -38,7 +38,7 @@ def constant_of(run: Run, value: Value | Many) -> Any:
 
 
 def folded(run: Run, function: Callable[..., Any], arguments: Sequence[Value], *, sets: bool = False) -> Const | None:
-    """Return None unless all are constant. The order of a set differs between processes, so say if it cannot show."""
+    """Return None unless all are constant. Pass `sets` only if a set's order cannot show in the result."""
     values = [constant_of(run, argument) for argument in arguments]
     if any(value is NOT_CONSTANT or not is_plain(value, sets=sets) for value in values):
         return None

@@ -1,4 +1,4 @@
-"""From a policy's function to the CEL under which it surely does nothing."""
+"""From a policy's function to a CEL condition under which it neither refuses, warns, edits nor raises."""
 
 import ast
 from dataclasses import replace

@@ -1,4 +1,7 @@
-"""Changing things. An edit of the request is quiet only if the value is there already, so the request never changes."""
+"""Assignments and methods that change a value.
+
+A gate skips an edit of the request only if the new value is there already, so the request never changes on a path.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial

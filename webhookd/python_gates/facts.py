@@ -1,4 +1,4 @@
-"""What must be true of a write for a policy to take one path, and that as CEL."""
+"""Facts: the conditions under which a policy takes one path. Combining them, and writing them as CEL."""
 
 import re
 from collections.abc import Iterable

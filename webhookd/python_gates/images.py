@@ -1,4 +1,4 @@
-"""`parse_image`. Only the usual spellings are taken, and the others go to a replica."""
+"""`parse_image` and the parts of its result, in CEL. An image with an unusual spelling goes to a replica."""
 
 from webhookd.kube.images import DOCKER_HUB, DOCKER_HUB_HOSTS, HAS_HOST, USUAL_REFERENCE, parse_prefix
 from webhookd.python_gates.constants import cel_of, constant_of

@@ -1,4 +1,4 @@
-"""Following calls into the author's own functions, and what a policy gives back to webhookd."""
+"""Reading a policy's function: following its calls into the author's other functions, and judging its result."""
 
 import ast
 import functools

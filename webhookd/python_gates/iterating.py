@@ -166,7 +166,7 @@ def collected(run: Run, kind: Kind, fill: Callable[[Callable[[Value], None]], No
 
 
 def lazily(run: Run, kind: Kind, fill: Callable[[Cell], object]) -> Cell:
-    """Work out at once what Python would work out when it is asked for. That is sound while nothing can tell."""
+    """Work out at once what Python would work out when it is asked for. So what it reads must not change later."""
     before, first_read = run.state, len(run.reads)
     cell = run.new_cell(Collection(kind, ()))
     was_catching, run.is_catching = run.is_catching, False  # Python might raise elsewhere, or never get that far

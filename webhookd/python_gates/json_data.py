@@ -1,4 +1,4 @@
-"""Dicts and lists of the request: reading them. Absent, null and empty are three states."""
+"""Reading the request's dicts and lists in CEL, where absent, null and empty must be told apart."""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""`value.name`, and calling what Python or webhookd provides."""
+"""Reading `value.name`, and calling a function or a method that Python or webhookd provides."""
 
 import importlib
 import inspect

@@ -1,4 +1,4 @@
-"""Frames, and what a name stands for in one."""
+"""Looking up and binding names, in the frames of the functions being read and in their modules."""
 
 import ast
 import builtins

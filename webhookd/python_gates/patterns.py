@@ -1,6 +1,7 @@
-"""Python's regular expressions as RE2's. None is copied: each is parsed, and each class is spelt out by asking Python.
+"""Translating Python's regular expressions into RE2's.
 
-The result holds for ASCII text only, which a guard makes sure of.
+The two read some patterns differently, so each is parsed and written anew, with every character class listed in full.
+The result holds only for ASCII text, which a guard makes sure of.
 """
 
 import importlib

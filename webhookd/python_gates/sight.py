@@ -1,4 +1,8 @@
-"""What a derivation reads of the object: for updates that keep all of that, and for templates that cannot tell it."""
+"""One reading of a policy (`Run`), and the record of which fields it looks at (`Sight`).
+
+The record tells which updates leave an old violation as it was. When the object is a workload's template, the reading
+stops at any field that a controller may change in the Pod.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,7 +54,7 @@ class Sight:
     rules: Sequence[Rule]
     is_template: bool = False  # `object` is a workload's template, and the policy is given its Pod
     forgives: bool = False  # a violation does not count as acting
-    whole: set[Path] = field(default_factory=set)
+    whole: set[Path] = field(default_factory=set)  # the paths whose whole value matters
     holders: set[Path] = field(default_factory=set)  # those that were asked for a key
     asked_for: set[Path] = field(default_factory=set)  # those whose presence matters
 

@@ -1,4 +1,4 @@
-"""`str`. Length, prefixes, containment and splitting on a separator agree with CEL; the rest needs a guard."""
+"""Operations on `str`. Length, prefixes, containment and splitting on a separator are as in CEL; others need guards."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""What a Python value can be while a function is read and not run."""
+"""The stand-ins for Python values while a function is read instead of run."""
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
@@ -50,7 +50,7 @@ NONE = Const(None)
 class Data:
     """A JSON value of the request, or one that is computed from it."""
 
-    cel: str  # read it through `Sight.read`, unless only one of its keys is wanted
+    cel: str  # read it through `Run.read`, unless only one of its keys is wanted
     types: frozenset[str] | None = None  # those of CEL that it can have, if that is known
     declared: frozenset[str] = frozenset()  # as in fields.json, one for each kind that the policy is on
     path: tuple[str, ...] | None = None  # from `object` or `oldObject`, with `*` for an unknown step

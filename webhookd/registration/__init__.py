@@ -1,1 +1,1 @@
-"""From policies to webhook entries and their gates. All of it is pure; `leader/` writes what it returns."""
+"""From policies to webhook entries and their gates. Nothing here calls the API server: `leader/` does the writing."""

@@ -1,4 +1,8 @@
-"""A reinvoking mutator cannot have a gate. So its entry may fail open, and a gated backstop refuses what it missed."""
+"""Backstops, which let a good write go on while a reinvoking mutator has no replica.
+
+Such a mutator cannot have a gate, since the API server never reinvokes a webhook that it skipped. So its entry fails
+open, and a validating entry with a gate, the backstop, refuses any write that the mutator would still change.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -25,7 +29,7 @@ _FILLED_LATER = {
 }
 # The built-ins read these too, but in ways for which it makes no difference.
 _FILLED_LATER_FOR_USERS = {"pods": ("appArmorProfile", "matchExpressions"), "jobs": ("labels",)}
-# A key in a map that is written out, and one label that is asked for by its name.
+# These do not count as reading such a field: a key in a map literal, and a label that is asked for by name.
 _HARMLESS = re.compile(r"""["']\w+["']\s*:|\blabels("\])?\[\?"[^"]+"\]""")
 _ALWAYS_FILLED_LATER = ("uid", "creationTimestamp", "generation")
 _READS_NAME = re.compile(r"\b(request|metadata)\b[\W]*name\b")
@@ -59,7 +63,7 @@ def with_backstops(entries: Sequence[Entry]) -> tuple[tuple[Entry, ...], dict[st
 
 
 def as_backstop(policy: Policy) -> Policy:
-    """Return the validator whose gate is the backstop's. As one, it can apply a dated exception."""
+    """Return the validator whose gate is the backstop's. Unlike a mutator's, that gate can apply a dated exception."""
     options, gate = replace(policy.options, reinvoke=False, allow_existing=True), policy.body.gate
     # A mutator sees no generated name, and a backstop does.
     if _READS_NAME.search(_gate_text(policy)):

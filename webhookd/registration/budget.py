@@ -1,4 +1,4 @@
-"""Making several policies' conditions fit in what the API server allows one expression."""
+"""Fitting several policies' gates into the cost and the length that the API server allows one expression."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ def _cost_of(clauses: Clauses) -> int:
 
 
 def split(derivers: Mapping[str, Deriver]) -> list[list[str]]:
-    """Return the names in groups, each of which fits with roomy limits, or else is of one policy."""
+    """Return the names in groups, each of which fits under LIMITS[ROOMY] or has only one policy."""
     groups: list[list[str]] = [[]]
     written: set[object] = set()
     cost = length = 0

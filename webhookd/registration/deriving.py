@@ -1,4 +1,4 @@
-"""From a policy's checks to a condition under which the policy surely has nothing to say."""
+"""From one policy's checks to a CEL condition that is true only for writes that the policy would allow unchanged."""
 
 from collections.abc import Iterable
 from contextlib import suppress

@@ -127,7 +127,7 @@ class Entry:
 
 
 class Guarded(NamedTuple):
-    """A mutating entry that has a backstop."""
+    """What the backstop of a mutating entry does not cover."""
 
     held: frozenset[tuple[str, str, str]]  # each group, resource and operation on which it must still fail closed
     reasons: Mapping[str, str]  # why, by the name of each of its policies that the backstop leaves out

@@ -79,7 +79,7 @@ class GateMaker:
                 derivers[policy.name] = partial(_spared_or_excepted, policy, derivers.get(policy.name))
         if any(binding.policy.name not in derivers and _covers_entry(binding, entry) for binding in entry.bindings):
             return [EntryGate(entry, None, ungated)]  # one policy is always needed, so the others' gates spare nothing
-        # A replica of 0.2.0 runs the whole entry for each part, which a mutator may not bear.
+        # A replica of 0.2.0 runs the whole entry for each part, and not every mutator can run twice.
         groups = split(dict(sorted(derivers.items()))) if entry.shared.verb == "validate" else [list(derivers)]
         part_of = {name: number for number, names in enumerate(groups) for name in names}
         members: list[list[Binding]] = [[] for _ in groups]
@@ -217,8 +217,8 @@ class _PodMutators:
         for policy in mutators:
             for name in policy.match.namespace_selector.namespace_names or [None]:
                 by_namespace.setdefault(name, []).append(policy)
-        self._by_namespace = {name: _telling(found) for name, found in by_namespace.items()}
-        self._anywhere = _telling(mutators)
+        self._by_namespace = {name: _distinct_gates(found) for name, found in by_namespace.items()}
+        self._anywhere = _distinct_gates(mutators)
 
     def within(self, selector: Selector) -> list[Policy]:
         if (names := selector.namespace_names) is None:
@@ -226,7 +226,7 @@ class _PodMutators:
         return [policy for name in (None, *names) for policy in self._by_namespace.get(name, ())]
 
 
-def _telling(mutators: list[Policy]) -> list[Policy]:
+def _distinct_gates(mutators: list[Policy]) -> list[Policy]:
     """Keep one mutator for each gate, or else only the first that leaves a preview with no gate at all."""
     kept: dict[tuple[Clauses, bool], Policy] = {}
     length = 0

@@ -1,4 +1,4 @@
-"""An exception in CEL: true only where a replica would surely pass over the policy."""
+"""An exception as a CEL condition, so that a gate or native mutation can apply it with no replica."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What a policy's gate spares, for its author."""
+"""A report for each policy's author: which writes its gate skips, and why the others need a replica."""
 
 from typing import Literal
 

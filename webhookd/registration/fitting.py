@@ -1,4 +1,4 @@
-"""Putting gates on the entries, and doing without those that do not fit."""
+"""Adding gates and witnesses to the webhooks, and choosing the gates to drop if a configuration gets too large."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ def with_gates(webhooks: Webhooks, plan: GatePlan) -> dict[str, list[Object]]:
 
 
 def _failing_open(entry: Object, held: Collection[tuple[str, str, str]]) -> Iterator[Object]:
-    """Where a policy that has no backstop is on the entry too, it stays as it is, and a spare one takes the rest."""
+    """The entry still fails closed where one of its policies has no backstop. A `spare` entry then takes the rest."""
 
     def rules(*, are_held: bool) -> list[Object]:
         narrowed = (
@@ -76,8 +76,9 @@ def _as_witness(entry: Object, path: str) -> Object:
 def gates_to_drop(plan: GatePlan, webhooks: Webhooks) -> Iterator[tuple[Entry, str]]:
     """Yield entries and policies' names until each configuration should fit in etcd during a rotation.
 
-    Tenants' go before the platform's. Within each, those of `Ignore` entries go first. Then go the largest of the
-    platform's, or of the tenants' those over their share and then the newest, so that an edit costs nobody else a gate.
+    Tenants' gates go before the platform's, and within each group those of `Ignore` entries go first. Of the
+    platform's, the largest go next. Of the tenants', next go those of tenants over their share and then the newest,
+    so that one tenant's edit costs no other a gate.
     """
     entries = {entry.key: entry for entry in plan.entries}
     for verb, gated in with_gates(webhooks, plan).items():

@@ -1,7 +1,7 @@
-"""Which mutators the API server can apply itself to a new Pod or Job, and the steps in which it does.
+"""Which mutators the API server can apply by itself to a new Pod or Job, and the CEL steps that apply them.
 
-A step acts only if each mutator before it was out of scope or was done exactly. What is left goes to a replica, which
-runs all of them again, and the backstop refuses it if none answers.
+A step acts only if each mutator before it did not apply, or was carried out exactly. What is left goes to a replica,
+which runs all of them again. If no replica answers, the backstop refuses the write.
 """
 
 from collections.abc import Iterator, Sequence
@@ -79,7 +79,7 @@ def plan_native(entries: Sequence[Entry]) -> NativePlan:
 
 
 def _keeps_job_labels(applied: Sequence[_Mutator]) -> str:
-    """A Job with no labels shares its template's, until any step copies it. So it is taken only if it will change."""
+    """A Job with no labels shares its template's map, and any step ends that. So steps run only if one edits."""
     changes = [
         _all([mutator.inside, edit.when])
         for mutator in applied

@@ -1,4 +1,7 @@
-"""The API server fills in defaults after each step, and a replica's changes get theirs only at the end."""
+"""Whether a default could make native mutation give another object than a replica would.
+
+The API server fills in defaults after each native step, but only once after all the mutators of an entry.
+"""
 
 import copy
 import re

@@ -1,4 +1,4 @@
-"""The MutatingAdmissionPolicy and its bindings, with the API server's defaults spelled out."""
+"""The MutatingAdmissionPolicy, its bindings and the entry that turns it on, with every default spelt out."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What the API server is to mutate by itself. registration/native.py works it out."""
+"""The plan for native mutation: what the API server changes by itself. `native.py` works it out."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -21,7 +21,7 @@ class GatePlan:
     entries: tuple[Entry, ...] = ()
     expressions: Mapping[str, str] = field(default_factory=dict)  # by the entry's key
     ungated: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # why, by the key and the policy's name
-    witnesses: Mapping[str, Witness] = field(default_factory=dict)  # one counts only while its gate is there
+    witnesses: Mapping[str, Witness] = field(default_factory=dict)  # written only if its key has an expression
     sizes: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # of each policy's share in a gate
     guarded: Mapping[str, Guarded] = field(default_factory=dict)
     native: NativePlan | None = None
@@ -121,7 +121,7 @@ def plan_gates(
 
 
 def _shares_of(entry: Entry) -> dict[str, str]:
-    """Return nothing where `pause` could not use it: if the entry fails open, or its policies all match alike."""
+    """For `pause`: which policies match each resource, as a bit mask. Empty if it fails open, or all match alike."""
     names, masks = sorted({binding.policy.name for binding in entry.bindings}), dict[str, int]()
     for binding in entry.bindings if entry.shared.failure_policy == "Fail" and names[1:] else ():
         for reading in (reading for resource, _ in binding.rules for reading in resource.readings):

@@ -1,4 +1,4 @@
-"""The entries and the gates that some policies call for, in one installation."""
+"""`register`, the way into this package: from entries to the webhooks and the gates of one installation."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

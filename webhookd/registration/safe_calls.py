@@ -1,4 +1,4 @@
-"""For each operation in the subset: the guards under which it cannot raise, and its cost."""
+"""For each CEL operation that a gate may use: the guards under which it cannot raise, and its cost."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The pieces of CEL text that proving.py puts together."""
+"""The pieces that `proving.py` puts together: conditions and values as CEL text, each with its cost and guards."""
 
 import math
 from collections.abc import Mapping, Sequence

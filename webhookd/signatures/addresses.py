@@ -1,4 +1,4 @@
-"""Where a registry may send a replica without the user having listed the host."""
+"""Telling public addresses from private ones. A registry may redirect to an unlisted host only if it is public."""
 
 import socket
 from contextlib import suppress

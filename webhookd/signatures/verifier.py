@@ -1,4 +1,4 @@
-"""The verifier that asks real registries."""
+"""`RegistryVerifier`: resolves tags and verifies signatures against real registries, with caches for each rule."""
 
 import asyncio
 import math
