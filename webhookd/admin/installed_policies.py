@@ -4,7 +4,6 @@ import re
 from typing import NamedTuple
 
 from webhookd.admin.locating import find_installation
-from webhookd.admin.policy_pausing import policies_of
 from webhookd.admin.survey import survey_objects
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
@@ -13,6 +12,7 @@ from webhookd.errors import WebhookdError
 from webhookd.field_paths import follow
 from webhookd.installation.names import CONTAINER_NAME
 from webhookd.installation.policy_sets import TENANT_RESOURCES, SetRules, StoredSets, stored_in
+from webhookd.installation.stored_entries import policies_of
 from webhookd.kube.objects import annotations_of
 
 
@@ -55,6 +55,6 @@ async def installed_policies(client: Client, name: str | None) -> Installed:
     except ApiError as error:
         raise WebhookdError(f"the installation's policy sets cannot be read: {error}; name them with -p") from None
     resources = tuple(flags.get("--tenant-resources", TENANT_RESOURCES).split(",")) if "--tenants" in flags else None
-    entries = (entry for found in survey.configurations.values() for entry in (found or {}).get("webhooks") or ())
-    registered = {policy for entry in filter(installation.is_policy_entry, entries) for policy in policies_of(entry)}
+    entries = installation.policy_entries(*survey.configurations.values())
+    registered = {policy for entry in entries for policy in policies_of(entry)}
     return Installed(files, container["image"], excluded, registered, stored or StoredSets(), SetRules(resources))

@@ -53,10 +53,9 @@ async def pause(client: Client, installation: Installation, seconds: float | Non
     message = f"paused until {until or '`webhookd resume`'}: no policy is enforced"
 
     def change(configuration: Object) -> Object:
-        kept = [entry for entry in configuration.get("webhooks") or () if not installation.is_policy_entry(entry)]
         return {
             "metadata": {"annotations": {PAUSED: until or "true", STATE: "paused", MESSAGE: message}},
-            "webhooks": kept,
+            "webhooks": installation.other_entries(configuration),
         }
 
     # Validators go first, or for a moment they would refuse what a mutator used to fix.

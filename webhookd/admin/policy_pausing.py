@@ -17,13 +17,13 @@ from webhookd.installation.annotations import (
     NEEDS_REPLICA,
     PAUSED_POLICIES,
     STATE,
-    paused_until,
+    is_paused,
     recorded_expressions,
 )
 from webhookd.installation.names import Installation, owner_of
 from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
 from webhookd.installation.status import ReplicaNeeds
-from webhookd.installation.stored_entries import NATIVE, key_of, marker_of, names_in
+from webhookd.installation.stored_entries import NATIVE, POLICIES_PREFIX, key_of, marker_of, names_in, policies_of
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.policy.options import check_dns_label
 
@@ -91,7 +91,7 @@ def _shares(entry: Object, configuration: Object) -> Iterator[tuple[Object, set[
         needs = msgspec.json.decode(said.get(NEEDS_REPLICA, ""), type=ReplicaNeeds)
         # Entries that were refused or are half written may be older than the record, and a witness has fewer names.
         is_current = needs.fingerprint == said.get(FINGERPRINT) and said.get(STATE) == "enforcing"
-        if is_current and entry["name"].startswith("policies-"):
+        if is_current and entry["name"].startswith(POLICIES_PREFIX):
             masks = needs.shares.get(key_of(entry), {})
     for rule in entry.get("rules") or ():
         mask = int(masks.get(f"{rule['apiGroups'][0]}/{rule['resources'][0]}", "-1"), 16)
@@ -112,7 +112,7 @@ async def resume_policies(client: Client, installation: Installation, names: Seq
     resumed, who = [name for name in names if name in paused], await whoami(client)
     for name in resumed:
         await post_event(client, installation, "PolicyResumed", f"{name} is resumed by {who}")
-    all_are_paused = client.now() < paused_until(validating)
+    all_are_paused = is_paused(validating, client.now())
     registered = set() if all_are_paused else await _until_registered(client, installation, resumed)
     needed = "`webhookd resume` has ended the pause of all" if all_are_paused else "a ready leader has registered it"
     pending = f"is resumed, but is enforced only once {needed}"
@@ -154,7 +154,7 @@ def wholly_registered(configurations: Sequence[Object], installation: Installati
         len({tuple(map(annotations_of(found).get, (NEEDS_REPLICA, FINGERPRINT))) for found in configurations}) == 1
     )
     # By its own name only, since the mutator that goes with a validator is written first.
-    names = {name for entry in filter(installation.is_policy_entry, entries) for name in names_in(entry)}
+    names = {name for entry in installation.policy_entries(*configurations) for name in names_in(entry)}
     return names if is_whole and is_alike else set()
 
 
@@ -163,9 +163,4 @@ async def _read(client: Client, installation: Installation) -> tuple[Object, lis
     found = {verb: await client.get(target) for verb, target in configurations_of(installation).items()}
     if not (validating := found["validate"]):
         raise not_installed(installation)
-    entries = (entry for configuration in found.values() for entry in (configuration or {}).get("webhooks") or ())
-    return validating, list(filter(installation.is_policy_entry, entries))
-
-
-def policies_of(entry: Object) -> list[str]:
-    return list(map(owner_of, names_in(entry)))
+    return validating, installation.policy_entries(*found.values())

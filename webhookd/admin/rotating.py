@@ -12,7 +12,7 @@ from webhookd.errors import WebhookdError
 from webhookd.installation.annotations import REVOKE, ROTATE
 from webhookd.installation.names import Installation
 from webhookd.pki.bundles import bundles_for
-from webhookd.pki.keyring import Keyring, fingerprints, read_keyring, split_list
+from webhookd.pki.keyring import Keyring, fingerprints, read_keyring
 
 # A replica whose watch has gone silent catches up within this.
 _STRAGGLER_SECONDS = 30
@@ -61,7 +61,7 @@ class Rotation:
                 f"the Secret {self._installation.namespace}/{self._installation.secret} holds no CA of webhookd's; "
                 "check --name and -n, and renew a supplied certificate at its issuer"
             )
-        self._old = set(split_list(fingerprints(keyring.authorities)))
+        self._old = {authority.fingerprint for authority in keyring.authorities}
         await self._annotate(ROTATE)
         await self._follow(self._until_issued)
         self._say("the new leaf is issued")

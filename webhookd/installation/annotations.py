@@ -66,9 +66,13 @@ def paused_until(configuration: Mapping[str, Any] | None) -> float:
         return math.inf
 
 
+def is_paused(configuration: Mapping[str, Any] | None, now: float) -> bool:
+    return now < paused_until(configuration)
+
+
 def state_of(configurations: Collection[Mapping[str, Any] | None], now: float) -> str:
     """Return the worst state of the two configurations."""
-    if any(now < paused_until(configuration) for configuration in configurations):
+    if any(is_paused(configuration, now) for configuration in configurations):
         return "paused"
     states = {annotations_of(configuration).get(STATE) for configuration in configurations}
     return "enforcing" if states == {"enforcing"} else "invalid" if "invalid" in states else "waiting"

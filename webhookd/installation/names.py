@@ -53,6 +53,15 @@ class Installation:
     def is_policy_entry(self, entry: Mapping[str, Any]) -> bool:
         return self.owns(entry) and entry["name"] != self.canary_entry
 
+    def policy_entries(self, *configurations: Mapping[str, Any] | None) -> list[dict[str, Any]]:
+        """Return every entry of ours but the canary."""
+        entries = (entry for found in configurations for entry in (found or {}).get("webhooks") or ())
+        return list(filter(self.is_policy_entry, entries))
+
+    def other_entries(self, configuration: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Return the canary, and the entries that someone else added."""
+        return [entry for entry in configuration.get("webhooks") or () if not self.is_policy_entry(entry)]
+
     def is_hand_written(self, entry: Mapping[str, Any], configuration: Mapping[str, Any]) -> bool:
         """Whether it calls us though no leader wrote it."""
         generated = self.owns(entry) and configuration["metadata"]["name"] == self.name

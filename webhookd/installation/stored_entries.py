@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from webhookd.installation.names import owner_of
 from webhookd.kube.objects import Object
+
+POLICIES_PREFIX = "policies-"  # an entry's name starts with this and its key
 
 # A marker ends a path, and no policy can be named so. It is its kind, a dot, and a digest:
 WITNESS = "witness"  # of the gate
@@ -18,7 +21,7 @@ _OF_A_SET = re.compile(r"(?:set\.([^.]+)|tenant\.([^.]+)\.([^.]+))\.(.+)")
 
 def key_of(entry: Object) -> str:
     """A witness, or the spare part of a mutating entry, has the key of the entry that it goes with."""
-    return re.sub(r"^(policies|witness|spare)-", "", str(entry["name"]).partition(".")[0])
+    return re.sub(f"^({POLICIES_PREFIX}|witness-|spare-)", "", str(entry["name"]).partition(".")[0])
 
 
 def marker_of(entry: Object) -> str:
@@ -37,8 +40,13 @@ def path_of(entry: Object) -> str:
 
 
 def names_in(entry: Object) -> list[str]:
-    """Return the names of its policies."""
+    """Return the policy names in its path."""
     return names_of(path_of(entry).split("/")[3:])
+
+
+def policies_of(entry: Object) -> list[str]:
+    """Like `names_in`, but a companion goes by the name of the policy that it belongs to."""
+    return list(map(owner_of, names_in(entry)))
 
 
 def names_of(segments: Iterable[str]) -> list[str]:

@@ -10,7 +10,6 @@ from webhookd.installation.annotations import (
     NEEDS_REPLICA,
     PAUSED,
     STATE,
-    paused_until,
     recorded_expressions,
 )
 from webhookd.installation.names import Installation
@@ -19,14 +18,6 @@ from webhookd.pki.bundles import with_bundle
 
 ENFORCING_MESSAGE = "the entries are current"
 _AKS_OPT_OUT, _AKS_KEYS = "admissions.enforcer/disabled", ("control-plane", "kubernetes.azure.com/managedby")
-
-
-def is_paused(configuration: Object, now: float) -> bool:
-    return now < paused_until(configuration)
-
-
-def policy_entries(configuration: Object, installation: Installation) -> list[Object]:
-    return [entry for entry in configuration.get("webhooks") or () if installation.is_policy_entry(entry)]
 
 
 def annotate(configuration: Object, wanted: dict[str, str | None]) -> Object:
@@ -49,8 +40,8 @@ def enforce_patch(
     wanted: Sequence[Object],
     bundle: str,
     fingerprint: str,
-    needs: str | None = None,
-    refusal: str = "",
+    needs: str | None,
+    refusal: str,
 ) -> Object:
     """`refusal` says which entries the API server refuses, if it does."""
     entries = _keeping_foreign_expressions([with_bundle(entry, bundle) for entry in wanted], configuration)
@@ -73,10 +64,9 @@ def pause_patch(configuration: Object, installation: Installation) -> Object:
 
 
 def _replace_policy_entries(configuration: Object, installation: Installation, entries: list[Object]) -> Object:
-    if policy_entries(configuration, installation) == entries:
+    if installation.policy_entries(configuration) == entries:
         return {}
-    kept = [entry for entry in configuration.get("webhooks") or () if not installation.is_policy_entry(entry)]
-    return {"webhooks": [*kept, *entries]}
+    return {"webhooks": [*installation.other_entries(configuration), *entries]}
 
 
 def _expressions(entry: Object) -> list[Object]:

@@ -10,7 +10,7 @@ from functools import cached_property
 import msgspec
 
 from webhookd.cluster.references import Ref, configurations_of, secret_of
-from webhookd.installation.annotations import MESSAGE, PUBLISHED, STATE, belongs_to_argo_cd
+from webhookd.installation.annotations import MESSAGE, PUBLISHED, STATE, belongs_to_argo_cd, is_paused
 from webhookd.installation.names import Installation
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.leader import patches, rotation
@@ -78,7 +78,7 @@ class Goal:
 
     def enforce_patch(self, verb: str, targets: Mapping[Ref, Object], bundle: str) -> Object:
         live = {
-            its_verb: patches.policy_entries(targets.get(ref, {}), self.installation)
+            its_verb: self.installation.policy_entries(targets.get(ref))
             for its_verb, ref in self.configurations.items()
         }
         wanted = next_entries(verb, self._gated, live)
@@ -200,7 +200,7 @@ def next_steps(goal: Goal, observed: Observed, term: TermState) -> Iterator[Step
 def needs_proof(goal: Goal, observed: Observed) -> bool:
     bundle = encode_base64(join_bundle(observed.keyring.authorities))
     return any(
-        not patches.is_paused(target, observed.now) and goal.enforce_patch(verb, observed.targets, bundle)
+        not is_paused(target, observed.now) and goal.enforce_patch(verb, observed.targets, bundle)
         for verb, ref in goal.configurations.items()
         if (target := observed.targets.get(ref))
     )
@@ -253,7 +253,7 @@ def _registration_steps(
             reason = state.title() if enforces or state != was else None
             yield Step(ref, target, patch, f"{ref} is {state}: {message}", reason, enforces, only_reports=not enforces)
 
-    if patches.is_paused(target, observed.now):
+    if is_paused(target, observed.now):
         yield from step(patches.pause_patch(target, goal.installation), "paused", "no policy is enforced")
         return
     enforce, refusal = goal.enforce_patch(verb, observed.targets, bundle), goal.refusal(verb)
@@ -266,7 +266,7 @@ def _registration_steps(
     elif term.rejection:
         state, message = "invalid", term.rejection
     else:
-        intact = was == "enforcing" and (patches.policy_entries(target, goal.installation) or not goal.webhooks[verb])
+        intact = was == "enforcing" and (goal.installation.policy_entries(target) or not goal.webhooks[verb])
         state, message = "enforcing" if intact else "waiting", term.obstacle or ""
     if not term.obstacle:
         yield from step(enforce, reached, refusal or f"policies {goal.fingerprint}", enforces=True)

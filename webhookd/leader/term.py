@@ -17,14 +17,20 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
 from webhookd.cluster.watch import watch_object
 from webhookd.engine.snapshot import Current
-from webhookd.installation.annotations import FINGERPRINT, STATE, configuration_problem, paused_until, state_of
+from webhookd.installation.annotations import (
+    FINGERPRINT,
+    STATE,
+    configuration_problem,
+    is_paused,
+    paused_until,
+    state_of,
+)
 from webhookd.installation.policy_pauses import policy_pauses
 from webhookd.installation.policy_sets import set_of
 from webhookd.installation.stored_entries import NATIVE, hash_of, key_of, marker_of, names_in, path_of, revision_in
 from webhookd.kube.objects import annotations_of
 from webhookd.leader import rotation
 from webhookd.leader.canary import Canary
-from webhookd.leader.patches import is_paused, policy_entries
 from webhookd.leader.refused_entries import refused_in
 from webhookd.leader.served_versions import with_served_versions
 from webhookd.leader.steps import MAX_ERROR_LENGTH, Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
@@ -216,7 +222,7 @@ class Term:
 
         goal, (revision, paused) = self._goal, self._adapted_to
         own = [found for target in goal.configurations.values() if (found := observed.targets.get(target))]
-        entries = [entry for found in own for entry in policy_entries(found, goal.installation)]
+        entries = goal.installation.policy_entries(*own)
         newest = max((revision_in(path_of(entry)) for entry in entries), default=0)
         refused = {
             set_of(name): goal.refused[key_of(entry)]

@@ -19,7 +19,7 @@ from webhookd.loading.set_reading import ReadSet, read_set, read_stored
 from webhookd.policy.definition import Policy
 
 
-def use_loaded(files: PolicySet, use: PendingUse, _: object = None) -> Policy:
+def _use_loaded(files: PolicySet, use: PendingUse, _: object) -> Policy:
     """Raises LoadError."""
     loaded = {policy.name: policy for policy in files.policies if not policy.body.is_from_library}
     return with_gates_from_python((use.configure(loaded),))[0]
@@ -39,7 +39,7 @@ def with_sets_in_files(files: PolicySet, found: Sequence[SetInFile]) -> PolicySe
             rules = rules._replace(tenant_resources=tuple(map(str, applying.get("resources") or ())))
         if given.key in sets:
             raise LoadError(f"{one.origin}: there are two {given.kind}s named {given.key}; keep one")
-        sets[given.key] = read_set(given, one.document, one.text, rules, partial(use_loaded, files))
+        sets[given.key] = read_set(given, one.document, one.text, rules, partial(_use_loaded, files))
     read = [policy for one in sets.values() for policy in one.policies]
     known = {policy.name for policy in (*files.policies, *read)}
     added = [policy for name, policy in shown.items() if name not in known]
@@ -62,7 +62,7 @@ def with_sets_in_files(files: PolicySet, found: Sequence[SetInFile]) -> PolicySe
 
 def with_stored_sets(files: PolicySet, stored: StoredSets, rules: SetRules) -> PolicySet:
     """What cannot be loaded here is a mistake, and the rest is still tried."""
-    use_python = partial(use_loaded, files)
+    use_python = partial(_use_loaded, files)
     policy_set, faults = with_sets(files, (read_stored(one, rules, use_python) for one in stored.sets.values()), stored)
     left_out = (f"not tried, in the set {key}: {fault}" for key, listed in faults.items() for fault in listed)
     return replace(policy_set, mistakes=(*policy_set.mistakes, *left_out))

@@ -9,6 +9,7 @@ from webhookd.errors import LoadError
 from webhookd.installation.canary import CANARY, CANARY_TIMEOUT_SECONDS
 from webhookd.installation.names import CANARY_PATH, CONFIGURATION_KINDS, Installation
 from webhookd.installation.policy_sets import CHECK_PATH, GROUP, PLURALS, PROOF
+from webhookd.installation.stored_entries import POLICIES_PREFIX
 from webhookd.kube.objects import Object
 from webhookd.kube.resources import Resource, parse_resource
 from webhookd.kube.selectors import NAMESPACE_NAME_LABEL, Requirement, Selector
@@ -31,7 +32,7 @@ def policy_webhooks(
                 f"({', '.join(excluded.values)}); change its selector or the excluded namespaces"
             )
         webhook = _webhook(
-            f"policies-{entry.key}",
+            POLICIES_PREFIX + entry.key,
             entry.path,
             replace(entry.shared, verb=entry.registered_as),
             entry.rules,

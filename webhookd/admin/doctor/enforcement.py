@@ -6,7 +6,7 @@ from webhookd.admin.doctor.findings import Finding, risk
 from webhookd.admin.survey import Survey
 from webhookd.installation.annotations import recorded_expressions
 from webhookd.installation.names import owner_of
-from webhookd.installation.stored_entries import names_in
+from webhookd.installation.stored_entries import POLICIES_PREFIX, names_in
 from webhookd.kube.objects import Object, labels_of
 from webhookd.kube.selectors import Requirement, matches_label_selector
 from webhookd.timestamps import format_duration
@@ -49,7 +49,8 @@ def copied_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator
     current = [entry["clientConfig"] for entry in _policy_entries(survey)]
     for found in configurations:
         theirs = (one for one in found.get("webhooks") or () if survey.installation.is_hand_written(one, found))
-        if copies := [one for one in theirs if one["name"].startswith("policies-") and survey.installation.owns(one)]:
+        named_as_ours = filter(survey.installation.owns, theirs)
+        if copies := [one for one in named_as_ours if one["name"].startswith(POLICIES_PREFIX)]:
             where = f"{found['kind'].lower()}/{found['metadata']['name']}"
             is_stale = any(one["clientConfig"] not in current for one in copies)
             effect = "its path or CA is out of date, so writes can fail" if is_stale else "it will go out of date"
@@ -58,8 +59,7 @@ def copied_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator
 
 def stored_entries(survey: Survey) -> list[Object]:
     """Every entry of ours but the canary."""
-    entries = (one for found in survey.configurations.values() for one in (found or {}).get("webhooks") or ())
-    return [one for one in entries if survey.installation.is_policy_entry(one)]
+    return survey.installation.policy_entries(*survey.configurations.values())
 
 
 def _policy_entries(survey: Survey) -> list[Object]:
