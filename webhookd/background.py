@@ -28,6 +28,19 @@ class Backoff:
         return delay * random.uniform(0.8, 1)
 
 
+class Stopwatch:
+    """How long a condition has held without a break, on the local clock."""
+
+    def __init__(self) -> None:
+        self._condition: object = None
+        self._since = 0.0
+
+    def held_for(self, condition: object, now: float) -> float | None:
+        if condition != self._condition:
+            self._condition, self._since = condition, now
+        return now - self._since if condition else None
+
+
 async def wait_for_event(event: asyncio.Event, timeout: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):

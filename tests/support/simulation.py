@@ -9,11 +9,11 @@ import random
 
 from tests.support.reviews import engine_of
 from webhookd import mutate, validate
+from webhookd.background import Stopwatch
 from webhookd.cluster.references import ref, secret_of
 from webhookd.installation.names import Installation
 from webhookd.leader.rotation import URGENT_SETTLE_SECONDS, Lifetimes
 from webhookd.leader.steps import Goal, Observed, TermState, next_steps, publishing
-from webhookd.leader.term import Stopwatch
 from webhookd.pki.bundles import authorities_in, client_configs
 from webhookd.pki.keyring import encode_base64, read_keyring
 from webhookd.registration.webhooks import policy_webhooks

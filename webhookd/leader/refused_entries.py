@@ -61,6 +61,12 @@ def with_old_entries(
     return entries
 
 
+def refused_policies(wanted: Mapping[str, Sequence[Object]], refused: Mapping[str, str]) -> dict[str, str]:
+    """Return the API server's words, by the name of each policy on a refused entry."""
+    entries = (entry for listed in wanted.values() for entry in listed if key_of(entry) in refused)
+    return {name: refused[key_of(entry)] for entry in entries for name in names_in(entry)}
+
+
 def refusal_message(wanted: Sequence[Object], refused: Mapping[str, str]) -> str:
     return "; ".join(
         f"the API server refuses the entry of {', '.join(names_in(entry))}, which keeps its old entry if it had one: "

@@ -4,14 +4,14 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from webhookd.background import Backoff, running, wait_for_event
+from webhookd.background import Backoff, Stopwatch, running, wait_for_event
 from webhookd.cluster.api_errors import ApiError
-from webhookd.cluster.client import TIMEOUT_SECONDS, Client
+from webhookd.cluster.client import Client
 from webhookd.cluster.events import EventQueue
 from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, ref, secret_of
@@ -26,21 +26,17 @@ from webhookd.installation.annotations import (
     state_of,
 )
 from webhookd.installation.policy_pauses import policy_pauses
-from webhookd.installation.policy_sets import set_of
-from webhookd.installation.stored_entries import NATIVE, hash_of, key_of, marker_of, names_in, path_of, revision_in
 from webhookd.kube.objects import annotations_of
 from webhookd.leader import rotation
+from webhookd.leader.adapting import GoalAdapter
 from webhookd.leader.canary import Canary
-from webhookd.leader.refused_entries import refused_in
-from webhookd.leader.served_versions import with_served_versions
-from webhookd.leader.steps import MAX_ERROR_LENGTH, Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
+from webhookd.leader.refused_entries import refused_policies
+from webhookd.leader.steps import Goal, Observed, Step, TermState, needs_proof, next_steps, publishing
 from webhookd.leader.write_failures import WriteFailures
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import Supplied
-from webhookd.registration.registering import register
 
 if TYPE_CHECKING:
-    from webhookd.leader.native_keeper import NativeKeeper
     from webhookd.sets.keeper import SetKeeper
 
 _AT_REST_SECONDS = 30
@@ -48,8 +44,6 @@ _WHILE_WAITING_SECONDS = 1
 _AFTER_REFUSAL_SECONDS = 10
 # Bounds the write rate when another writer undoes ours.
 _BETWEEN_PASSES_SECONDS = 0.02
-# What a busy API server compiles. Below the second figure, gates are not why a write timed out.
-_GATE_BYTES_A_SECOND, _MANY_GATE_BYTES = 20_000, 50_000
 _WITHOUT_OWNER = "uninstall before you delete our namespace, or the entries stay; namespaceOwner=false ends this note"
 
 
@@ -69,19 +63,6 @@ class OwnReplica:
         return bool(failing - {"certificate", "review"}) or failing == {"review"}
 
 
-class Stopwatch:
-    """How long a condition has held without a break, on the local clock."""
-
-    def __init__(self) -> None:
-        self._condition: object = None
-        self._since = 0.0
-
-    def held_for(self, condition: object, now: float) -> float | None:
-        if condition != self._condition:
-            self._condition, self._since = condition, now
-        return now - self._since if condition else None
-
-
 class Term:
     def __init__(
         self,
@@ -99,8 +80,7 @@ class Term:
         self._wake = asyncio.Event()
         self.canary = Canary(client, goal.installation, current, self.wake)
         self._client = client
-        self._goal = goal
-        self._current = current
+        self._adapter = GoalAdapter(client, goal, current, events, self.wake)
         self._replica = replica
         self._events = events
         self._ownership = ownership
@@ -110,17 +90,15 @@ class Term:
         self._writes_in_rotation: Counter[Ref] = Counter()
         self._after_refusal = Backoff(1, _AFTER_REFUSAL_SECONDS)
         self._namespace_uid: str | None = None
-        self._adapted_to: tuple[int, frozenset[str]] | None = None  # a revision, and the policies that were paused
-        self._native: NativeKeeper | None = None
-        if current.placement and current.placement.gates and current.placement.native:
-            from webhookd.leader import native_keeper  # brings in CEL
-
-            self._native = native_keeper.NativeKeeper(client, current.placement, self.wake)
         self._rotating = False
         self._leafless = False  # there is no leaf, and this version has none to offer
 
     def wake(self, _: object = None) -> None:
         self._wake.set()
+
+    @property
+    def _goal(self) -> Goal:
+        return self._adapter.goal
 
     @property
     def refusal(self) -> str | None:
@@ -137,7 +115,7 @@ class Term:
         """Returns only to step down."""
         watched = [*self._goal.configurations.values(), *self._goal.inject, secret_of(self._goal.installation)]
         watches = (partial(watch_object, self._client, target, self.wake, self.problems) for target in watched)
-        keepers = (keeper.run for keeper in (self._native, self.sets) if keeper)
+        keepers = (keeper.run for keeper in (self._adapter.native, self.sets) if keeper)
         async with running(self.canary.run, *watches, *keepers):
             while not self._should_step_down():
                 self._wake.clear()
@@ -164,8 +142,7 @@ class Term:
         """Return the time until the next pass, if nothing wakes the loop."""
         observed = await self._observe()
         pauses = policy_pauses(observed.targets.get(self._goal.configurations["validate"]), observed.now)
-        await self._adapt_goal(frozenset(pauses))
-        self._adapt_to_native(observed)
+        await self._adapter.follow(observed, frozenset(pauses))
         self._rotating = bool(rotation.awaited(observed.keyring, observed.supplied))
         if not self._rotating:
             self._writes_in_rotation.clear()
@@ -215,51 +192,19 @@ class Term:
         return all(one.get(FINGERPRINT) == self._goal.fingerprint and one.get(STATE) == "enforcing" for one in found)
 
     def _tell_sets(self, observed: Observed, *, is_written: bool) -> str | None:
-        """Return an obstacle if the entries are of a newer revision than ours, since ours would drop some sets."""
-        if not (self.sets and self._adapted_to):
+        """Return why no entries may be written yet, if the sets have a reason."""
+        if not self.sets:
             return None
-        from webhookd.sets.conditions import Written
-
-        goal, (revision, paused) = self._goal, self._adapted_to
-        own = [found for target in goal.configurations.values() if (found := observed.targets.get(target))]
-        entries = goal.installation.policy_entries(*own)
-        newest = max((revision_in(path_of(entry)) for entry in entries), default=0)
-        refused = {
-            set_of(name): goal.refused[key_of(entry)]
-            for listed in goal.webhooks.values()
-            for entry in listed
-            for name in (names_in(entry) if key_of(entry) in goal.refused else ())
-        }
-        proofs = () if any(is_paused(found, observed.now) for found in own) else goal.proofs
-        is_written = is_written and len(own) == len(goal.configurations) and not goal.awaits_native
-        written = Written(revision, proofs, refused, {set_of(name): name for name in sorted(paused)})
-        self.sets.note_entries(newest, written if is_written else None)
-        return "waiting for the stored policy sets, or for their objects" if newest > revision else None
-
-    async def _adapt_goal(self, paused: frozenset[str]) -> None:
-        """Fill in the entries and gates of the current snapshot, without the paused policies."""
-        snapshot, placement = self._current.snapshot, self._current.placement
-        if (snapshot.revision, paused) == self._adapted_to:
-            return
-        webhooks, gates = snapshot.registration
-        if placement and paused:
-            webhooks, gates = await asyncio.to_thread(register, snapshot.policy_set.entries, placement, paused)
-        webhooks = await with_served_versions(self._client, webhooks)
-        self._goal = replace(self._goal, webhooks=webhooks, gates=gates, fingerprint=snapshot.fingerprint, refused={})
-        self._adapted_to = snapshot.revision, paused
-
-    def _adapt_to_native(self, observed: Observed) -> None:
         goal = self._goal
-        if not (self._native and (plan := goal.gates.native)):
-            return
-        obstacle = self._native.obstacle_to(plan)
-        # A new leader takes its predecessor's word, until it has its own.
-        entries = observed.targets.get(goal.configurations["mutate"], {}).get("webhooks") or ()
-        if obstacle is None and any(marker_of(entry) == NATIVE and hash_of(entry) == plan.digest for entry in entries):
-            obstacle = ""
-        known = replace(plan, obstacle="it is being proved" if obstacle is None else obstacle)
-        if known != plan or goal.awaits_native != (obstacle is None):
-            self._goal = replace(goal, gates=replace(goal.gates, native=known), awaits_native=obstacle is None)
+        own = [found for target in goal.configurations.values() if (found := observed.targets.get(target))]
+        return self.sets.note_entries(
+            goal.installation.policy_entries(*own),
+            revision=self._adapter.revision,
+            proofs=() if any(is_paused(found, observed.now) for found in own) else goal.proofs,
+            refused=refused_policies(goal.webhooks, goal.refused),
+            paused=self._adapter.paused,
+            is_final=is_written and len(own) == len(goal.configurations) and not goal.awaits_native,
+        )
 
     async def _observe(self) -> Observed:
         # A target that another writer keeps resetting would delay a new CA for ever, so treat it as unwritable.
@@ -290,20 +235,14 @@ class Term:
         """Return True if the loop should read again at once."""
         tried = step
         try:
-            if step.enforces:
-                # If either configuration would be refused, both keep their old entries.
-                for other in steps:
-                    if other.enforces and other.read:
-                        await self._client.patch(
-                            (tried := other).ref,
-                            other.read,
-                            other.patch,
-                            dry_run=True,
-                            timeout=self._write_seconds(other),
-                        )
+            # If either configuration would be refused, both keep their old entries.
+            for tried in steps if step.enforces else ():
+                if tried.enforces and tried.read:
+                    timeout = self._adapter.write_seconds(tried)
+                    await self._client.patch(tried.ref, tried.read, tried.patch, dry_run=True, timeout=timeout)
             await self._write(tried := step)
         except ApiError as error:
-            if self._do_without_refused(tried, error):
+            if self._adapter.do_without_refused(tried, error):
                 return True
             return self._note_failure(step, error)
         self._failures.note_success(step)
@@ -313,34 +252,6 @@ class Term:
         if step.reason:
             self._events.add(step.reason, step.message, warning=warning)
         return True
-
-    def _write_seconds(self, step: Step) -> float:
-        """Allow for the time that the API server needs to compile the gates."""
-        return TIMEOUT_SECONDS + (self._gate_bytes / _GATE_BYTES_A_SECOND if step.enforces else 0)
-
-    @property
-    def _gate_bytes(self) -> int:
-        gates = self._goal.gates
-        return sum(map(gates.written_length, gates.expressions))
-
-    def _do_without_refused(self, step: Step, error: ApiError) -> bool:
-        """Return True if the goal has changed. Neither a gate nor one entry may hold up the others, or a new CA."""
-        goal, reason = self._goal, "the API server refuses its entry's gate; the leader's log has the error"
-        gates, entries = refused_in(error.causes if step.enforces else (), step.patch.get("webhooks", ()))
-        is_too_slow = step.enforces and error.status in (0, 504) and self._gate_bytes > _MANY_GATE_BYTES
-        if is_too_slow or (error.is_too_large and step.ref in goal.configurations.values()):
-            gates = dict.fromkeys(goal.gates.expressions, str(error)[:MAX_ERROR_LENGTH])
-            reason = "with the gates, the API server did not take the configuration"
-        if dropped := gates.keys() & goal.gates.expressions.keys():
-            self._goal = replace(self._goal, gates=goal.gates.without(dropped, reason))
-            log.warning("%d of the entries go without their gates: %s", len(dropped), gates[min(dropped)])
-            self._events.add(
-                "GateDropped", f"{len(dropped)} of the entries go without their gates: {reason}", warning=True
-            )
-        ours = {key_of(entry) for listed in goal.webhooks.values() for entry in listed}
-        if new := (entries.keys() & ours) - goal.refused.keys():
-            self._goal = replace(self._goal, refused={**goal.refused, **{key: entries[key] for key in new}})
-        return self._goal is not goal
 
     def _note_failure(self, step: Step, error: ApiError) -> bool:
         """Return True if the failure changes what is due, so that the loop should read again at once."""
@@ -355,7 +266,7 @@ class Term:
         if step.read is None or step.ref == secret_of(self._goal.installation):
             await self._ownership.write(step.ref, "Secret", step.read, step.patch)
         else:
-            await self._client.patch(step.ref, step.read, step.patch, timeout=self._write_seconds(step))
+            await self._client.patch(step.ref, step.read, step.patch, timeout=self._adapter.write_seconds(step))
 
     async def _find_namespace(self) -> None:
         if self._goal.namespace_owns and not self._namespace_uid:

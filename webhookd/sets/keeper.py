@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Iterable, Mapping
 from functools import partial
 from time import monotonic
 from typing import NamedTuple
@@ -15,7 +16,9 @@ from webhookd.cluster.ownership import Ownership
 from webhookd.cluster.references import Ref, configurations_of, stored_sets_of
 from webhookd.engine.allowance import Allowance
 from webhookd.engine.snapshot import Current
-from webhookd.installation.policy_sets import CLUSTER_KIND, DATA_KEY, FORMAT, TENANT_KIND, StoredSet, StoredSets
+from webhookd.installation.policy_sets import CLUSTER_KIND, DATA_KEY, FORMAT, TENANT_KIND, StoredSet, StoredSets, set_of
+from webhookd.installation.stored_entries import path_of, revision_in
+from webhookd.kube.objects import Object
 from webhookd.loading.set_reading import TryAgain
 from webhookd.logs import Problems, log
 from webhookd.policy.parts import Right
@@ -67,11 +70,28 @@ class SetKeeper:
     def counts(self) -> dict[str, int]:
         return {"refused": len(self._refused), "orphaned": len(self.orphans)}
 
-    def note_entries(self, newest: int, written: Written | None) -> None:
-        """`newest` is the highest revision in any path. `written` is given once the entries are as they should be."""
+    def note_entries(
+        self,
+        live: Iterable[Object],
+        *,
+        revision: int,
+        proofs: tuple[str, ...],
+        refused: Mapping[str, str],
+        paused: Iterable[str],
+        is_final: bool,
+    ) -> str | None:
+        """`live` are the entries now. The rest describes those that the leader wants, and `is_final` that they match.
+
+        Return why the leader must not write yet, if the live entries are newer: its own would drop some sets.
+        """
+        newest = max((revision_in(path_of(entry)) for entry in live), default=0)
+        refused_sets = {set_of(name): words for name, words in refused.items()}
+        paused_sets = {set_of(name): name for name in sorted(paused)}
+        written = Written(revision, proofs, refused_sets, paused_sets) if is_final else None
         if (newest, written) != (self._newest_entry, self._reporter.written):
             self._newest_entry, self._reporter.written = newest, written
             self._changed()
+        return "waiting for the stored policy sets, or for their objects" if newest > revision else None
 
     def _changed(self) -> None:
         self._wake.set()
@@ -89,7 +109,8 @@ class SetKeeper:
                     except (ApiError, TryAgain) as error:
                         if isinstance(error, ApiError) and not error.is_stale:
                             self._problems.report(_TOPIC, f"the policy sets cannot change: {error}; trying again")
-                        pause = await asyncio.sleep(0.3, 0)
+                        await asyncio.sleep(0.3)
+                        continue
                     await wait_for_event(self._wake, pause)
         finally:
             self._follower.on_change.remove(self._changed)

@@ -50,7 +50,8 @@ class SetReporter:
                     pause = await self._report()
                 except ApiError as error:
                     log.warning("the status of a policy set was not written: %s", error)
-                    pause = await asyncio.sleep(1, 0)
+                    await asyncio.sleep(1)
+                    continue
                 await wait_for_event(self._to_report, pause)
 
     async def _keep_proving(self) -> None:
