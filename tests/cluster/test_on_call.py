@@ -12,10 +12,12 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc as ser
 
 from tests.support.api import path_of, pod, simple
 from tests.support.control_plane import ControlPlane
-from tests.support.installation import GOOD, TEAM, VALIDATING, Installation
+from tests.support.installation import GOOD, KINDS, TEAM, VALIDATING, Installation
 from tests.support.registry_front import Front
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
+from webhookd.admin.policy_pausing import wholly_registered
+from webhookd.installation import names
 
 BROKEN = """
     from webhookd import leader_task, validate
@@ -44,6 +46,11 @@ def test_a_policy_or_a_task_that_raises_is_a_fault_with_its_line(site):
     assert "failed on" not in site.command("doctor", ask=[replica]).stdout
 
 
+def registered(site):
+    configurations = [site.configuration(kind) for kind in KINDS]
+    return wholly_registered(configurations, names.Installation(site.name, site.namespace, site.url))
+
+
 def test_with_no_replica_one_pause_lifts_only_its_resources_and_doctor_reads_the_entries(site):
     policies = """
         policies:
@@ -53,7 +60,9 @@ def test_with_no_replica_one_pause_lifts_only_its_resources_and_doctor_reads_the
     (replica,) = site.start(site.source(policies, ".yaml"), count=1)
     site.stop(replica)
     assert site.write(simple("ConfigMap")).status == 500
+    assert "maps" in registered(site)
     assert site.command("pause", "maps").returncode == 0
+    assert "maps" not in registered(site), "its name is still in the path, but `resume` must wait for its rule"
     eventually(lambda: site.write(simple("ConfigMap")).ok)
     assert site.write(pod()).status == 500
     site.api.patch(VALIDATING, site.name, "", {"metadata": {"annotations": {"webhookd/paused-policies": None}}})

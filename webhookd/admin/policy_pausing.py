@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 
-import msgspec
-
 from webhookd.admin.pausing import not_installed, update, whoami
 from webhookd.cluster.client import Client
 from webhookd.cluster.events import post_event
@@ -22,8 +20,16 @@ from webhookd.installation.annotations import (
 )
 from webhookd.installation.names import Installation, owner_of
 from webhookd.installation.policy_pauses import PolicyPause, encode_pauses, policy_pauses
-from webhookd.installation.status import ReplicaNeeds
-from webhookd.installation.stored_entries import NATIVE, POLICIES_PREFIX, key_of, marker_of, names_in, policies_of
+from webhookd.installation.status import recorded_needs
+from webhookd.installation.stored_entries import (
+    NATIVE,
+    POLICIES_PREFIX,
+    WITNESS,
+    key_of,
+    marker_of,
+    names_in,
+    policies_of,
+)
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.policy.options import check_dns_label
 
@@ -86,16 +92,28 @@ async def pause_policies(
 
 def _shares(entry: Object, configuration: Object) -> Iterator[tuple[Object, set[str]]]:
     """Yield each rule with the policies on it, or with all of the entry's if that is not recorded."""
-    masks, names, said = dict[str, str](), sorted({*names_in(entry)}), annotations_of(configuration)
-    with suppress(msgspec.DecodeError):
-        needs = msgspec.json.decode(said.get(NEEDS_REPLICA, ""), type=ReplicaNeeds)
-        # Entries that were refused or are half written may be older than the record, and a witness has fewer names.
-        is_current = needs.fingerprint == said.get(FINGERPRINT) and said.get(STATE) == "enforcing"
-        if is_current and entry["name"].startswith(POLICIES_PREFIX):
-            masks = needs.shares.get(key_of(entry), {})
+    masks, names = _masks_of(entry, configuration), sorted({*names_in(entry)})
     for rule in entry.get("rules") or ():
-        mask = int(masks.get(f"{rule['apiGroups'][0]}/{rule['resources'][0]}", "-1"), 16)
+        mask = int(masks.get(_resource_of(rule), "-1"), 16)
         yield rule, {owner_of(name) for position, name in enumerate(names) if mask >> position & 1}
+
+
+def _masks_of(entry: Object, configuration: Object) -> dict[str, str]:
+    """Return the leader's record of which of the entry's policies are on each resource, if there is one."""
+    annotations = annotations_of(configuration)
+    # Entries that were refused or are half written may be older than the record, and a witness has fewer names.
+    is_recorded = annotations.get(STATE) == "enforcing" and entry["name"].startswith(POLICIES_PREFIX)
+    return recorded_needs(annotations).shares.get(key_of(entry), {}) if is_recorded else {}
+
+
+def _resource_of(rule: Object) -> str:
+    return f"{rule['apiGroups'][0]}/{rule['resources'][0]}"
+
+
+def _lacks_a_rule(configuration: Object, installation: Installation) -> bool:
+    entries = [entry for entry in installation.policy_entries(configuration) if marker_of(entry) != WITNESS]
+    there = {(key_of(entry), _resource_of(rule)) for entry in entries for rule in entry.get("rules") or ()}
+    return not there >= {(key_of(entry), resource) for entry in entries for resource in _masks_of(entry, configuration)}
 
 
 async def resume_policies(client: Client, installation: Installation, names: Sequence[str]) -> tuple[list[str], bool]:
@@ -145,11 +163,12 @@ async def _until_registered(client: Client, installation: Installation, names: C
 
 
 def wholly_registered(configurations: Sequence[Object], installation: Installation) -> set[str]:
-    """Return the policies of which no entry is missing, or none while the leader is still writing."""
+    """Return the policies of which no entry or rule is missing, or none while the leader is still writing."""
     entries = [entry for found in configurations for entry in found.get("webhooks") or ()]
     written = {name for found in configurations for name in recorded_expressions(found)}
-    # `pause` removes entries itself, and the leader writes one configuration at a time.
-    is_whole = written <= {entry["name"] for entry in entries}
+    # `pause` removes entries and rules itself, and the leader writes one configuration at a time.
+    lacks_a_rule = any(_lacks_a_rule(found, installation) for found in configurations)
+    is_whole = written <= {entry["name"] for entry in entries} and not lacks_a_rule
     is_alike = (
         len({tuple(map(annotations_of(found).get, (NEEDS_REPLICA, FINGERPRINT))) for found in configurations}) == 1
     )

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -17,9 +17,7 @@ from webhookd.cluster.lease import holder_of
 from webhookd.cluster.references import configurations_of, lease_of, ref, secret_of
 from webhookd.errors import Problem
 from webhookd.installation.annotations import (
-    FINGERPRINT,
     MESSAGE,
-    NEEDS_REPLICA,
     REPORT,
     STATE,
     configuration_problem,
@@ -27,7 +25,14 @@ from webhookd.installation.annotations import (
 )
 from webhookd.installation.names import CONTAINER_NAME, INSTALLATION_LABEL, Installation, owner_of
 from webhookd.installation.policy_pauses import PolicyPause, policy_pauses
-from webhookd.installation.status import ClustersStatus, Failing, LeaderReport, ReplicaNeeds, ReplicaStatus
+from webhookd.installation.status import (
+    ClustersStatus,
+    Failing,
+    LeaderReport,
+    ReplicaNeeds,
+    ReplicaStatus,
+    recorded_needs,
+)
 from webhookd.kube.objects import Object, annotations_of
 from webhookd.pki.keyring import Keyring, read_keyring
 from webhookd.timestamps import parse_time
@@ -166,12 +171,7 @@ class Survey:
 
     @property
     def needs(self) -> ReplicaNeeds:
-        """Return the ungated policies, or none if the annotation is about other entries than those in force."""
-        with suppress(msgspec.DecodeError):
-            needs = msgspec.json.decode(self.annotation(NEEDS_REPLICA), type=ReplicaNeeds)
-            if needs.fingerprint == self.annotation(FINGERPRINT) and self.state != "paused":
-                return needs
-        return ReplicaNeeds()
+        return ReplicaNeeds() if self.state == "paused" else recorded_needs(self._annotations)
 
     def failing(self, of: Callable[[ReplicaStatus], list[Failing]]) -> list[Failing]:
         """Added up over the replicas, the worst first."""
@@ -185,11 +185,13 @@ class Survey:
         return sorted(found.values(), key=lambda one: -one.failures)
 
     def annotation(self, key: str) -> str:
-        """Read it from the configuration that is in the worst state."""
+        return self._annotations.get(key, "")
+
+    @property
+    def _annotations(self) -> Mapping[str, str]:
+        """Those of the configuration that is in the worst state."""
         both = [annotations_of(configuration) for configuration in self.configurations.values()]
-        return next((annotations for annotations in both if annotations.get(STATE) == self.state), both[-1]).get(
-            key, ""
-        )
+        return next((annotations for annotations in both if annotations.get(STATE) == self.state), both[-1])
 
     @property
     def leader(self) -> str | None:

@@ -1,8 +1,12 @@
 """What a replica says about itself on /statusz. Read across versions, so every field has a default."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 import msgspec
 
 from webhookd.errors import Problem
+from webhookd.installation.annotations import FINGERPRINT, NEEDS_REPLICA
 from webhookd.installation.policy_pauses import PolicyPause
 
 _FAILING_SECONDS = 600
@@ -156,6 +160,15 @@ class ReplicaNeeds(msgspec.Struct):
             }
             for resource, policies in sorted(self.resources.items())
         ]
+
+
+def recorded_needs(annotations: Mapping[str, str]) -> ReplicaNeeds:
+    """Read it from a configuration's annotations. It is empty if it is about other entries than those in force."""
+    with suppress(msgspec.DecodeError):
+        needs = msgspec.json.decode(annotations.get(NEEDS_REPLICA, ""), type=ReplicaNeeds)
+        if needs.fingerprint == annotations.get(FINGERPRINT, ""):
+            return needs
+    return ReplicaNeeds()
 
 
 class ClusterStatus(msgspec.Struct):
