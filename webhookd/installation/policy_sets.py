@@ -1,5 +1,6 @@
 """Policies as objects: their kinds, and the stored copy of those that the leader has accepted."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -64,12 +65,19 @@ class StoredSets(msgspec.Struct, frozen=True):
         return StoredSets(FORMAT, self.retiring.revision, sets, self.retiring.excepted)
 
 
+class _AnyFormat(msgspec.Struct):
+    format: int
+
+
 def stored_in(config_map: Object | None) -> StoredSets | None:
-    """Return None if it is missing or damaged."""
-    try:
-        return msgspec.json.decode(((config_map or {}).get("data") or {})[DATA_KEY], type=StoredSets)
-    except (KeyError, msgspec.DecodeError):
-        return None
+    """Return None if it is missing or damaged. Of a later format, perhaps only the number can be read."""
+    text = ((config_map or {}).get("data") or {}).get(DATA_KEY, "")
+    with suppress(msgspec.DecodeError):
+        return msgspec.json.decode(text, type=StoredSets)
+    with suppress(msgspec.DecodeError):
+        if (number := msgspec.json.decode(text, type=_AnyFormat).format) > FORMAT:
+            return StoredSets(number)
+    return None
 
 
 def is_for(obj: Object, installation_name: str) -> bool:
