@@ -109,11 +109,12 @@ def test_each_change_holds_on_every_replica_once_it_is_in_force(site, figure):
     assert until(site.api, changed, "InForce", "False")["message"].startswith("platform/required-labels is paused")
     site.command("resume", "platform/required-labels")
     until(site.api, changed, "InForce", "True")
-    eventually(lambda: not site.write(GOOD).ok)
+    assert not site.write(GOOD).ok
     site.command("pause")
     assert until(site.api, changed, "InForce", "False")["reason"] == "Paused"
     site.command("resume")
     until(site.api, changed, "InForce", "True")
+    assert not site.write(GOOD).ok
     site.api.must("DELETE", path_to(changed))
     eventually(lambda: site.write(GOOD).ok)
 

@@ -15,10 +15,12 @@ from webhookd.documents.parser import parse_documents
 from webhookd.engine.snapshot import Current
 from webhookd.errors import LoadError
 from webhookd.installation.names import Installation
-from webhookd.installation.policy_sets import SetRules, StoredSet, StoredSets
+from webhookd.installation.policy_sets import SetRules, StoredSet, StoredSets, stored_in
 from webhookd.loading.set_files import with_stored_sets
 from webhookd.loading.sources import load
 from webhookd.registration.registering import Placement
+from webhookd.sets.conditions import Standing, Written, status_of
+from webhookd.sets.proposals import Proposal
 from webhookd.testing import admit
 
 PLATFORM = policy_set("platform", needs_label("team", name="team"), needs_label("tier", tenantExceptions=True))
@@ -130,3 +132,27 @@ def test_an_object_too_deep_for_python_does_not_hide_those_listed_with_it():
     body = json.dumps({"items": [{"a": "DEEP", "b": '[{"'}, {"a": 1}]}).replace('"DEEP"', deep)
     first, second = decode_body(body.encode())["items"]
     assert (first["b"], second) == ('[{"', {"a": 1})
+
+
+def test_a_later_format_is_known_as_such_whatever_its_shape():
+    assert stored_in({"data": {"sets.json": '{"format": 2, "sets": []}'}}).format == 2
+    assert stored_in({"data": {"sets.json": '{"format": 1, "sets": []}'}}) is None
+
+
+WHOLE = Written(5, ("a", "b"), {}, {})
+
+
+@pytest.mark.parametrize(
+    ("before", "reason"),
+    [
+        (WHOLE._replace(proofs=()), "Paused"),
+        (WHOLE._replace(paused={"platform": "platform/team"}), "Paused"),
+        (WHOLE._replace(refused={"platform": "no"}), "EntryRefused"),
+    ],
+)
+def test_a_set_without_entries_is_not_in_force_until_new_ones_are_proved(before, reason):
+    record = StoredSet("platform", "", {}, "uid", 1, revision=5)
+    standing = Standing(Proposal(record, "", {}, {}), record, None, [])
+    steps = [(before, WHOLE), (before, before), (None, before), (WHOLE, before), (WHOLE, WHOLE), (None, WHOLE)]
+    said = [status_of(standing, written, proved, 0)["conditions"][1]["reason"] for written, proved in steps]
+    assert said == [reason] * 4 + ["InForce"] * 2

@@ -21,6 +21,14 @@ class Written(NamedTuple):
     refused: Mapping[str, str]  # the API server's words, by the key of a set whose entry it refuses
     paused: Mapping[str, str]  # one paused policy, by the key of its set
 
+    def why_not_in_force(self, key: str) -> tuple[str, str] | None:
+        """Return a reason and a message, if these entries leave out all or part of that set."""
+        if not self.proofs:
+            return "Paused", "every policy is paused; run `webhookd resume`"
+        if name := self.paused.get(key):
+            return "Paused", f"{name} is paused; run `webhookd resume {name}`"
+        return ("EntryRefused", words) if (words := self.refused.get(key)) else None
+
 
 class Standing(NamedTuple):
     proposal: Proposal
@@ -29,8 +37,11 @@ class Standing(NamedTuple):
     faults: list[str]  # of that generation, with what is loaded now
 
 
-def status_of(standing: Standing, written: Written | None, proved: int, now: float) -> Object | None:
-    """Return None if nothing is known yet. What the status says then stays, so that a new leader changes none."""
+def status_of(standing: Standing, written: Written | None, proved: Written | None, now: float) -> Object | None:
+    """`written` is None while the leader is writing. `proved` are the last entries that the API server was seen to use.
+
+    Return None if nothing is known yet. The status then stays as it is, so that a new leader changes none.
+    """
     proposal, record, refusal, faults = standing
     is_stored = record is not None and (record.uid, record.generation) == proposal.version
     if refusal:
@@ -40,13 +51,10 @@ def status_of(standing: Standing, written: Written | None, proved: int, now: flo
         return None
     else:
         accepted = True, "Accepted", f"a part is left out: {faults[0]}" if faults else ""
-        if written and not written.proofs:
-            in_force = False, "Paused", "every policy is paused; run `webhookd resume`"
-        elif written and (name := written.paused.get(record.key)):
-            in_force = False, "Paused", f"{name} is paused; run `webhookd resume {name}`"
-        elif written and (words := written.refused.get(record.key)):
-            in_force = False, "EntryRefused", words
-        elif proved >= record.revision:
+        known = (one for one in (written, proved) if one and one.revision >= record.revision)
+        if why_not := next(filter(None, (one.why_not_in_force(record.key) for one in known)), None):
+            in_force = False, *why_not
+        elif proved and proved.revision >= record.revision:
             in_force = (False, "Incomplete", faults[0]) if faults else (True, "InForce", "")
         elif proposal.status.get("observedGeneration") == record.generation:
             return None

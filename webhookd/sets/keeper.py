@@ -152,7 +152,7 @@ class SetKeeper:
             self._wake.clear()
         if is_lost and not all(kind.has_listed for kind in self._kinds.values()):
             return _AGAIN_SECONDS
-        is_in_use = self._reporter.proved >= stored.revision
+        is_in_use = (proved := self._reporter.proved) is not None and proved.revision >= stored.revision
         if not (is_in_use or is_lost) and (left := self._stored_at + _PATIENCE_SECONDS - monotonic()) > 0:
             return left
         due, pause = self._due(stored)

@@ -27,7 +27,7 @@ class SetReporter:
     ) -> None:
         assert current.placement and current.placement.sets
         self.written: Written | None = None
-        self.proved = -1  # the newest revision whose entries the API server is known to use
+        self.proved: Written | None = None  # the last entries that the API server was seen to use
         self._installation = current.placement.installation
         self._resources = list(current.placement.sets.tenant_resources or ())
         self._client = client
@@ -71,8 +71,8 @@ class SetReporter:
             backoff.reset()
             if self.written == written:
                 self._to_prove.clear()
-            if self.proved < written.revision:
-                self.proved = written.revision
+            if self.proved != written:
+                self.proved = written
                 self._to_report.set()
                 self._on_proof()
 
