@@ -1,4 +1,4 @@
-"""Small pieces for long-running tasks."""
+"""Helpers for long-running tasks: backoff, waiting, restarting after an error, and tuning the garbage collector."""
 
 import asyncio
 import gc

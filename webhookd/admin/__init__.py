@@ -1,1 +1,1 @@
-"""What a person does to a running installation: wait, status, pause, resume and rotate."""
+"""The commands for a running installation: wait, status, doctor, report, pause, resume and rotate."""

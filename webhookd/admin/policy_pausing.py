@@ -172,7 +172,7 @@ def wholly_registered(configurations: Sequence[Object], installation: Installati
     is_alike = (
         len({tuple(map(annotations_of(found).get, (NEEDS_REPLICA, FINGERPRINT))) for found in configurations}) == 1
     )
-    # By its own name only, since the mutator that goes with a validator is written first.
+    # A companion does not count for its validator, since the mutating configuration is written first.
     names = {name for entry in installation.policy_entries(*configurations) for name in names_in(entry)}
     return names if is_whole and is_alike else set()
 

@@ -1,4 +1,4 @@
-"""`webhookd report`: the audit's findings, read with no other right than that to read the reports."""
+"""`webhookd report`: the audit's findings. It needs only the right to read the reports."""
 
 from collections.abc import Sequence
 from contextlib import suppress

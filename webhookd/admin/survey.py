@@ -1,4 +1,4 @@
-"""Finding an installation and reading its objects. Every read is made at once, so a hang costs one timeout."""
+"""Reading an installation's objects and its replicas' status. The reads run together, so hangs do not add up."""
 
 import asyncio
 import os

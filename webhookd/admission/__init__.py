@@ -1,1 +1,1 @@
-"""The wire: reviews in, responses out, JSON Patch. Pure."""
+"""The formats that the API server speaks: AdmissionReview, ConversionReview and JSON Patch. No I/O."""

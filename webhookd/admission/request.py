@@ -1,4 +1,4 @@
-"""What a policy is given."""
+"""AdmissionRequest, the argument that a policy's function gets."""
 
 from collections.abc import Mapping
 from types import MappingProxyType

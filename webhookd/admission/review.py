@@ -15,7 +15,7 @@ MAX_BODY_BYTES = 32 * 1024 * 1024
 MAX_VALUES = 1_500_000
 
 Operation = Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
-# Those of `request` in CEL.
+# The fields of `request` in CEL.
 REQUEST_FIELDS = (
     *("kind", "resource", "subResource", "requestKind", "requestResource", "requestSubResource"),
     *("name", "namespace", "operation", "userInfo", "dryRun", "options"),

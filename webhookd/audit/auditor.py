@@ -1,4 +1,4 @@
-"""The background audit. The leader runs it, and tries again what failed."""
+"""The background audit: the leader scans each namespace, writes its report, and retries those that failed."""
 
 import asyncio
 import time

@@ -1,4 +1,4 @@
-"""The findings of one namespace, each filed once under its top controller. Pure."""
+"""The findings of one namespace, each listed once under the object's top owner, such as a Deployment. Pure."""
 
 import hashlib
 import re

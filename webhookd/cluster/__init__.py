@@ -1,1 +1,1 @@
-"""A thin layer on kubernetes-asyncio: requests, list-and-watch, and Lease election. Objects stay dicts."""
+"""Talking to the API server: credentials, requests, watches, caches, Events and the election. Objects stay dicts."""

@@ -42,7 +42,7 @@ class _Status(msgspec.Struct):
 class ApiError(WebhookdError):
     """`status` is the HTTP status, or 0 when there was no answer. `words` are the API server's own."""
 
-    rest_token = ""  # with a 410 in a list: where to go on, among newer objects
+    rest_token = ""  # with a 410 in a paged list: the token that continues it among newer objects
 
     def __init__(self, status: int, message: str, words: str = "", causes: Sequence[Cause] = ()) -> None:
         super().__init__(message)

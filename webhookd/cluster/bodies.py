@@ -1,4 +1,4 @@
-"""Decoding what the API server sends, which may be nested ten times as deeply as Python can follow."""
+"""Decoding the API server's JSON, also where an object is nested too deeply for Python."""
 
 import re
 

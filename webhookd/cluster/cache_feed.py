@@ -1,4 +1,4 @@
-"""Keeping a policy's Cache filled."""
+"""Keeping a policy's Cache filled, by listing and watching its resource."""
 
 import asyncio
 import json

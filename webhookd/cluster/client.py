@@ -1,4 +1,4 @@
-"""Requests to the API server. Each has a timeout, each failure is an ApiError, and each write is conditional."""
+"""Requests to the API server. Each has a timeout, and each failure is an ApiError."""
 
 import asyncio
 import re

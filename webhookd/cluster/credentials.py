@@ -1,4 +1,4 @@
-"""Finding the API server and who we are to it."""
+"""Finding the API server's address and our credentials, in a kubeconfig or in the Pod, and renewing them."""
 
 import asyncio
 import math

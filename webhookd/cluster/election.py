@@ -1,4 +1,4 @@
-"""Running for the Lease, holding it and letting it go. Losing it ends a term, never the process."""
+"""Competing for the Lease, renewing it and releasing it. A replica that loses it stops leading, and goes on serving."""
 
 import asyncio
 import enum

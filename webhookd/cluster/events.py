@@ -1,4 +1,4 @@
-"""Kubernetes Events about the installation. Best effort: nothing ever waits for one."""
+"""Posting Kubernetes Events. One that cannot be posted is dropped."""
 
 import asyncio
 import time

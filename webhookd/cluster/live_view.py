@@ -1,4 +1,4 @@
-"""What a replica reads from the cluster for the engine and the built-ins."""
+"""Namespaces, LimitRanges and other objects that the engine and the built-ins look up during a review."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -69,7 +69,7 @@ class LiveView(ClusterView):
         return [watched.run for watched, is_needed in needed if is_needed or may_change]
 
     async def namespace(self, name: str) -> Object | None:
-        """One that was made a moment ago is fetched."""
+        """Fetch it if the watch has not shown it yet."""
         if (found := self._namespaces.store.get(name, "")) or not self._namespaces.may_read:
             return found
         with suppress(ApiError, TimeoutError):
@@ -91,7 +91,7 @@ class LiveView(ClusterView):
         return found
 
     async def surroundings(self, namespace: str, *, fresh: bool = False) -> Surroundings:
-        """A replica watches only the LimitRanges."""
+        """Of what the admission plugins look up, a replica knows only the LimitRanges."""
         found = self._limit_ranges.store.select(namespace, Selector())
         if fresh and self._limit_ranges.may_read:
             with suppress(ApiError, TimeoutError):

@@ -1,4 +1,4 @@
-"""Making our ServiceAccount the owner of the Lease and the Secret, so that they are deleted with the release."""
+"""Making our ServiceAccount the owner of the objects that the leader creates, so that an uninstall deletes them."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""One trip through the canary entries: a dry run that makes the API server call a replica."""
+"""Testing that the API server can call a replica, with a dry run that only the canary entries match."""
 
 import re
 import secrets

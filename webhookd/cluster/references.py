@@ -1,4 +1,4 @@
-"""Where objects live in the API."""
+"""References to objects and collections, and their paths in the API."""
 
 from typing import NamedTuple
 from urllib.parse import quote

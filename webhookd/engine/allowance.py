@@ -1,4 +1,4 @@
-"""How much of something each namespace may use, so that one tenant cannot crowd out the others."""
+"""A token bucket for each namespace, so that one tenant cannot crowd out the others."""
 
 from time import monotonic
 

@@ -1,4 +1,4 @@
-"""What one call of a policy came to, as plain data that can pass between processes."""
+"""The result of one call of a policy, as plain data that can pass between processes."""
 
 from typing import Literal, NamedTuple
 

@@ -1,4 +1,4 @@
-"""What the API server does between its calls to webhooks, for the workload preview and for `check`."""
+"""Imitating what the API server does between its calls to webhooks, for the workload preview and for `check`."""
 
 from collections.abc import Awaitable, Callable
 

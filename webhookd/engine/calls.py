@@ -1,4 +1,4 @@
-"""Calling one policy's function and making sense of what comes back."""
+"""Calling one policy's function, and turning its result or its exception into an Answer."""
 
 import inspect
 import os

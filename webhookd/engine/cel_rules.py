@@ -1,4 +1,4 @@
-"""Variables and validations, as a ValidatingAdmissionPolicy has them and `use: cel` too."""
+"""Compiling and evaluating CEL variables and validations, for `use: cel` and ValidatingAdmissionPolicies."""
 
 import re
 from collections.abc import Mapping, Sequence

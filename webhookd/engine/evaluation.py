@@ -1,4 +1,4 @@
-"""Running policies for one review: exceptions, existing violations, and the order of mutating entries."""
+"""Running policies for one review, with their exceptions, pauses and existing violations."""
 
 from collections.abc import Sequence
 from dataclasses import replace

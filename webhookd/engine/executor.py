@@ -1,4 +1,4 @@
-"""The seam between the engine and the place where users' Python runs: a worker, or this process."""
+"""Running a list of policies: built-ins in this process, and users' Python through a worker or another runner."""
 
 from collections.abc import Mapping, Sequence
 from time import monotonic

@@ -12,7 +12,7 @@ from webhookd.engine.evaluation import Overloaded
 T = TypeVar("T")
 # Decoding this much takes about a millisecond.
 LARGE_BYTES = 128 * 1024
-# The bytes of the object times the built-ins that read it. On the worst object this takes some tens of milliseconds.
+# A review leaves the loop if its bytes times the built-ins that read it exceed this: at worst, tens of milliseconds.
 LONG_WORK = 128 * 1024
 # Each one that runs makes the event loop wait longer for the GIL.
 _THREADS = ThreadPoolExecutor(4, "review")

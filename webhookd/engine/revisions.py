@@ -1,4 +1,4 @@
-"""Which revision of the policy sets answers a path. No replica is asked first, so the path has to say."""
+"""Choosing the snapshot that answers a path. The path names the revision of the policy sets that it needs."""
 
 import asyncio
 from itertools import chain

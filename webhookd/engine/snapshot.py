@@ -1,4 +1,4 @@
-"""Everything that follows from the loaded policies as one immutable value, and the one reference to it."""
+"""The snapshot, which holds the loaded policies with their routes and entries, and the reference to the current one."""
 
 import asyncio
 from collections import deque

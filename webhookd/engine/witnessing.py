@@ -1,4 +1,4 @@
-"""A call through a witness: the gate has skipped this write, and the policies see it all the same."""
+"""Judging a call from a witness, which sends the policies a write that their gate has skipped."""
 
 import time
 

@@ -1,1 +1,1 @@
-"""What names an installation, what it stores, and what a replica says about itself."""
+"""What an installation's replicas and commands agree on: names, annotations, entry paths and status formats."""

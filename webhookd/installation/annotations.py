@@ -18,9 +18,9 @@ PAUSED = "webhookd/paused"
 PUBLISHED = "webhookd/published"
 EXPRESSIONS = "webhookd/expressions"
 NEEDS_REPLICA = "webhookd/needs-replica"  # a ReplicaNeeds, as JSON
-# On the validating one: a PolicyPause for each paused policy, as JSON.
-SCAN = "webhookd/scan"
-PAUSED_POLICIES = "webhookd/paused-policies"
+# On the validating one only.
+SCAN = "webhookd/scan"  # the token of the last `report --scan`
+PAUSED_POLICIES = "webhookd/paused-policies"  # a PolicyPause for each paused policy, as JSON
 # On the Lease: the holder's LeaderReport, as JSON.
 REPORT = "webhookd/report"
 # On the Secret.

@@ -1,14 +1,13 @@
-"""The names of one installation's cluster objects. Everything here is a stored format."""
+"""The names of an installation's objects, labels and entries. Other versions rely on them, so they do not change."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-# Labels from the chart: the first on Deployments and their Pods, the second on the configurations.
-REPORT_GROUPS = ("openreports.io", "wgpolicyk8s.io")
-INSTALLATION_LABEL = "webhookd/name"
-NAMESPACE_LABEL = "webhookd/namespace"
+REPORT_GROUPS = ("openreports.io", "wgpolicyk8s.io")  # the API groups of the audit's reports
+INSTALLATION_LABEL = "webhookd/name"  # on our Deployments, Pods and reports
+NAMESPACE_LABEL = "webhookd/namespace"  # on the configurations
 
 CONTAINER_NAME = "webhookd"
 CANARY_PATH = "/canary"
@@ -83,5 +82,5 @@ CONFIGURATION_KINDS = {"mutate": "MutatingWebhookConfiguration", "validate": "Va
 
 
 def owner_of(policy_name: str) -> str:
-    """Return the name by which people know a policy. A companion has that name, a dot and more; no other has a dot."""
+    """Return `verify-images` for `verify-images.pin`. Only such a companion, a policy's own mutator, has a dot."""
     return policy_name.partition(".")[0]

@@ -1,4 +1,4 @@
-"""The policies that a person has paused one by one. They are an annotation of the validating configuration."""
+"""The policies that a person has paused by name, as stored in an annotation of the validating configuration."""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Policies as objects: their kinds, and the stored copy of those that the leader has accepted."""
+"""The kinds ClusterPolicySet and PolicySet, and the ConfigMap in which the leader stores the accepted sets."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ API_VERSION = f"{GROUP}/v1"
 CLUSTER_KIND, TENANT_KIND = "ClusterPolicySet", "PolicySet"
 PLURALS = {CLUSTER_KIND: "clusterpolicysets", TENANT_KIND: "policysets"}
 CHECK_PATH = "/sets"
-# On the Lease, inside a dry run only. It selects the entry that was written together with certain others.
+# A label on the Lease, inside a dry run only. It selects the proof entry; its value is a digest of the other entries.
 PROOF = "webhookd/entries"
 TENANT_RESOURCES = "pods,deployments,replicasets,statefulsets,daemonsets,jobs,cronjobs,services,ingresses,configmaps"
 DATA_KEY, FORMAT = "sets.json", 1
@@ -31,7 +31,7 @@ class StoredSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     spec: Any
     uid: str = ""
     generation: int = 0
-    crd_uid: str = ""  # of its kind, when it was accepted
+    crd_uid: str = ""  # the uid that its CRD had when it was accepted
     revision: int = 0
 
     @property
@@ -45,7 +45,7 @@ class StoredSet(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
 
 
 class Retiring(msgspec.Struct, frozen=True):
-    """How the revision before differed. The API server may still use its entries."""
+    """How the previous revision differs from this one. The API server may still be using its entries."""
 
     revision: int = 0
     sets: dict[str, StoredSet | None] = {}

@@ -1,4 +1,4 @@
-"""What a replica says about itself on /statusz. Read across versions, so every field has a default."""
+"""What replicas report: on /statusz, on the Lease and on the configurations. Other versions read these formats."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -65,10 +65,10 @@ class AuditStatus(msgspec.Struct, rename="camel"):
 
 
 class Failing(msgspec.Struct, frozen=True):
-    """A policy or a leader task, since it last went without a failure for a while."""
+    """The recent failures of a policy or a leader task. The count starts again after ten minutes without one."""
 
     name: str = ""
-    cause: str = ""  # of the latest, with its line
+    cause: str = ""  # of the latest failure, with its file and line
     failures: int = 0
     calls: int = 0  # of a policy
     since: float = 0
@@ -118,10 +118,11 @@ class LeaderReport(msgspec.Struct, omit_defaults=True):
     idle: Problem | None = None  # why no write would be refused even in the state `enforcing`
 
 
-# It starts the reason of a policy that spares some good writes, but not all.
+# The start of the reason in ReplicaNeeds, for a policy whose gate skips some good writes, but not all.
 PARTIAL = "its gate is partial: "
-# These start the reason of a mutator, and are the reason of one that the API server applies itself.
+# The start of the reason for a mutator.
 UNLESS_MUTATED = "a write that it would change fails"
+# The whole reason for a mutator that the API server applies itself.
 UNUSUAL = "the API server applies it to new objects, so only an unusual one, or an update that it would change, fails"
 POLICIES_SHOWN = 10  # for each resource, so that the annotation stays small
 

@@ -1,4 +1,4 @@
-"""Reading an entry as the API server stores it, whichever version wrote it."""
+"""Reading the name and the path of an entry in a configuration, whichever version wrote it."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from webhookd.kube.objects import Object
 
 POLICIES_PREFIX = "policies-"  # an entry's name starts with this and its key
 
-# A marker ends a path, and no policy can be named so. It is its kind, a dot, and a digest:
+# A path may end in a marker, KIND.DIGEST, which no policy can be named. Each kind, and what its digest is of:
 WITNESS = "witness"  # of the gate
 BACKSTOP = "backstop"  # of the mutators
 GUARDED = "guarded"  # of the mutators, on a mutating entry that has a backstop

@@ -1,1 +1,1 @@
-"""Certificates and registration: pure functions that say what comes next, and the loop that does it."""
+"""The leader's work: rotating the certificates and writing the entries. Pure functions decide, and one loop writes."""

@@ -1,4 +1,4 @@
-"""Keeping our MutatingAdmissionPolicy, and proving that the API server applies it."""
+"""Writing our MutatingAdmissionPolicy and its bindings, and proving that the API server applies them."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from webhookd.registration.native_plan import NativePlan
 from webhookd.registration.registering import Placement
 
 _VERSIONS = ("v1", "v1beta1", "v1alpha1")
-# The API server looks at its policies once a second. Several servers stand behind one address, so it is asked again.
+# An API server reloads its policies once a second. Several may share one address, so one answer is not enough.
 _PROOF_SECONDS, _PROOFS_IN_A_ROW = 8, 3
 _AT_REST_SECONDS = 30
 # The API server compiles every expression inside the write, which takes a busy one over 15 s.
@@ -43,7 +43,7 @@ class NativeKeeper:
         self._problems = Problems()
 
     def obstacle_to(self, plan: NativePlan) -> str | None:
-        """Ask for this plan. Return None while it is not known whether it works."""
+        """Start keeping this plan. Return why it does not work, "" once it is proved, or None until that is known."""
         if plan.digest != self._plan.digest:
             self._plan, self._found = plan, {}
             self._wake.set()

@@ -1,4 +1,4 @@
-"""What one of our two configurations should hold next, as merge patches. An empty patch means: as it is."""
+"""The merge patches that bring one of our two configurations up to date. An empty patch means that it already is."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Doing without what the API server refuses, so that one bad entry keeps no other policy from being registered."""
+"""Leaving out the entries that the API server refuses, so that the other policies are still registered."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence

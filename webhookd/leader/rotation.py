@@ -1,8 +1,8 @@
-"""What the Secret should hold next.
+"""Deciding what the Secret should hold next: the stages of a CA rotation. Pure.
 
 Guaranteed: a leaf is stored only under a CA that every bundle has held for the settle time, and a CA stays
 until its last leaf has ended or a person revokes it. Every stage can be read from the Secret, so any step
-may be a leader's last. Not guaranteed: that an API server has seen a bundle; none says so, hence the wait.
+may be a leader's last. Not guaranteed: that every API server has seen a bundle, since none reports that.
 """
 
 from collections.abc import Iterable

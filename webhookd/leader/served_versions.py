@@ -1,4 +1,7 @@
-"""A rule for a version that the cluster lacks matches nothing, and so would let every write in."""
+"""Fitting the entries' rules to the API versions that the cluster serves.
+
+A rule for a version that the cluster lacks matches nothing, and so would let every write in.
+"""
 
 from collections.abc import Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""The two configurations cannot be written at once. So a mutating entry fails open only while its backstop is there."""
+"""Ordering the writes to the two configurations, so that a mutating entry fails open only while it has a backstop."""
 
 from collections.abc import Mapping, Sequence
 
@@ -9,7 +9,7 @@ Entries = Mapping[str, Sequence[Object]]  # by verb
 
 
 def next_entries(verb: str, wanted: Entries, live: Entries) -> list[Object]:
-    """Return as much of what is wanted in one configuration as the other allows for now."""
+    """Return the entries to write to one configuration now, given what the other one holds."""
     if verb == "mutate":
         there = {path_of(entry) for entry in live["validate"] if marker_of(entry) == BACKSTOP}
         lacking = {

@@ -1,4 +1,4 @@
-"""From what the leader has just read to the writes that are due, most urgent first. Pure.
+"""Deciding which writes are due, most urgent first, from what the leader has just read. Pure.
 
 The loop makes the first write that works, and reads again. So a write that is refused holds up no other.
 """
@@ -30,7 +30,7 @@ MAX_ERROR_LENGTH = 2000
 
 @dataclass(frozen=True)
 class Goal:
-    """What this version wants. A term may adapt it to what the API server serves and accepts."""
+    """What this leader wants the cluster to hold. leader/adapting.py keeps it up to date."""
 
     installation: Installation
     webhooks: Mapping[str, Sequence[Object]]  # the policy entries without their gates, by verb
@@ -63,7 +63,7 @@ class Goal:
 
     @property
     def proofs(self) -> tuple[str, ...]:
-        """The label by which each configuration's last entry is selected."""
+        """With policy sets on: the label value that selects the proof entry, the last one of each configuration."""
         return tuple(
             listed[-1]["objectSelector"]["matchExpressions"][0]["values"][0] for listed in self._gated.values()
         )

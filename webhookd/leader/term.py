@@ -1,4 +1,4 @@
-"""One term of leadership: read, decide, write one thing, and again. Watches only wake the loop."""
+"""The leader's loop: read, decide, make one write, and repeat. Watches only wake the loop."""
 
 import asyncio
 import math
@@ -139,7 +139,7 @@ class Term:
         return blind or any(reply.can_lead and reply.identity != replica.identity for reply in self.canary.replies)
 
     async def _pass(self) -> float:
-        """Return the time until the next pass, if nothing wakes the loop."""
+        """Return the seconds until the next pass, if nothing wakes the loop."""
         observed = await self._observe()
         pauses = policy_pauses(observed.targets.get(self._goal.configurations["validate"]), observed.now)
         await self._adapter.follow(observed, frozenset(pauses))
@@ -152,7 +152,7 @@ class Term:
         unproven = await asyncio.to_thread(needs_proof, self._goal, observed)
         if not unproven:
             self._failures.rejection = None
-        # A change of sets alone needs no new proof: each replica waits for the revision that a path names.
+        # If only the sets have changed, the canary need not pass again: replicas wait for the revision in a path.
         is_proved = bool(self.sets) and self.canary.reachable is not False and self._is_registered(observed)
         self.canary.set_needed((unproven and not is_proved) or bool(failing))
         obstacle = self._tell_sets(observed, is_written=not unproven) or (None if is_proved else self.canary.obstacle)

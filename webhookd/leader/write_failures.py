@@ -13,7 +13,7 @@ class WriteFailures:
         """`injected` are other people's objects, into which only the caBundle is written."""
         self.unwritable: set[Ref] = set()
         self.rejection: str | None = None  # why the API server refuses the new entries
-        self.refusals: dict[Ref, str] = {}  # why it refuses even a write that only keeps up the trust
+        self.refusals: dict[Ref, str] = {}  # why it refuses even the Secret, a caBundle or the canary entry
         self._problems = problems
         self._injected = injected
 

@@ -1,1 +1,1 @@
-"""Collecting policies from Python and YAML files, folders and modules."""
+"""Loading policies from Python and YAML files, folders, modules and policy sets."""

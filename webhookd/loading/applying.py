@@ -1,4 +1,4 @@
-"""The platform's policies and exceptions for one namespace, as a PolicySet's status shows them to its tenant."""
+"""A PolicySet's `status.applying`, which shows a tenant the platform's policies: writing it, and reading it back."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -24,7 +24,7 @@ _MOST_BYTES = 128 * 1024
 
 
 def applying_to(namespace: str, policy_set: PolicySet) -> Object:
-    """It is a policy file. `notShown` names the policies that need Python, a registry or more room."""
+    """Return it as a policy file. `notShown` names the policies that need Python, a registry or more room."""
     shown: Object = {"policies": [], "exceptions": [], "notShown": []}
     room = _MOST_BYTES
     for policy in (one for one in policy_set.policies if not one.tenant and owner_of(one.name) == one.name):

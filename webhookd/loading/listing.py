@@ -1,4 +1,4 @@
-"""What was loaded, as a table for people."""
+"""The table of loaded policies that `policies` and `serve` print."""
 
 from collections.abc import Mapping
 

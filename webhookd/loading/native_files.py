@@ -1,4 +1,4 @@
-"""Reading ValidatingAdmissionPolicies, their bindings and their parameter objects, as kubectl would apply them."""
+"""Reading Kubernetes objects among the sources: ValidatingAdmissionPolicies, bindings, parameters and policy sets."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What loads, but will not do what its author most likely meant."""
+"""Warnings about policies and exceptions that load, but will not do what their author most likely meant."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Adding sets to the files' policies, and giving each exception to the policy that it may lift."""
+"""Adding the sets' policies to those from files, and attaching each of the sets' exceptions to its policy."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -47,7 +47,7 @@ def with_sets(files: PolicySet, sets: Iterable[ReadSet], stored: StoredSets = _N
 
 def names_meant(exemption: Exemption, one: ReadSet) -> list[str]:
     """Return the policies that it may mean, the nearest first: in its set, in its namespace, and anywhere."""
-    # A cluster's set may be named like a namespace, whose tenant must not be able to take over its exceptions.
+    # A ClusterPolicySet's name is never read as a namespace, or that namespace's tenant could take over its exceptions.
     prefix = {0: one.key, 1: one.namespace}.get(exemption.policy.count("/"))
     return [f"{prefix}/{exemption.policy}", exemption.policy] if prefix else [exemption.policy]
 

@@ -1,4 +1,4 @@
-"""ClusterPolicySets and PolicySets among the sources of `check`, `admit` and `policies`."""
+"""Loading policy sets outside a replica, for `check`, `admit` and `policies`: from files, or from the stored copy."""
 
 from collections.abc import Sequence
 from dataclasses import replace

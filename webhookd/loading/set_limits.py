@@ -1,4 +1,4 @@
-"""What a policy or an exception may do when it comes from an object, and more so from a tenant's."""
+"""The limits on a policy or an exception in a set. A tenant's PolicySet has stricter ones."""
 
 from collections.abc import Sequence
 from dataclasses import replace

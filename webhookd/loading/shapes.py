@@ -1,4 +1,4 @@
-"""Type hints as the one description of a policy file: they check what is read, and they give the JSON Schema."""
+"""Reading YAML values by their type hints, and turning the same hints into JSON Schema."""
 
 from collections.abc import Collection, Mapping, Sequence
 from types import NoneType, UnionType

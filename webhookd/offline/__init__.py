@@ -1,1 +1,1 @@
-"""Judging manifests with no cluster, through the same engine as the server."""
+"""Judging objects outside a live review, for `check`, `admit` and the audit, with the same engine as the server."""

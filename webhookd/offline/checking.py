@@ -1,4 +1,4 @@
-"""`webhookd check` on files: each manifest to a judgement."""
+"""`webhookd check` on files: judging each manifest, and adding the result to the report."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field

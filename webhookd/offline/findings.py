@@ -1,4 +1,4 @@
-"""What the policies found, whatever their modes."""
+"""Listing what the policies found whatever their modes, and making them all enforce for `--enforce`."""
 
 from collections.abc import Iterator
 from dataclasses import replace

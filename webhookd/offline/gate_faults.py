@@ -1,4 +1,4 @@
-"""Offline, every policy runs whatever its gate says. That shows whether the gate would have hidden anything."""
+"""Finding wrong gates. Offline every policy runs, so a gate is wrong if it skips a write that its policy acts on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

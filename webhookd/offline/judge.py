@@ -1,4 +1,4 @@
-"""From a review to a judgement with no API server: of the object, of its Pods, and of what cannot be known."""
+"""Judging one object, and a workload's Pods, with no API server. What cannot be known leaves the verdict open."""
 
 from collections.abc import Callable, Collection
 from functools import partial

@@ -1,4 +1,4 @@
-"""The files of a kustomize folder are not what gets applied."""
+"""Recognising a kustomize folder and its patches, since its files are not what gets applied."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Showing judgements: for people, and as JSON, JUnit and SARIF. Each writes as it goes, so memory stays flat."""
+"""Showing judgements as text, JSON, JUnit or SARIF. All but JUnit are written as they come, so memory stays flat."""
 
 import html
 import json

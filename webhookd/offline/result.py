@@ -1,4 +1,4 @@
-"""What became of one object."""
+"""The judgement of one object: its verdict, findings, notes and edits."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -48,7 +48,7 @@ class Judgement:
     gate_faults: list[tuple[str, str]] = field(default_factory=list)  # each a policy, and what is wrong with its gate
     undecided: set[str] = field(default_factory=set)  # the policies that may or may not apply
     needs_replica: list[str] | None = None  # for which policies, if an outage was asked about
-    workload: str = ""  # that a stored object belongs to
+    workload: str = ""  # the workload that a stored object belongs to
     patch: Patch = field(default_factory=list)
     received: Any = None  # as the first mutator gets it
     object: Any = None

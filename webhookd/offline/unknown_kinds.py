@@ -1,4 +1,4 @@
-"""A kind whose CRD was not given: its plural and its scope are guesses, so each other possibility is tried too."""
+"""Judging a kind whose CRD was not given. Its plural and its scope are guesses, so the alternatives are tried too."""
 
 from collections.abc import Awaitable, Callable, Iterator
 

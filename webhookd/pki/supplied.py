@@ -1,4 +1,4 @@
-"""Someone else's certificate, in a folder laid out like a Secret volume."""
+"""Reading the certificate of `--tls-dir`, from a folder laid out like a Secret volume."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""One `webhookd serve` process: the server and the leader, wired together."""
+"""`webhookd serve`: starting, wiring together and stopping the server, the workers and the leader."""

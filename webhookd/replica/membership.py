@@ -1,4 +1,4 @@
-"""A replica's part in the cluster: watching the Secret, filling caches, and running for election."""
+"""A replica's work in the cluster: its watches, its caches, the election, and what it runs while it leads."""
 
 import asyncio
 import time

@@ -30,7 +30,7 @@ class PausedPolicies:
 
     @property
     def scan_request(self) -> str:
-        """It is read from the same configuration."""
+        """The token of the last `report --scan`, which is on the same configuration as the pauses."""
         return annotations_of(self._configuration).get(SCAN, "")
 
     def waiting_for(self) -> str | None:

@@ -1,4 +1,4 @@
-"""The life of a replica for one cluster, in start and stop order."""
+"""One replica for one cluster: starting it, its health checks and status, and stopping it."""
 
 import asyncio
 import os

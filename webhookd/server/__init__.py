@@ -1,1 +1,1 @@
-"""The two listeners and what answers on them. Knows nothing of the cluster or of who leads."""
+"""The HTTPS server for reviews, and the plain one for probes, metrics and status. Neither calls the API server."""

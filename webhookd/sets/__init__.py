@@ -1,1 +1,1 @@
-"""Policies as objects, at run time: the leader accepts and stores them, and every replica follows the stored copy."""
+"""Policy sets in a running cluster: the leader accepts and stores them, and every replica loads the stored copy."""

@@ -1,4 +1,4 @@
-"""Which proposed sets fit beside the others, and the stored copy that follows. Call these in a thread."""
+"""Checking that a proposed set loads and is within the caps, and building the next stored copy. Call in a thread."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -19,7 +19,8 @@ from webhookd.registration.size import ETCD_LIMIT_BYTES, size_in_rotation
 from webhookd.sets.loader import SetLoader
 
 _SETS_OF_A_TENANT, _ENTRIES_OF_A_TENANT, _BYTES_OF_A_TENANT = 10, 12, 24 * 1024
-# Tenants get the first figure, so that the platform always has room. The copy may hold each set twice, within 1 MiB.
+# Each pair is the total that a tenant's set may reach, and then a ClusterPolicySet, so the platform always has room.
+# The stored copy may hold each set twice, and a ConfigMap holds 1 MiB.
 _STORED_BYTES = 350 * 1024, 480 * 1024
 _ENTRY_BYTES = ETCD_LIMIT_BYTES - 256 * 1024, ETCD_LIMIT_BYTES - 128 * 1024
 
@@ -30,14 +31,14 @@ class Refusal(NamedTuple):
 
 
 class Trial(NamedTuple):
-    """What only the API server can say about a set."""
+    """What the API server must still confirm about a set: that it takes the entries, and that we have the rights."""
 
     webhooks: Mapping[str, Sequence[Object]]  # without gates, which the leader does without if they are refused
     rights: Sequence[Right]
 
 
 class Room:
-    """What each set takes of the two configurations and of the stored copy."""
+    """How many bytes and entries each set uses, in the two configurations and in the stored copy."""
 
     def __init__(
         self, sets: Mapping[str, StoredSet], webhooks: Mapping[str, Sequence[Object]], entries: Iterable[Entry]
@@ -49,7 +50,7 @@ class Room:
             self._entries.setdefault(owners[key_of(entry)], []).append(size_in_rotation([entry]))
 
     def take(self, given: StoredSet, webhooks: Mapping[str, Sequence[Object]]) -> str:
-        """Return the cap that it would pass, if there is one. A set that does not grow always fits."""
+        """Reserve room for it, or else return which cap it would exceed. A set that does not grow always fits."""
         key, level = given.key, 0 if given.namespace else 1
         size = len(msgspec.json.encode(given))
         sizes = [size_in_rotation([entry]) for listed in webhooks.values() for entry in listed]

@@ -1,4 +1,4 @@
-"""What a set's status should say. Serving never reads it."""
+"""Working out the conditions `Accepted` and `InForce` of a set. They are for people; no replica reads them."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Keeping a replica's snapshot at the revision of the stored copy. It needs no CRD and no leader."""
+"""Loading the stored sets into a replica's snapshot whenever they change. This needs no CRD and no leader."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from webhookd.logs import Problems, log
 from webhookd.policy.cache import Cache
 from webhookd.sets.loader import SetLoader
 
-# A cache that takes longer fails its own policy until it is filled, and holds up no other set.
+# How long a new revision waits for its caches. After that, a policy fails until its cache is filled.
 _CACHE_SECONDS = 5
 
 
@@ -30,7 +30,7 @@ class SetFollower:
     ) -> None:
         self.stored = StoredSets()  # the newest that was seen, which outlives a deleted copy
         self.config_map: Object | None = None
-        self.copy: StoredSets | None = None  # what that holds
+        self.copy: StoredSets | None = None  # what the ConfigMap holds now
         self.faults: dict[str, list[str]] = {}  # by the key of each stored set that this replica cannot load whole
         self.on_change: list[Callable[[], None]] = []
         self.loader = loader

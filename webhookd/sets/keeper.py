@@ -1,4 +1,4 @@
-"""The leader's part: judging each proposal, and storing those that it accepts under a new revision."""
+"""The leader's loop for policy sets: checking each new or changed set, and storing the good ones as a new revision."""
 
 import asyncio
 import json
@@ -28,7 +28,7 @@ from webhookd.sets.follower import SetFollower
 from webhookd.sets.proposals import Proposal, Proposals
 from webhookd.sets.reporter import SetReporter
 
-# A right may be granted, and a CRD may come back, with nothing that we watch changing.
+# How often to look again, since no watch tells us when a right is granted or a CRD comes back.
 _AGAIN_SECONDS = 15
 # How long a change waits for the one before it to be in force.
 _PATIENCE_SECONDS = 5
@@ -143,7 +143,7 @@ class SetKeeper:
             await self._store(stored)
         if stored.revision != self._current.snapshot.revision or self._newest_entry < 0:
             return _AGAIN_SECONDS
-        # The copy went with every Pod. Its entries fail closed until all the objects have been read again.
+        # The ConfigMap was deleted and no replica remembers it. Its entries fail closed until it has been rebuilt.
         is_lost = self._newest_entry > stored.revision
         if is_lost:
             self._follower.seen(await self._client.get(stored_sets_of(self._placement.installation)))
@@ -261,7 +261,7 @@ class SetKeeper:
         return dropped
 
     def _has_heir(self, record: StoredSet, kind: Proposals) -> bool:
-        """A new object of the same name keeps it in force only until that one is judged."""
+        """Whether an object keeps the stored set in force: its own, or a new one of that name until it is refused."""
         found = kind.by_key.get(record.key)
         return found is not None and (found.given.uid == record.uid or record.key not in self._refused)
 

@@ -18,7 +18,7 @@ from webhookd.policy.definition import Policy
 from webhookd.worker.description import DescribedPolicy, rebuild_policy
 from webhookd.worker.workers import Workers
 
-# More than the stored copy can hold sets with policies.
+# The stored copy has room for fewer sets than this.
 _SETS_KEPT = 1024
 
 
@@ -40,7 +40,7 @@ class SetLoader:
         return with_sets(self.files, map(self.read, stored.sets.values()), stored)
 
     def first_fault(self, given: StoredSet) -> str:
-        """Return what is wrong with it whatever else is loaded. A Python policy may be on its way in a rollout."""
+        """Return the first fault of the set by itself. One that uses Python passes, since a rollout may bring that."""
 
         def pass_over(use: PendingUse, _: object) -> Policy:
             raise TryAgain

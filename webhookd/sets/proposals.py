@@ -1,4 +1,7 @@
-"""The ClusterPolicySets and PolicySets in the cluster, as the leader sees them. Each is only a proposal."""
+"""Watching the ClusterPolicySets and PolicySets, and checking one as it is written.
+
+Such an object is only a proposal: it has no effect until the leader has accepted and stored it.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -22,7 +25,7 @@ from webhookd.sets.loader import SetLoader
 @dataclass
 class Proposal:
     given: StoredSet
-    fault: str  # known without reading it, in which case its spec is not kept
+    fault: str  # set if the spec is too large or too deep, and is then not kept
     metadata: Object  # only what makes a write conditional
     status: Object
 
@@ -74,7 +77,7 @@ class Proposals:
         self, client: Client, kind: str, installation_name: str, changed: Callable[[], None], problems: Problems
     ) -> None:
         self.by_key: dict[str, Proposal] = {}
-        self.left: dict[str, Proposal] = {}  # relabelled for another, and still with the status that we gave them
+        self.left: dict[str, Proposal] = {}  # relabelled for another installation, but still with our status
         self.has_listed = False
         self._client = client
         self._collection = Ref(GROUP, "v1", PLURALS[kind])
@@ -91,7 +94,7 @@ class Proposals:
         return "" if metadata.get("deletionTimestamp") else str(metadata.get("uid", ""))
 
     async def has_gone(self, given: StoredSet) -> bool:
-        """The watch may be behind the leader before us."""
+        """Ask the API server, since our watch may not yet show a set that the previous leader stored."""
         found = await self._client.get(ref_of(given))
         return not (found and is_for(found, self._name) and metadata_of(found).get("uid") == given.uid)
 
@@ -128,7 +131,7 @@ class Proposals:
 
 
 class WriteCheck:
-    """For the entry that gives a quick error. What it lets in, the leader still judges."""
+    """Answers the entry `sets-check`, so that a bad set fails on `kubectl apply`. The leader still checks every set."""
 
     def __init__(self, loader: SetLoader, installation_name: str) -> None:
         self._loader = loader

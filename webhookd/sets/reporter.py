@@ -16,7 +16,7 @@ from webhookd.logs import log
 from webhookd.sets.conditions import RELABELLED, Standing, Written, status_of
 from webhookd.sets.proposals import Proposal
 
-# Most changes are in force sooner, and so cost one write of the status.
+# How long before a status says `Waiting`. Most changes are in force sooner, and so cost only one write.
 _BEFORE_WAITING_SECONDS = 2
 _AT_REST_SECONDS = 60
 

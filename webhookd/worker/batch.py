@@ -1,4 +1,4 @@
-"""One go through a review's policies, which ends early if one of them is late."""
+"""Running a review's policies one after another, and stopping early if one of them is late."""
 
 import asyncio
 from collections.abc import Callable, Collection, Sequence

@@ -1,4 +1,4 @@
-"""A set's item that names a Python policy. Only a worker has the function, so only it can read the item."""
+"""Reading a policy set's item that names a Python policy. Only the worker can, since it has the function."""
 
 from dataclasses import replace
 from functools import lru_cache

@@ -1,8 +1,8 @@
-"""Sending users' Python to the worker, and getting an answer in time whatever happens to that worker.
+"""Sending jobs to the worker, and answering in time even if the worker breaks.
 
-When a worker breaks, a job that was not running a policy is innocent: it goes to the next worker, or gets a 429. A job
-that was running one may be the cause, so it is tried again and never gets a 429. The prime suspect has that try in a
-worker of its own, and the others have it together in the next worker.
+A job that was not running a policy when its worker broke goes to the next worker, or gets a 429. A job that was running
+one may have caused the fault, so it is retried and never gets a 429. The likeliest cause, the prime suspect, is retried
+alone in a worker of its own. The others are retried together in the next worker.
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from webhookd.worker.handle import Call, Worker
 from webhookd.worker.messages import Configure, Convert, Job, Run
 from webhookd.worker.supervisor import Supervisor
 
-# The others' try is repeated once, in case the wrong job was taken out from among them.
+# A job that is not the prime suspect is retried at most twice, in case the first guess at the suspect was wrong.
 _MAX_BREAKS = 3
 
 

@@ -1,4 +1,4 @@
-"""One worker, as the server sees it: what it has loaded, the calls that it owes, and what is wrong with it."""
+"""One worker, as the server sees it: what it has loaded, its unanswered calls, and what is wrong with it."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""Having the users' leader tasks run in exactly one worker while this replica leads."""
+"""The server's side of leader tasks: keeping them running in exactly one worker while this replica leads."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable

@@ -1,4 +1,4 @@
-"""Noting whose code the worker's event loop is running, so that the one who blocks it is the one who is blamed."""
+"""Recording whose code the worker's event loop is running, so that a blocked loop is blamed on the right policy."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""The worker's side of the conversation with the server."""
+"""The worker's main loop: answering the server's jobs, running the health checks, and writing the heartbeat."""
 
 import asyncio
 import os

@@ -1,7 +1,7 @@
-"""Keeping one working worker, and a bounded number alive.
+"""Keeping one worker serving, and replacing it when it breaks. Only a few are alive at once.
 
 Guaranteed: a worker gets reviews only once its fingerprint matches, its caches are sent, and it passes the readiness
-checks that the worker before it passed. Only the probe keeps reviews from the first, as it may exclude a check.
+checks that the worker before it passed. For the first worker that is left to /readyz, where a check can be excluded.
 Not guaranteed: that there always is one. While there is none, reviews wait briefly and then get a 429.
 """
 

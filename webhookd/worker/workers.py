@@ -1,6 +1,6 @@
 """A replica's workers: one for all of the users' code, and a second if some Python policies only warn or audit.
 
-Such a policy is on trial. In a worker of its own it may crash, spin or leak, and still fail no write.
+The code calls such a policy on trial. In a worker of its own it may crash, spin or leak, and still fail no write.
 """
 
 from collections.abc import Callable, Sequence

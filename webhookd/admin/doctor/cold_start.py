@@ -1,4 +1,4 @@
-"""What a cluster needs in order to start, and cannot be exempt: a policy on it was asked for. Pure."""
+"""Warning of policies that would keep nodes, system Pods or Argo CD from starting while webhookd is down. Pure."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""What works today and will hurt later. Pure."""
+"""Risks: what works now, but is likely to fail writes or weaken enforcement later. Pure."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

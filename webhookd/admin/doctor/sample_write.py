@@ -1,4 +1,4 @@
-"""Trying an ordinary Pod as a dry run, for the faults that the canary does not pass through."""
+"""Creating an ordinary Pod as a dry run, to find faults that the canary cannot show."""
 
 from collections.abc import Sequence
 

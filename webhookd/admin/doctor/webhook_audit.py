@@ -1,4 +1,4 @@
-"""`doctor --all`: what can be told from outside about anyone's webhook. Pure."""
+"""`doctor --all`: the faults and risks of any webhook in the cluster, by its entry and its Service. Pure."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
