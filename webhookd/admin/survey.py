@@ -119,6 +119,7 @@ class Survey:
     deployments: list[Object]
     replicas: list[ReplicaView]
     keyring: Keyring | None = None  # None if it was not read
+    secret_is_immutable: bool = False
     zones: dict[str, str] = field(default_factory=dict)
     unread: list[str] = field(default_factory=list)
 
@@ -250,7 +251,8 @@ async def survey_all(client: Client, installation: Installation, replica_urls: S
     survey.replicas += map(ReplicaView, replica_urls)
 
     async def read_secret() -> None:
-        survey.keyring = read_keyring(await client.get(secret_of(installation)))
+        secret = await client.get(secret_of(installation)) or {}
+        survey.keyring, survey.secret_is_immutable = read_keyring(secret), bool(secret.get("immutable"))
 
     async def read_zone(node: str) -> None:
         labels: dict[str, Any] = (await client.get(ref("Node", node)) or {}).get("metadata", {}).get("labels", {})

@@ -48,6 +48,7 @@ class ApiError(WebhookdError):
         super().__init__(message)
         self.causes = causes
         self.status = status
+        self.timed_out = status == 504
         self._words = words
 
     @property

@@ -126,7 +126,9 @@ class Client:
                     raise error_from_response(response.status, await response.read(), ref)
                 yield response
         except (TimeoutError, aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-            raise ApiError(0, f"the API server at {self.login.configuration.host} {_describe(error)}") from None
+            failure = ApiError(0, f"the API server at {self.login.configuration.host} {_describe(error)}")
+            failure.timed_out = isinstance(error, TimeoutError)
+            raise failure from None
 
     async def _send(
         self,

@@ -92,7 +92,7 @@ async def _run_built_ins(
     answers = []
     for policy in policies:
         if context.deadline.caller_has_left():
-            answers.append(out_of_time("the size of the object"))
+            answers.append(out_of_time("the size of the object, or a lack of CPU,"))
             continue
         answers.append(answer := Answer())
         given = review.copy() if policy.mutates else review

@@ -42,6 +42,11 @@ class PolicySet:
         return entries_of(self.policies, self.workloads)
 
     @property
+    def in_python(self) -> dict[str, Policy]:
+        """By name. A set's `use:` may configure these."""
+        return {policy.name: policy for policy in self.policies if not policy.body.is_from_library}
+
+    @property
     def server_caches(self) -> tuple[Cache, ...]:
         """Those of the built-ins, which no worker needs a copy of."""
         return tuple(cache for policy in self.policies if policy.body.built_in for cache in policy.needs.caches)

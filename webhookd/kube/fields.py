@@ -1,7 +1,7 @@
 """Comparing a value with the fields that Kubernetes declares for it. scripts/generate_api.py writes fields.json."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -57,6 +57,10 @@ def type_of_part(type_name: str, key: str | None) -> str | None:
     if type_name == ANY_OBJECT:
         return METADATA if key == "metadata" else None
     return _declared().types.get(type_name, {}).get(key or "")
+
+
+def fields_of(type_name: str) -> Collection[str]:
+    return _declared().types.get(type_name, {}).keys()
 
 
 def is_required(type_name: str, key: str | None) -> bool:

@@ -81,7 +81,7 @@ class GoalAdapter:
         """Return True if the goal has changed. Neither a gate nor one entry may hold up the others, or a new CA."""
         goal, reason = self.goal, "the API server refuses its entry's gate; the leader's log has the error"
         gates, entries = refused_in(error.causes if step.enforces else (), step.patch.get("webhooks", ()))
-        is_too_slow = step.enforces and error.status in (0, 504) and self._gate_bytes > _MANY_GATE_BYTES
+        is_too_slow = step.enforces and error.timed_out and self._gate_bytes > _MANY_GATE_BYTES
         if is_too_slow or (error.is_too_large and step.ref in goal.configurations.values()):
             gates = dict.fromkeys(goal.gates.expressions, str(error)[:MAX_ERROR_LENGTH])
             reason = "with the gates, the API server did not take the configuration"

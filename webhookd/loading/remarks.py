@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from webhookd.engine.scope import compile_condition
@@ -9,6 +10,7 @@ from webhookd.kube.builtin_resources import SUBRESOURCES_OF_ANOTHER_KIND, UNLABE
 from webhookd.kube.resources import ANY
 from webhookd.policy.definition import Policy
 from webhookd.policy.exemption import Exemption
+from webhookd.policy.gate_checks import GateChecks
 from webhookd.policy.image_patterns import names_a_tag
 
 
@@ -22,6 +24,9 @@ def remarks_on(policy: Policy) -> Iterator[Remark]:
         text, is_mistake = _remark_on_condition(expression) or ("", False)
         if text:
             yield Remark(f"{policy.origin}: the match condition {name} of {policy.name} {text}", is_mistake)
+    for field, meant in _misspelt_in(policy):
+        text = f"{policy.name} reads the field {field}, which does not exist, so it misses writes; write {meant}"
+        yield Remark(f"{policy.origin}: {text}", is_mistake=True)
     for resource in policy.match.resources if policy.match.object_selector else ():
         if resource.subresource in UNLABELLED_SUBRESOURCES:
             yield Remark(
@@ -33,6 +38,21 @@ def remarks_on(policy: Policy) -> Iterator[Remark]:
         for text in _why_it_never_applies(exemption, policy):
             yield Remark(f"{opening} can never apply, since {text}", is_mistake=True)
         yield from (Remark(f"{opening} {text}") for text in _surprises(exemption, policy))
+
+
+def _misspelt_in(policy: Policy) -> Iterator[tuple[str, str]]:
+    """Look in the CEL that its author wrote."""
+    written = [expression for _, expression in policy.match.conditions]
+    written += [policy.options.gate] if isinstance(policy.options.gate, str) else []
+    if isinstance(gate := policy.body.gate, GateChecks) and not (gate.trusts_types or gate.is_from_python):
+        written += [*(check.passes for check in gate.checks), *(source for _, source in gate.variables)]
+    for expression in written:
+        from webhookd.cel.errors import CompileError
+        from webhookd.cel.parser import parse
+        from webhookd.loading.misspelt_fields import misspelt_fields
+
+        with suppress(CompileError):  # another remark says that it does not compile
+            yield from misspelt_fields(parse(expression), policy.match.resources)
 
 
 def _remark_on_condition(expression: str) -> Remark | None:
@@ -74,6 +94,8 @@ def _why_it_never_applies(exemption: Exemption, policy: Policy) -> Iterator[str]
 
 
 def _surprises(exemption: Exemption, policy: Policy) -> Iterator[str]:
+    if exemption.covers_everything:
+        yield "covers every write, so that policy enforces nothing"
     for pattern in () if exemption.checks_tags else filter(names_a_tag, exemption.images):
         yield f"also covers any digest after {pattern}, and a runtime pulls the digest; to narrow it, add @sha256:..."
     judges_only_pods = all((resource.group, resource.plural) == ("", "pods") for resource in policy.match.resources)

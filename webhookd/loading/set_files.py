@@ -21,8 +21,7 @@ from webhookd.policy.definition import Policy
 
 def _use_loaded(files: PolicySet, use: PendingUse, _: object) -> Policy:
     """Raises LoadError."""
-    loaded = {policy.name: policy for policy in files.policies if not policy.body.is_from_library}
-    return with_gates_from_python((use.configure(loaded),))[0]
+    return with_gates_from_python((use.configure(files.in_python),))[0]
 
 
 def with_sets_in_files(files: PolicySet, found: Sequence[SetInFile]) -> PolicySet:

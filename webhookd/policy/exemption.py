@@ -53,6 +53,15 @@ class Exemption:
         return bool(self.containers or self.images or self.controls)
 
     @property
+    def covers_everything(self) -> bool:
+        if self.workloads or self.labels or self.namespace_selector or self.controls or self.tenant:
+            return False
+        is_anyone = not (self.usernames or self.groups) or "*" in self.users
+        is_anyone = is_anyone or _any_match("system:authenticated", self.groups)
+        lists = (self.namespaces, self.names, self.containers, self.images)
+        return is_anyone and all(not patterns or "*" in patterns for patterns in lists)
+
+    @property
     def usernames(self) -> tuple[str, ...]:
         return (*self.users, *(f"system:serviceaccount:{one.replace('/', ':')}" for one in self.service_accounts))
 

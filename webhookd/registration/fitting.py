@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from webhookd.installation.stored_entries import GUARDED, key_of, marker_of, path_of
+from webhookd.installation.stored_entries import GUARDED, POLICIES_PREFIX, key_of, marker_of, path_of
 from webhookd.kube.objects import Object
 from webhookd.registration.entries import Entry
 from webhookd.registration.planning import GATE_CONDITION, GatePlan
@@ -56,7 +56,7 @@ def _failing_open(entry: Object, held: Collection[tuple[str, str, str]]) -> Iter
     if held:
         yield entry | {"rules": rules(are_held=True)}
     if others := rules(are_held=False):
-        name = entry["name"].replace("policies", "spare", 1) if held else entry["name"]
+        name = entry["name"].replace(POLICIES_PREFIX, "spare-", 1) if held else entry["name"]
         yield entry | {"name": name, "rules": others, "failurePolicy": "Ignore"}
 
 
@@ -67,7 +67,7 @@ def _as_witness(entry: Object, path: str) -> Object:
     else:
         target = {"url": target["url"].removesuffix(path_of(entry)) + path}
     return entry | {
-        "name": entry["name"].replace("policies", "witness", 1),
+        "name": entry["name"].replace(POLICIES_PREFIX, "witness-", 1),
         "clientConfig": target,
         "failurePolicy": "Ignore",
     }

@@ -28,6 +28,7 @@ from webhookd.engine.policy_set import PolicySet
 from webhookd.engine.snapshot import Current
 from webhookd.errors import Problem, WebhookdError
 from webhookd.installation.annotations import FINGERPRINT, REPORT
+from webhookd.installation.names import owner_of
 from webhookd.installation.status import Failing, LeaderReport
 from webhookd.kube.resources import parse_resource
 from webhookd.leader.rotation import Lifetimes
@@ -80,6 +81,10 @@ def idle_reason(settings: Settings, policy_set: PolicySet) -> Problem | None:
         )
     if all(policy.options.mode != "enforce" for policy in policy_set.policies):
         return Problem("nothing is enforced, since every policy only warns or audits", "set `mode: enforce` on one")
+    total = {one.policy: one for one in policy_set.exemptions if one.covers_everything}
+    lifted = [total.get(owner_of(policy.name)) for policy in policy_set.policies if policy.options.mode == "enforce"]
+    if lifted[0] and all(one and not one.has_expired(time.time()) for one in lifted):
+        return Problem(f"nothing is enforced, since every write is covered by an {lifted[0].summary}", "narrow it")
     return None
 
 

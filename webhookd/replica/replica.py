@@ -269,6 +269,8 @@ class Replica:
             problems=list(
                 dict.fromkeys([*self._problems.current.values(), *(term.problems.current.values() if term else ())])
             ),
+            mistakes=list(snapshot.policy_set.mistakes),
+            asks_for_client_certificate=self._settings.client_ca is not None,
             notes=[*(membership.ownership.refusals.values() if membership else ()), *(audit.problems if audit else ())],
             paused=membership.paused.current if membership else {},
             gate_faults={name: count for name, count in self._tally.gate_faults.items() if count},

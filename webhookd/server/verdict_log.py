@@ -1,17 +1,19 @@
 """A log line for each policy that had something to say. Never the object."""
 
 import logging
+from functools import lru_cache
 
 from webhookd.engine.outcome import Verdict
 from webhookd.logs import RateLimit, log
 
+_MOST_POLICIES = 4096  # tenants can make up new names for ever
 _EDITS = "it edits the object, which a validator must not; no other policy sees its edit"
 
 
 class VerdictLog:
     def __init__(self) -> None:
         # One limit a policy, so that a hot loop against one does not hide the others.
-        self._limits: dict[str, RateLimit] = {}
+        self._limit_of = lru_cache(_MOST_POLICIES)(lambda _: RateLimit(5, 50))
 
     def write(self, verdict: Verdict) -> None:
         review, request = verdict.review, verdict.review.attributes
@@ -21,7 +23,7 @@ class VerdictLog:
                 if not (answer.warnings or answer.edits_object):
                     continue
                 result = "warned"
-            limit = self._limits.get(outcome.name) or self._limits.setdefault(outcome.name, RateLimit(5, 50))
+            limit = self._limit_of(outcome.name)
             if not limit.take():
                 continue
             fields: dict[str, object] = {

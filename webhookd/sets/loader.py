@@ -30,7 +30,7 @@ class SetLoader:
         self.rules = rules
         self._workers = workers
         self._loop = asyncio.get_running_loop()
-        self._python = {policy.name: policy for policy in files.policies if not policy.body.is_from_library}
+        self._python = files.in_python
         self._read = lru_cache(_SETS_KEPT)(self._read_anew)
 
     def read(self, given: StoredSet) -> ReadSet:

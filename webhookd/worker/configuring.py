@@ -12,7 +12,7 @@ from webhookd.policy.definition import Policy
 
 class Configurer:
     def __init__(self, files: PolicySet) -> None:
-        self._loaded = {policy.name: policy for policy in files.policies if not policy.body.is_from_library}
+        self._loaded = files.in_python
         self.configured = lru_cache(1024)(self._configured)
         self.runnable = lru_cache(1024)(lambda item, name: replace(self.configured(item), name=name))
 

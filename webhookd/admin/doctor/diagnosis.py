@@ -11,6 +11,7 @@ from webhookd.admin.survey import REVIEW_PORT, Survey, port_named
 from webhookd.cluster.probe import ProbeFailed
 from webhookd.errors import Problem
 from webhookd.installation.names import SERVICE_PORT
+from webhookd.installation.status import ReplicaStatus
 from webhookd.kube.objects import Object
 from webhookd.registration.size import OWN_AUTHORITY_BYTES, size_problem
 
@@ -54,6 +55,8 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(f"a replica reports: {problem}", _logs(survey))
     yield from missing_entries(survey)
     yield from failing_code(survey)
+    mistakes = (mistake for replica in survey.replicas if replica.status for mistake in replica.status.mistakes)
+    yield from (Finding(one, "correct it, and upgrade; `webhookd check --strict` finds this") for one in mistakes)
     # Last, since someone may have paused it because of a fault above.
     if survey.state == "paused":
         yield Finding("webhookd is paused: no policy is enforced", "`webhookd resume`, once nothing else is wrong")
@@ -72,6 +75,11 @@ def _logs(survey: Survey) -> str:
 
 def _configurations(survey: Survey) -> Iterator[Finding]:
     yield from (Finding(*problem) for problem in survey.configuration_problems)
+    if survey.secret_is_immutable:
+        yield Finding(
+            f"the Secret {survey.installation.secret} is immutable, so its certificate cannot be renewed",
+            "make it again without `immutable`, with `kubectl replace --force`, and stop whatever sets that",
+        )
     if survey.state == "invalid":
         cause = f"a write was refused, so not every policy is in force as it is written: {survey.message}"
         yield Finding(cause, "correct what it names and upgrade, or `helm rollback`")
@@ -126,7 +134,8 @@ def _replicas(survey: Survey) -> Iterator[Finding]:
         for check, why in replica.status.failing_checks.items() if replica.status else ():
             fix = "add the resource to the value rbac.read, or install its CRD" if check == "caches" else _logs(survey)
             yield Finding(f"{replica.name} is not ready: {check}: {why}", fix)
-        for policy, count in replica.status.gate_faults.items() if replica.status else ():
+        status = replica.status or ReplicaStatus()
+        for policy, count in (status.gate_faults | (status.audit.gate_faults if status.audit else {})).items():
             yield Finding(
                 f"the gate of {policy} is wrong: on {replica.name} the policy acted on {count} write(s) that it skips, "
                 "which would get in with no replica up",
@@ -183,7 +192,27 @@ def _trust(survey: Survey) -> Iterator[Finding]:
 
 
 def _canary(survey: Survey, failure: ProbeFailed) -> Iterator[Finding]:
-    if failure.dropped:
+    statuses = [replica.status for replica in survey.replicas if replica.status and replica.answers_reviews]
+    where = survey.installation.url or f"the Service {survey.installation.name}"
+    if statuses and not any(status.ready for status in statuses):
+        return  # that has been reported, and explains this
+    if failure.stage == "closed" and any(status.asks_for_client_certificate for status in statuses):
+        yield Finding(
+            f"the replicas ask for a client certificate, and refuse the API server's handshake: {failure}",
+            "give the API server a certificate from that CA in its admission kubeconfig, or unset tls.clientCA",
+        )
+    elif failure.stage == "untrusted" and statuses and not any(_trust(survey)):
+        yield Finding(
+            f"the caBundle trusts the replicas, so something else may answer at {where}: {failure}",
+            "check the load balancer's backends, DNS, and any mesh or proxy that ends TLS; or, if the error is about "
+            "a name or a date, the certificate and the clocks",
+        )
+    elif failure.stage in ("refused", "closed") and statuses:
+        yield Finding(
+            f"the replicas are ready, but {where} does not lead to them: {failure}",
+            "check its address, port and backends, and any mesh or proxy between the API server and the replicas",
+        )
+    elif failure.stage == "dropped":
         yield Finding(
             f"traffic from the control plane to the Pods is dropped: {failure}",
             f"allow TCP {_port(survey)} from the API servers in the firewall and any NetworkPolicy; "

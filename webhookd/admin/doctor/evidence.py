@@ -14,6 +14,7 @@ from webhookd.admin.doctor.enforcement import (
     stored_entries,
 )
 from webhookd.admin.doctor.findings import Finding, risk
+from webhookd.admin.doctor.policy_sets import set_findings
 from webhookd.admin.doctor.risks import (
     expiry_risks,
     hand_written_risks,
@@ -34,10 +35,13 @@ from webhookd.cluster.discovery import locate
 from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.cluster.references import Ref, configurations_of, lease_of, ref, secret_of
 from webhookd.installation.names import Installation
+from webhookd.installation.policy_sets import GROUP, PLURALS
 from webhookd.kube.objects import Object
 from webhookd.kube.resources import ANY, Resource
 from webhookd.kube.workloads import PREVIEWED
 
+# Each probe is a new connection, so a single bad backend among three is found nineteen times in twenty.
+_PROBES = 8
 _ACCESS_REVIEWS = Ref("authorization.k8s.io", "v1", "subjectaccessreviews")
 
 
@@ -58,16 +62,24 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         or_default(client.request("GET", ref("Pod", namespace=installation.namespace), query=neighbours), {}, unread),
         or_default(_network_agents(client), [], unread),
     )
-    namespaces = await or_default(client.list_all(ref("Namespace")), [], unread)
+    namespaces, *sets = await asyncio.gather(
+        or_default(client.list_all(ref("Namespace")), [], unread),
+        *(or_default(_policy_sets(client, plural), [], unread) for plural in PLURALS.values()),
+    )
     evidence = Evidence(
         survey, None if installation.url or not survey.deployments else backend, missing, canary_failure
     )
-    found = [*faults(evidence), *copied_entries(survey, configurations), *empty_reach(survey, namespaces)]
+    found = [
+        *faults(evidence),
+        *set_findings(survey, [one for of_kind in sets for one in of_kind]),
+        *copied_entries(survey, configurations),
+        *empty_reach(survey, namespaces),
+    ]
     if not any(finding.is_fault for finding in found):
-        found += await sample_write(client, judged_namespaces(survey, namespaces))
+        found += await sample_write(client, survey.installation, judged_namespaces(survey, namespaces))
+        found += refusal_risks(survey)
     return [
         *found,
-        *refusal_risks(survey),
         *placement_risks(survey, [{"spec": {"selector": {}}}] if budgets is None else budgets, nodes),
         *hand_written_risks(survey, configurations, backend.namespace if backend else None),
         *selector_risks(survey, configurations),
@@ -136,9 +148,19 @@ async def _backend(client: Client, namespace: str, name: str) -> Backend:
     return Backend(service, len(ready), found_namespace)
 
 
+async def _policy_sets(client: Client, plural: str) -> list[Object]:
+    try:
+        return await client.list_all(Ref(GROUP, "v1", plural))
+    except ApiError as error:
+        if error.status != 404:  # the CRDs are optional
+            raise
+        return []
+
+
 async def _canary_failure(client: Client, installation: Installation) -> ProbeFailed | None:
     try:
-        await probe(client, installation)
+        for _ in range(_PROBES):
+            await probe(client, installation)
     except ProbeFailed as failure:
         return failure
     return None
@@ -193,10 +215,8 @@ async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
             await locate(client, resource)
         except ApiError as error:
             if error.status == 404:
-                return risk(
-                    f"a policy is on {resource}, which the cluster does not serve",
-                    "install its CRD, or correct the name",
-                )
+                cause = f"a policy is on {resource}, which the cluster does not serve"
+                return risk(cause, "install its CRD, or correct the name")
         return None
 
     # A second reading of a name is a guess, and every preview covers Argo Rollouts whether or not it is installed.
@@ -207,4 +227,7 @@ async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
         for resource in sorted(resources - optional, key=str)
         if resource.plural not in (ANY, "bindings") and not resource.plural.endswith("reviews")
     ]
-    return list(filter(None, await asyncio.gather(*map(unserved, listed))))
+    found = list(filter(None, await asyncio.gather(*map(unserved, listed))))
+    if len(found) < len(resources - optional):
+        return found
+    return [Finding(f"nothing is enforced: {one.cause}", one.fix) for one in found]

@@ -6,6 +6,7 @@ from webhookd.admin.doctor.findings import Finding
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import ref
+from webhookd.installation.names import Installation
 
 _POD = {
     "apiVersion": "v1",
@@ -15,7 +16,7 @@ _POD = {
 }
 
 
-async def sample_write(client: Client, judged: Sequence[str]) -> list[Finding]:
+async def sample_write(client: Client, installation: Installation, judged: Sequence[str]) -> list[Finding]:
     """A policy may well refuse it, and the user may lack the right. Neither is a fault."""
     if not judged:
         return []
@@ -30,6 +31,9 @@ async def sample_write(client: Client, judged: Sequence[str]) -> list[Finding]:
                     "correct or delete the configuration that holds it; `webhookd doctor --all` inspects each",
                 )
             ]
+        if error.status == 500 and error.is_denial and installation.entry_name("") in str(error):
+            fix = "`webhookd pause` that policy stops it now; then correct it, or roll back"
+            return [Finding(f"a policy cannot judge a plain Pod in {namespace}: {error}", fix)]
         if error.status == 422 and not error.is_denial:
             return [
                 Finding(

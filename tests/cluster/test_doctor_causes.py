@@ -1,0 +1,77 @@
+"""Faults whose symptom points away from their cause, or that have no symptom."""
+
+import json
+
+import pytest
+
+from tests.support.api import path_of, simple
+from tests.support.installation import GOOD, TEAM
+from tests.support.policy_sets import install_crds, needs_label, path_to, policy_set
+from tests.support.supplied import new_authority
+from tests.support.waiting import eventually, free_port
+
+MISSPELT = """
+    from webhookd import validate
+    rule = validate("pods", name="rule", gate="has(object.spec.hostnetwork)")(lambda request: "no")
+"""
+RAISING = """
+    from webhookd import validate
+    rule = validate("pods", name="rule", gate=False)(lambda request: request.object["absent"])
+"""
+EXCEPTED = """
+    policies: [{use: pinned-images}]
+    exceptions: [{policy: pinned-images, groups: ["system:authenticated"], reason: let CI deploy}]
+"""
+UNSERVED = "policies: [{use: required-labels, with: {keys: [team]}, resources: [widgits.example.com]}]"
+
+
+def assert_first_fault(site, words):
+    done = site.command("doctor", ask=site.live)
+    assert (done.returncode, words in done.stdout.partition("\n")[0]) == (1, True), done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "suffix", "words"),
+    [
+        (MISSPELT, ".py", "reads the field hostnetwork, which does not exist"),
+        (RAISING, ".py", "a policy cannot judge a plain Pod"),
+        (EXCEPTED, ".yaml", "nothing is enforced, since every write is covered by an exception"),
+        (UNSERVED, ".yaml", "nothing is enforced: a policy is on widgits"),
+    ],
+    ids=["misspelt", "raising", "excepted", "unserved"],
+)
+def test_a_policy_that_cannot_work_is_a_fault_before_any_write(site, text, suffix, words):
+    site.api.call("POST", path_of("ServiceAccount", "", "default"), simple("ServiceAccount", "default"))
+    replica = site.spawn(site.source(text, suffix)).until_ready()
+    eventually(lambda: replica.status["state"] == "enforcing", 60)
+    # The API server acknowledges no configuration, so doctor's own write may come too early for it.
+    eventually(lambda: assert_first_fault(site, words) is None)
+
+
+def test_what_lies_between_the_api_server_and_ready_replicas_is_named(install):
+    site, staging = install(), install()
+    (replica,) = site.start(TEAM, "--lease-duration=2s", count=1)
+    (stranger,) = staging.start(staging.source("policies: [{use: https-ingress}]", ".yaml"), count=1)
+    targets = site.service.targets
+    for ports, words in (([replica.port, stranger.port], "something else may answer"), ([free_port()], "not lead to")):
+        site.service.targets = lambda ports=ports: ports
+        site.service.drop_connections()
+        assert_first_fault(site, words)
+    site.service.targets = targets
+    client_ca = site.source(new_authority()[0].pem.decode(), ".crt")
+    site.replace(replica, TEAM, f"--client-ca={client_ca}")
+    assert_first_fault(site, "the replicas ask for a client certificate")
+    site.patch_secret({"immutable": True})
+    assert_first_fault(site, "is immutable")
+
+
+def test_a_set_that_nothing_enforces_is_a_fault(site):
+    install_crds(site.api)
+    site.start(TEAM, count=1)
+    wanted = policy_set("forgotten", needs_label("owner"), installation=site.name)
+    assert site.plane.kubectl("apply", "-f", "-", text=json.dumps(wanted)).returncode == 0
+    try:
+        assert site.write(GOOD).ok
+        assert_first_fault(site, "the ClusterPolicySet forgotten is not in force: policy sets are off")
+    finally:
+        site.api.call("DELETE", path_to(wanted))
