@@ -2,14 +2,19 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from functools import lru_cache
+
+import msgspec
 
 # It stands around the name of a loop's item. No literal holds it, since JSON escapes it.
 MARK = "\0"
 
 
-@dataclass(frozen=True)
-class Atom:
+class _Fact(msgspec.Struct, frozen=True, cache_hash=True):
+    """Facts are compared and hashed very often, which a struct does without running Python."""
+
+
+class Atom(_Fact, frozen=True):
     text: str
     is_true: bool = True
 
@@ -18,18 +23,15 @@ class Atom:
         return Atom(self.text, not self.is_true)
 
 
-@dataclass(frozen=True)
-class AllOf:
+class AllOf(_Fact, frozen=True):
     parts: tuple["Fact", ...]
 
 
-@dataclass(frozen=True)
-class AnyOf:
+class AnyOf(_Fact, frozen=True):
     parts: tuple["Fact", ...]
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(_Fact, frozen=True):
     quantifier: str
     over: str
     item: str
@@ -86,6 +88,7 @@ def for_some(over: str | None, item: str, body: Fact) -> Fact:
     return Atom(f"size({over}) > 0") if body == TRUE else Loop("exists", over, item, body)
 
 
+@lru_cache(4096)
 def _implies(given: Fact, wanted: Fact) -> bool:
     """False where it is not plain to see."""
     if given == wanted:

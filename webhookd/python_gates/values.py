@@ -6,6 +6,9 @@ from dataclasses import dataclass, fields, is_dataclass, replace
 from decimal import Decimal
 from typing import Any, Literal, TypeVar
 
+from msgspec import Struct
+from msgspec.structs import astuple
+
 from webhookd.kinds.view import Shape
 from webhookd.python_gates.facts import Fact
 
@@ -177,13 +180,15 @@ Segment = Value | Many
 
 def parts_of(thing: object) -> Iterator[object]:
     """Yield a value or a fact, and all that it is made of."""
-    yield thing
-    if type(thing) is tuple:
-        for part in thing:
-            yield from parts_of(part)
-    elif is_dataclass(thing) and not isinstance(thing, Const):
-        for part in vars(thing).values():
-            yield from parts_of(part)
+    waiting = [thing]  # not recursive, since each part would then pass through a generator for each level above it
+    while waiting:
+        yield (part := waiting.pop())
+        if type(part) is tuple:
+            waiting += reversed(part)
+        elif isinstance(part, Struct):
+            waiting += reversed(astuple(part))
+        elif type(part) is not str and is_dataclass(part) and not isinstance(part, Const):
+            waiting += reversed(vars(part).values())
 
 
 def mentions(thing: object, item: str) -> bool:
@@ -197,6 +202,8 @@ def rewritten(thing: T, change: Callable[[Any], Any]) -> T:
         found = tuple(rewritten(part, change) for part in found)
     elif is_dataclass(found) and not isinstance(found, Const | type):
         found = replace(found, **{one.name: rewritten(getattr(found, one.name), change) for one in fields(found)})
+    elif isinstance(found, Struct):
+        found = type(found)(*rewritten(astuple(found), change))
     result: T = found
     return result
 
