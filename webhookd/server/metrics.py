@@ -25,6 +25,7 @@ from webhookd.logs import log
 
 _BUCKETS = (0.0001, 0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0)
 _STATES = ("waiting", "enforcing", "paused", "invalid")
+_REVIEW_RESULTS = ("allowed", "denied", "error")
 _REFUSED_STATUSES = (400, 404, 405, 413, 415, 429, 431, 503)
 
 
@@ -68,7 +69,7 @@ class Tally:
         self.unknown_policies = 0
         self.gate_faults = dict.fromkeys(policies, 0)
         self.refused = dict.fromkeys(_REFUSED_STATUSES, 0)
-        self.reviews = {verb: _Series(("allowed", "denied", "error")) for verb in ("validate", "mutate", "convert")}
+        self.reviews = {verb: _Series(_REVIEW_RESULTS) for verb in ("validate", "mutate", "convert")}
         self.policies = defaultdict(lambda: _Series(RESULTS), {name: _Series(RESULTS) for name in policies})
         self.failing, self.refusing = _Troubles(self.policies), _Troubles(self.policies)
 
@@ -129,14 +130,20 @@ class Metrics(Collector):
 
 
 def _replica_metrics(tally: Tally, status: ReplicaStatus) -> Iterator[Metric]:
-    yield from _series("reviews", "review", "type", tally.reviews)
-    yield from _series("policy_results", "policy", "policy", tally.policies)
-    refused = CounterMetricFamily("webhookd_refused_requests", "Requests answered with an HTTP error", labels=["code"])
+    yield from _series("reviews", "review", "type", tally.reviews, _REVIEW_RESULTS)
+    yield from _series("policy_results", "policy", "policy", tally.policies, RESULTS)
+    refused = CounterMetricFamily(
+        "webhookd_refused_requests",
+        "Requests with no verdict; 429 is overload, and 503 a witness that timed out",
+        labels=["code"],
+    )
     for code, count in tally.refused.items():
         refused.add_metric([str(code)], count)
     yield refused
     yield CounterMetricFamily(
-        "webhookd_unknown_policies", "Policies that an entry named and this replica lacks", tally.unknown_policies
+        "webhookd_unknown_policies",
+        "Policies that an entry named and this replica lacks; normal in a rollout",
+        tally.unknown_policies,
     )
     faults = CounterMetricFamily(
         "webhookd_gate_faults", "Writes that a policy acted on and its gate skipped", labels=["policy"]
@@ -150,7 +157,9 @@ def _replica_metrics(tally: Tally, status: ReplicaStatus) -> Iterator[Metric]:
     yield failures
     if status.sets is not None:
         counts = {(state,): count for state, count in status.sets.items()}
-        yield _gauge("policy_sets", "Policy sets that are stored, or need a person", counts, "state")
+        yield _gauge(
+            "policy_sets", "Sets that are stored, incomplete, refused, or orphaned by their CRD", counts, "state"
+        )
     yield _gauge("reviews_in_flight", "Reviews being judged", {(): tally.in_flight})
     yield _gauge(
         "info",
@@ -164,21 +173,36 @@ def _replica_metrics(tally: Tally, status: ReplicaStatus) -> Iterator[Metric]:
     yield from _leader_gauges(status)
     yield from _audit_gauges(status.audit) if status.audit else ()
     ends_of_pauses = {(name, pause.by): pause.until or math.inf for name, pause in status.paused.items()}
-    yield _gauge("policy_paused_until_timestamp_seconds", "When a policy's pause ends", ends_of_pauses, "policy", "by")
+    yield _gauge(
+        "policy_paused_until_timestamp_seconds",
+        "When a policy's pause ends; may be infinite",
+        ends_of_pauses,
+        "policy",
+        "by",
+    )
     yield from _worker_metrics(status.worker)
     if status.leaf:
         ends = {("leaf",): status.leaf.expires, ("ca",): status.leaf.issuer_expires or status.leaf.expires}
-        yield _gauge("certificate_expiry_timestamp_seconds", "When what is being served ends", ends, "certificate")
+        yield _gauge(
+            "certificate_expiry_timestamp_seconds",
+            "When the served certificates end: leaf, and ca",
+            ends,
+            "certificate",
+        )
     ages: dict[tuple[str, ...], float] = {}
     for cache in status.caches:
         if cache.age_seconds is not None:
             ages[cache.resource,] = max(cache.age_seconds, ages.get((cache.resource,), 0))
-    yield _gauge("cache_age_seconds", "Time since the API server last confirmed a cache", ages, "resource")
+    yield _gauge(
+        "cache_age_seconds", "Time since the API server confirmed a cache; up to 20 if healthy", ages, "resource"
+    )
 
 
 def _worker_metrics(worker: WorkerStatus) -> Iterator[Metric]:
     replacements = CounterMetricFamily(
-        "webhookd_worker_replacements", "Workers replaced, by the policy that caused it", labels=["cause", "policy"]
+        "webhookd_worker_replacements",
+        "Workers replaced, by cause: frozen, died, memory, stuck or load",
+        labels=["cause", "policy"],
     )
     for cause, policy, count in worker.counts:
         replacements.add_metric([cause, policy], count)
@@ -189,7 +213,14 @@ def _worker_metrics(worker: WorkerStatus) -> Iterator[Metric]:
 
 def _audit_gauges(audit: AuditStatus) -> Iterator[Metric]:
     findings = {(policy, namespace, result): count for policy, namespace, result, count in audit.findings}
-    yield _gauge("audit_findings", "What the last audit found; leader only", findings, "policy", "namespace", "result")
+    yield _gauge(
+        "audit_findings",
+        "The last audit's fail, warn, error and skip; leader only",
+        findings,
+        "policy",
+        "namespace",
+        "result",
+    )
     faults = {(policy,): count for policy, count in audit.gate_faults.items()}
     yield _gauge("audit_gate_faults", "Objects on which a policy's gate was wrong; leader only", faults, "policy")
     yield _gauge("audit_last_scan_timestamp_seconds", "When the last whole audit ended, or 0", {(): audit.finished})
@@ -218,9 +249,11 @@ def _gauge(name: str, meaning: str, values: Mapping[Any, float], *labels: str) -
     return gauge
 
 
-def _series(counter_name: str, subject: str, label: str, by_label: dict[str, _Series]) -> Iterator[Metric]:
+def _series(
+    counter_name: str, subject: str, label: str, by_label: dict[str, _Series], results: Iterable[str]
+) -> Iterator[Metric]:
     counter = CounterMetricFamily(
-        f"webhookd_{counter_name}", f"Answers by {label} and result", labels=[label, "result"]
+        f"webhookd_{counter_name}", f"Answers by {label} and result: {', '.join(results)}", labels=[label, "result"]
     )
     histogram = HistogramMetricFamily(
         f"webhookd_{subject}_duration_seconds", f"Time taken by a {subject}", labels=[label]
