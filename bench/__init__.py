@@ -1,1 +1,1 @@
-"""`make bench`: webhookd beside its peers, in one run. See docs/performance.md."""
+"""`make bench`: webhookd beside its peers, in one run. See docs/reference/performance.md."""

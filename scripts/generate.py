@@ -8,6 +8,7 @@ from scripts import (
     generate_library_docs,
     generate_library_index,
     generate_manifest,
+    generate_reference,
 )
 from tests.support.tools import ROOT
 from webhookd.loading.file_format import file_schema
@@ -17,7 +18,11 @@ GENERATED = {
     "helm/webhookd/built-in-rules.yaml": generate_built_in_rules.generate,
     "deploy/webhookd.yaml": generate_manifest.generate,
     "deploy/crds.yaml": (ROOT / "helm/webhookd/charts/policy-set-crds/crds/crds.yaml").read_text,
-    "docs/library.md": generate_library_docs.generate,
+    "docs/reference/library.md": generate_library_docs.generate,
+    "docs/reference/commands.md": generate_reference.commands,
+    "docs/reference/values.md": generate_reference.values,
+    "docs/reference/metrics.md": generate_reference.metrics,
+    "docs/reference/cel.md": generate_reference.cel_functions,
     "docs/policy-file.schema.json": lambda: json.dumps(file_schema(), indent=2) + "\n",
 }
 # This one needs an API server. tests/cluster/test_decoding.py fails if it is stale.

@@ -1,4 +1,4 @@
-"""docs/library.md, from the built-ins' own docstrings."""
+"""docs/reference/library.md, from the built-ins' own docstrings."""
 
 import inspect
 import re
@@ -10,15 +10,15 @@ INTRODUCTION = """\
 <!-- Generated from webhookd/library by `make generate`. Do not edit. -->
 # Library
 
-Use a built-in from a [policy file](policy-files.md), or call it from Python and keep the result:
+Use a built-in from a [policy file](../guides/policy-files.md), or call it from Python and keep the result:
 
 ```python
 from webhookd import library
 
-trusted = library.allowed_registries(registries=["registry.example.com"], mode="warn")
+trusted = library.allowed_registries(name="trusted", registries=["registry.example.com"], mode="warn")
 ```
 
-Each takes the [common options](writing-policies.md#options). Unless it says otherwise, a container rule covers init
+Each takes the [common options](policies.md#options). Unless it says otherwise, a container rule covers init
 and ephemeral containers, and a validator allows a violation that the old object had, but not a new or changed one.
 Mutators are idempotent, and run again after later webhooks. On an update they put back what a `kubectl replace` drops.
 In Python, `from` is `from_` and `initContainers` is `init_containers`."""

@@ -11,7 +11,7 @@ imagePullSecrets: []
 # File name to text, as in --set-file 'policies.team\.py=team.py'. A .yaml file may also be written as a mapping.
 # Up to 200 KiB in all. Policies under /policies in the image are loaded too.
 policies: {}
-# true: a parent chart renders the Deployment, with its own policy files. See docs/installing.md.
+# true: a parent chart renders the Deployment, with its own policy files. See docs/guides/installing.md.
 policiesFromParent: false
 # Never judged. The release's own namespace is always among them. Setting this replaces the list, so
 # repeat kube-system: without it, the cluster's own Pods cannot start while webhookd is down.
@@ -29,17 +29,17 @@ registration:
 gates:
   enabled: true # false: every write that a policy matches needs a replica, even a good one
   witness: python # whose gates a live replica still checks: those derived from Python, `all` or `none`
-  # Read docs/mutations.md first: each of these changes what a neighbouring webhook may do.
+  # Read docs/guides/mutations.md first: each of these changes what a neighbouring webhook may do.
   mutators: false # true: a write that no mutator would change needs no replica
   native: false # true: the API server also makes the built-in mutations itself, where it can
-policySets: # policies as objects, in force within a second; see docs/policy-sets.md
+policySets: # policies as objects, in force within a second; see docs/guides/policy-sets.md
   enabled: false # true: enforce ClusterPolicySets. Helm installs the CRDs with a new release, and not in an upgrade.
   tenants:
     enabled: false # true: enforce PolicySets too, which the admin of a namespace may write
     resources: [pods, deployments, replicasets, statefulsets, daemonsets, jobs, cronjobs, services, ingresses, configmaps]
 audit: # the leader judges what is stored, and writes a report in each namespace with findings
   enabled: false
-  interval: 1h
+  interval: 1h # a new leader also scans at once
   format: openreports # or wgpolicy; install its CRDs yourself
   # It may list these. Write each as plural.group; ReplicaSets tell it which Deployment owns a Pod.
   resources: [pods, deployments.apps, replicasets.apps, statefulsets.apps, daemonsets.apps, jobs.batch, cronjobs.batch]
@@ -57,10 +57,11 @@ wait:
 # The process that runs Python policies. Up to three are alive while one is being replaced.
 worker:
   threads: 64 # how many calls of plain `def`s may run at once
-  memory: 256Mi # a worker that grows past this is replaced; keep resources.limits.memory at 256Mi plus three times this,
-  # or five times if Python policies that warn or audit run beside others
+  # A worker that grows past this, or past twice its size at start if that is more, is replaced. Keep
+  # resources.limits.memory at 256Mi plus three times this, or five times if some Python policies only warn or audit.
+  memory: 256Mi
 
-replicaCount: 3
+replicaCount: 3 # for availability; load rarely needs that many
 autoscaling:
   enabled: false
   minReplicas: 3
@@ -81,9 +82,9 @@ serviceAccount:
   annotations: {}
 
 tls:
-  caLifetime: 365d
+  caLifetime: 365d # each certificate is renewed with a third of its lifetime left
   leafLifetime: 30d # at most caLifetime
-  settleTime: 2m # under a third of caLifetime
+  settleTime: 2m # how long a new CA is trusted before it is used; under a third of caLifetime
   existingSecret: "" # with tls.crt, tls.key and ca.crt, valid for NAME.NAMESPACE.svc
   certManager:
     enabled: false
@@ -94,6 +95,7 @@ tls:
 ports:
   https: 9443
   http: 8080
+# true: a rollout needs one node more than there are replicas, or a strategy that stops an old Pod first.
 hostNetwork: false
 service:
   ipFamilyPolicy: PreferDualStack
@@ -104,7 +106,7 @@ networkPolicy:
   httpsFrom: [] # peers that may send reviews; empty means any, since the API server is rarely a Pod
   httpFrom: [] # peers that may read metrics and status
 
-drainSeconds: 15
+drainSeconds: 15 # how long a stopping replica goes on answering
 terminationGracePeriodSeconds: 0 # 0: the drain and 15 s more
 minReadySeconds: 0
 strategy:

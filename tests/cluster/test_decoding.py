@@ -45,7 +45,7 @@ COMMON = """
     RoleBinding ServiceAccount PersistentVolumeClaim ResourceQuota LimitRange HorizontalPodAutoscaler StorageClass
     PodDisruptionBudget CustomResourceDefinition
 """
-# docs/checking.md lists these. The API server makes up the first. The others are retired, or need a feature gate.
+# docs/guides/checking.md lists these. The API server makes up the first. The rest are retired, or need a feature gate.
 MADE_UP = re.compile(
     r"(/metadata/(uid|creationTimestamp|resourceVersion)|controller-uid|/clusterIP(s/0)?|[nN]odePort|TransitionTime|timeAdded)$"
 )

@@ -1,4 +1,4 @@
-"""The path of docs/migrating.md, from a cluster that holds foreign policies to one where webhookd enforces them."""
+"""The path of docs/guides/migrating.md, from foreign policies in a cluster to webhookd enforcing them."""
 
 import pytest
 
@@ -6,7 +6,9 @@ from tests.support.api import crd, pod
 from tests.support.control_plane import ControlPlane
 from tests.support.foreign import CONSTRAINT, TEMPLATE, cluster_policy
 from tests.support.installation import Installation
+from tests.support.manual import Shell, blocks_for
 from tests.support.process import forked_webhookd
+from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
 KYVERNO = cluster_policy({"pattern": {"spec": {"=(hostPID)": False}}, "message": "remove hostPID"})
@@ -37,10 +39,13 @@ def test_import_check_audit_and_enforce(site):
     good, bad = pod(labels={"x-owner": "a"}), pod("bad", {"x-owner": "a"}, hostPID=True)
     site.api.create(bad, site.workloads)
     cluster = ("--cluster", f"--kubeconfig={site.plane.kubeconfig}")
-    audited, enforced = (forked_webhookd("import", *cluster, *flags) for flags in (["--audit"], []))
+    enforced = forked_webhookd("import", *cluster)
     assert (enforced.returncode, enforced.stderr.splitlines()[-1]) == (0, "2 came over, 0 left out")
-    audit, enforce = (site.source(done.stdout, ".yaml") for done in (audited, enforced))
-    checked = forked_webhookd("check", "-p", audit, "--enforce", *cluster)
+    (block,) = blocks_for("test_import_check_audit_and_enforce")
+    shell = Shell(ROOT / "docs/guides/migrating.md", site.folder, KUBECONFIG=str(site.plane.kubeconfig))
+    audited, checked = (shell.run(command) for command, _ in block.commands)
+    audit, enforce = site.folder / "policies.yaml", site.source(enforced.stdout, ".yaml")
+    assert audited.returncode == 0, audited.stderr
     assert (checked.returncode, "Pod bad: remove hostPID" in checked.stdout) == (1, True), checked.stdout
 
     (replica,) = site.start(audit, count=1)

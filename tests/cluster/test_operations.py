@@ -12,6 +12,7 @@ import yaml
 
 from tests.support.api import path_of, simple
 from tests.support.installation import FORBIDDEN, GOOD, KINDS, TEAM, VALIDATING
+from tests.support.manual import blocks_for
 from tests.support.process import webhookd
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually, free_port, throughout
@@ -112,9 +113,9 @@ def test_pause_works_with_every_replica_dead_and_outlasts_a_restart(site, figure
 
 
 def test_the_documented_kubectl_lines_pause_and_resume(site):
-    text = (ROOT / "docs/operations.md").read_text().replace("\\\n", "")
+    (block,) = blocks_for("test_the_documented_kubectl_lines_pause_and_resume")
     pause, resume = (
-        line.replace("/webhookd ", f"/{site.name} ") for line in re.findall(r"(?m)^kubectl (patch validating.*)", text)
+        line.removeprefix("kubectl ").replace("/webhookd ", f"/{site.name} ") for line, _ in block.commands
     )
     site.start(TEAM, count=1)
     for line, status in ((pause, 201), (resume, 403)):

@@ -1,6 +1,7 @@
 """The events that must fail no write and admit no forbidden object."""
 
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from tests.e2e.lab import CONFIGURATIONS, FORBIDDEN, NAMESPACE, WORKLOADS, image_flag, marked, run
 from tests.support.api import pod, simple
+from tests.support.manual import Shell, assert_as_shown, blocks_in
 from tests.support.supplied import new_authority, supply
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
@@ -174,17 +176,15 @@ def manifest(lab):
 
 def quick_start(lab):
     """The README's own lines, with nothing added but the image."""
-    section = (ROOT / "README.md").read_text().partition("## Install in a cluster")[2]
-    policy_file = re.search(r"```yaml\n(.*?)```", section, re.DOTALL)[1]
-    install_line, refused_line = (
-        re.search(rf"^{start}.*", section, re.MULTILINE)[0] for start in ("helm install", "kubectl run")
-    )
+    readme = ROOT / "README.md"
+    kubeconfig = os.environ.get("KUBECONFIG", str(Path.home() / ".kube/config"))
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "policies.yaml").write_text(policy_file)
-        Path(folder, "helm").symlink_to(ROOT / "helm")
-        path = f"PATH={Path(tool('helm4')).parent}:{Path(tool('kubectl')).parent}:$PATH; cd {folder}; "
-        run("sh", "-c", f"{path}{install_line} {image_flag(lab.image)}")
-        refused = run("sh", "-c", path + refused_line, check=False)
-    assert "denied the request" in refused.stderr, refused
+        shell = Shell(readme, Path(folder), [tool("helm4"), tool("kubectl")], KUBECONFIG=kubeconfig)
+        try:
+            for command, shown in (step for block in blocks_in(readme, "cluster") for step in block.commands):
+                image = f" {image_flag(lab.image)}" if command.startswith("helm ") else ""
+                assert_as_shown(shell.run(command + image), shown)
+        finally:
+            shell.run("kubectl delete pod good --ignore-not-found --wait=false")
     assert lab.api.dry_run(pod(labels={"team": "web"}), WORKLOADS).ok
     lab.note("The README's quick start works as written.")

@@ -10,6 +10,7 @@ import yaml
 from scripts.generate import GENERATED
 from tests.support.api import pod, simple
 from tests.support.installation import render
+from tests.support.manual import blocks_for
 from tests.support.parent_chart import write_parent_chart
 from tests.support.tools import ROOT, tool
 from webhookd import __version__
@@ -172,7 +173,7 @@ def test_the_chart_renders_from_the_values_of_0_1_0_alone(tmp_path):
 
 @pytest.mark.parametrize("helm", ["helm3", "helm4"])
 def test_a_parent_chart_hands_over_its_policy_files(tmp_path, helm):
-    write_parent_chart(tmp_path)
+    write_parent_chart(tmp_path, blocks_for("test_a_parent_chart_hands_over_its_policy_files"))
 
     def rendered(*flags):
         done = subprocess.run(

@@ -1,14 +1,15 @@
-"""The parent chart of docs/installing.md, as it is written there, with no policy file yet."""
+"""The parent chart of docs/guides/installing.md, as it is written there, with no policy file yet."""
 
-import re
 import shutil
 
+from tests.support.manual import blocks_in
 from tests.support.tools import ROOT
 
 
-def write_parent_chart(folder):
-    for path, text in re.findall(r"```\w*\n# parent/(\S+)\n(.*?)```", (ROOT / "docs/installing.md").read_text(), re.S):
-        (folder / path).parent.mkdir(exist_ok=True)
-        (folder / path).write_text(text)
+def write_parent_chart(folder, blocks=None):
+    for block in blocks or blocks_in(ROOT / "docs/guides/installing.md", "test"):
+        path = folder / block.file.removeprefix("parent/")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(block.text)
     shutil.copytree(ROOT / "helm/webhookd", folder / "charts/webhookd")
     (folder / "policies").mkdir()

@@ -96,7 +96,9 @@ async def read_overview(client: Client, name: str | None, namespace: str | None,
     if not any(isinstance(reports, list) for reports in found):
         denied = next((error for error in found if isinstance(error, ApiError) and error.status == 403), None)
         hint = "" if namespace else "; with the rights of one namespace, add -n"
-        raise WebhookdError(f"{denied}{hint}" if denied else "the cluster has no CRD for reports; see docs/audit.md")
+        raise WebhookdError(
+            f"{denied}{hint}" if denied else "the cluster has no CRD for reports; see docs/guides/audit.md"
+        )
     overview = Overview()
     for report in (report for reports in found if isinstance(reports, list) for report in reports):
         _add(overview, report, policies)

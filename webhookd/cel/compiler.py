@@ -195,5 +195,5 @@ def _why_not_callable(name: str, node: Call, *, is_method: bool) -> str:
     written = f"{prefix}.{name}" if any(known.startswith(f"{prefix}.") for known in FUNCTIONS) else name
     meant = closest(written, [*METHODS, *FUNCTIONS, *macros, "has"])
     return f"unknown function {written!r}" + (
-        f"; did you mean {meant!r}?" if meant else "; see the list in docs/cel.md"
+        f"; did you mean {meant!r}?" if meant else "; see the list in docs/reference/cel.md"
     )

@@ -1,4 +1,4 @@
-"""The Pod that each controller makes from its template. docs/writing-policies.md lists what cannot be foreseen."""
+"""The Pod that each controller makes from its template. docs/reference/policies.md lists what cannot be foreseen."""
 
 import copy
 from collections.abc import Callable

@@ -31,8 +31,13 @@ def cel(
 ) -> Policy:
     """Every validation's expression must be true.
 
-    `variables` and `validations` are as in a ValidatingAdmissionPolicy, and a validation may name its `field`. It needs
-    `resources`. See [CEL](cel.md).
+    It needs `resources`. `variables` and `validations` are as in a ValidatingAdmissionPolicy. A validation has:
+
+    - `expression`, which reads `object`, `oldObject`, `request`, `namespaceObject` and earlier `variables`. An error
+      follows the policy's `failurePolicy`.
+    - `message`, by default the expression. `messageExpression` replaces it if it gives one line of at most 5 KiB.
+    - `field`, the path that is shown. `allowExisting` compares the value there.
+    - `reason`, which is ignored, since a refusal is always a 403.
 
         with: {validations: [{expression: "!has(object.spec.hostPID)", message: remove it, field: spec.hostPID}]}
         resources: [pods]

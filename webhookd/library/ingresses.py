@@ -65,7 +65,7 @@ def unique_ingress_hosts(*, within_namespace: bool = False, **options: Unpack[Va
 
     `withinNamespace`: refuse a second Ingress for a host in the same namespace too. That also refuses canaries and
     cert-manager's HTTP challenges. Ingresses of different classes do not clash, and an update may keep the hosts that
-    it had. Each replica keeps a [cache](extensions.md#caches) of Ingresses, so two writes in the same instant can both
+    it had. Each replica keeps a cache of Ingresses, so two writes in the same instant can both
     pass. The chart grants that for a policy in its value `policies`; for one in the image, use `rbac.read`.
 
         with: {withinNamespace: false}

@@ -34,8 +34,13 @@ def cel_patch(
 ) -> Policy:
     """Set, append and remove fields, by CEL.
 
-    `set`, `append`: each item has a `path` and a `value` in CEL. `remove`: paths. `when`: CEL that must be true for any
-    of them to apply. `variables` are as in `cel`. It needs `resources`. See [mutations](mutations.md#cel-patch).
+    It needs `resources`, and must be idempotent. All its CEL reads the object as it was before this policy.
+
+    - `set`: items with a `path` and a `value` in CEL. It overwrites, and makes missing parents. In a path, `[*]` is
+      each item of a list, which the value calls `item`. To fill in only what is absent, write `item.?field.orValue(x)`.
+    - `append`: the same, but it adds to a list, unless an item that is stored alike is there.
+    - `remove`: paths of fields, and not of items.
+    - `when`: CEL that must be true for any of them to apply. `variables` are as in `cel`.
 
         with: {set: [{path: "spec.containers[*].imagePullPolicy", value: "'Always'"}]}
         resources: [pods]

@@ -56,8 +56,18 @@ def verify_images(
 ) -> Policy:
     """Images are signed with cosign, and Pods are pinned to the digest that was verified.
 
-    `images`: the registries, or registries and paths, to which it applies. `keys`: PEM public keys, of which any will
-    do. [signatures.md](signatures.md) has the other parameters.
+    See [the guide](../guides/signatures.md). The default timeout is 10 s.
+
+    - `images`: the registries, or registries and paths, to which it applies. Whole components are compared.
+    - `keys`: PEM public keys, ECDSA or RSA. Any one will do, so rotate by listing both.
+    - `keyless`: `issuer`, `trustedRoot`, and `identity` or `identityPattern`, which must match the whole identity.
+      Each of those two may be a list.
+    - `attestations`: predicate types, of which the image needs one each. Their content is not read.
+    - `attestationLimit`: the largest to download; `48Mi`. One can take three times its size in memory.
+    - `hosts`: private hosts to which the registry may redirect, and token servers that may have the login.
+    - `dockerconfigjson`: the path of a file with logins. It is read again at each login.
+    - `caFile`: the path of a CA to trust beside the system's.
+    - `plainHttp`: for a registry without TLS. Passwords then travel unencrypted.
 
         with: {images: [ghcr.io/shop], keyless: {issuer: "https://id.test", identity: ci@id.test, trustedRoot: /r.json}}
     """

@@ -1,4 +1,4 @@
-"""The contents of the certificate Secret: a stored format, described in docs/certificates.md.
+"""The contents of the certificate Secret: a stored format, described in docs/reference/formats.md.
 
 Reading never fails. Whatever is missing or junk reads as absent, and the leader makes it again.
 """

@@ -1,7 +1,7 @@
 """The writes that must never wait for webhookd, because no replica could start without them.
 
-They are left out by a match condition, which the API server evaluates with no replica up. docs/security.md follows a
-cold start step by step.
+They are left out by a match condition, which the API server evaluates with no replica up.
+docs/reference/security.md follows a cold start.
 """
 
 import json

@@ -1,6 +1,6 @@
 {{/*
 For a parent chart, whose files a subchart cannot read. Takes the subchart and the files, and renders the Deployments.
-docs/installing.md has an example.
+docs/guides/installing.md has an example.
 */}}
 {{- define "webhookd.withPolicies" -}}
 {{- $chart := index . 0 -}}

@@ -220,4 +220,4 @@ def _canary(survey: Survey, failure: ProbeFailed) -> Iterator[Finding]:
             "(its rollouts need a spare node)",
         )
     else:
-        yield Finding(str(failure), "fix any fault above; docs/operations.md is ordered by this error text")
+        yield Finding(str(failure), "fix any fault above; docs/guides/operations.md is ordered by this error text")
