@@ -6,7 +6,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Tests and benchmarks start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run demo test-unit test coverage soak lint tools e2e e2e-kind bench catalogues generate
+.PHONY: run demo test-unit test coverage soak lint tools e2e e2e-kind bench catalogues generate docs
 
 run: .venv/runtime ## Serve the examples on loopback, with no cluster
 	$(BIN)/webhookd serve examples/policies
@@ -59,6 +59,9 @@ catalogues: tools ## `import` against CATALOGUES: a clone of kyverno/policies, a
 generate: tools ## The files that are derived from others
 	$(BIN)/python -m scripts.generate_library_index
 	$(BIN)/python -m scripts.generate
+
+docs: .venv/dev ## The manual as a site, in build/docs; a broken link or anchor fails it
+	$(BIN)/mkdocs build --strict
 
 include release.mk
 

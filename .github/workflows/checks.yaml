@@ -26,6 +26,7 @@ jobs:
       - name: Install promtool and a registry
         run: sudo apt-get update -qq && sudo apt-get install -y -qq --no-install-recommends prometheus docker-registry
       - run: make lint
+      - run: make docs
       - run: make test
         env: {KUBERNETES_VERSION: "${{ matrix.kubernetes }}"}
       - run: make dist
