@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support.api import path_of, simple
-from tests.support.installation import GOOD, TEAM
+from tests.support.api import crd, path_of, simple
+from tests.support.installation import GOOD, MUTATING, TEAM, VALIDATING
 from tests.support.policy_sets import install_crds, needs_label, path_to, policy_set
 from tests.support.supplied import new_authority
 from tests.support.waiting import eventually, free_port
@@ -75,3 +75,38 @@ def test_a_set_that_nothing_enforces_is_a_fault(site):
         assert_first_fault(site, "the ClusterPolicySet forgotten is not in force: policy sets are off")
     finally:
         site.api.call("DELETE", path_to(wanted))
+
+
+def test_a_gate_that_raises_is_a_fault_until_it_is_corrected(site):
+    def source(gate):
+        return site.source(f'policies: [{{use: service-types, gate: "{gate}"}}]', ".yaml")
+
+    (replica,) = site.start(source("object.metadata.labels.a == 'b'"), count=1)
+    service = simple("Service", spec={"ports": [{"port": 80}]})
+    eventually(lambda: "no such key" in site.write(service).message)
+    assert_first_fault(site, "it raises on an object with no labels")
+    site.replace(replica, source("object.metadata.?labels.a.orValue('') == 'b'"))
+    eventually(lambda: site.write(service).ok)
+    eventually(lambda: site.command("doctor", ask=site.live).returncode == 0)
+
+
+def test_a_policy_on_a_version_that_is_no_longer_served_is_a_fault(site):
+    site.api.create(crd("dropped.example.com", ("v1",)))
+    on_beta = "{use: required-labels, with: {keys: [a]}, resources: [widgets.v1beta1.dropped.example.com]}"
+    site.start(TEAM, site.source(f"policies: [{on_beta}]", ".yaml"), count=1)
+    assert_first_fault(site, "version v1beta1 of widgets.dropped.example.com, which the cluster serves only as v1")
+
+
+def test_static_entries_are_healthy_until_they_call_a_policy_that_is_gone(site):
+    (replica,) = site.start(TEAM, count=1)
+    entry, name = site.entries()[0], f"{site.name}-static"
+    site.replace(replica, TEAM, "--no-registration")
+    eventually(lambda: not site.entries() and not site.entries(MUTATING))
+    site.api.create(simple(VALIDATING, name, webhooks=[entry]))
+    try:
+        eventually(lambda: site.command("doctor", ask=site.live).returncode == 0)
+        entry["clientConfig"]["url"] += "-of-last-year"
+        site.api.patch(VALIDATING, name, "", {"webhooks": [entry]})
+        assert_first_fault(site, "calls team-label-of-last-year, which no replica has loaded")
+    finally:
+        site.api.delete(VALIDATING, name)

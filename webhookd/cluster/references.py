@@ -35,6 +35,8 @@ class Ref(NamedTuple):
 
     @property
     def path(self) -> str:
+        if self is METRICS:
+            return "/metrics"
         namespace = f"namespaces/{quote(self.namespace, safe='')}" if self.namespace else ""
         parts = [
             "api" if self.api_version == "v1" else "apis",
@@ -50,6 +52,7 @@ class Ref(NamedTuple):
 
 
 GROUPS = Ref("", "", "")
+METRICS = Ref("", "", "/metrics")  # the API server's own
 
 
 def ref(kind: str, name: str = "", namespace: str = "") -> Ref:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from webhookd.engine.scope import compile_condition
@@ -24,9 +23,7 @@ def remarks_on(policy: Policy) -> Iterator[Remark]:
         text, is_mistake = _remark_on_condition(expression) or ("", False)
         if text:
             yield Remark(f"{policy.origin}: the match condition {name} of {policy.name} {text}", is_mistake)
-    for field, meant in _misspelt_in(policy):
-        text = f"{policy.name} reads the field {field}, which does not exist, so it misses writes; write {meant}"
-        yield Remark(f"{policy.origin}: {text}", is_mistake=True)
+    yield from _remarks_on_fields(policy)
     for resource in policy.match.resources if policy.match.object_selector else ():
         if resource.subresource in UNLABELLED_SUBRESOURCES:
             yield Remark(
@@ -40,19 +37,21 @@ def remarks_on(policy: Policy) -> Iterator[Remark]:
         yield from (Remark(f"{opening} {text}") for text in _surprises(exemption, policy))
 
 
-def _misspelt_in(policy: Policy) -> Iterator[tuple[str, str]]:
-    """Look in the CEL that its author wrote."""
-    written = [expression for _, expression in policy.match.conditions]
-    written += [policy.options.gate] if isinstance(policy.options.gate, str) else []
+def _remarks_on_fields(policy: Policy) -> Iterator[Remark]:
+    conditions = [expression for _, expression in policy.match.conditions]
+    conditions += [policy.options.gate] if isinstance(policy.options.gate, str) else []
+    rules = []
     if isinstance(gate := policy.body.gate, GateChecks) and not (gate.trusts_types or gate.is_from_python):
-        written += [*(check.passes for check in gate.checks), *(source for _, source in gate.variables)]
-    for expression in written:
-        from webhookd.cel.errors import CompileError
-        from webhookd.cel.parser import parse
-        from webhookd.loading.misspelt_fields import misspelt_fields
+        rules = [*(check.passes for check in gate.checks), *(source for _, source in gate.variables)]
+    if not (conditions or rules):
+        return
+    from webhookd.loading.cel_fields import misspelt_fields, unguarded_fields  # brings in CEL
 
-        with suppress(CompileError):  # another remark says that it does not compile
-            yield from misspelt_fields(parse(expression), policy.match.resources)
+    opening = f"{policy.origin}: {policy.name}"
+    for field, meant in misspelt_fields([*conditions, *rules], policy.match.resources):
+        yield Remark(f"{opening} reads the field {field}, which does not exist; write {meant}", is_mistake=True)
+    for field in unguarded_fields(conditions, policy.match.resources):
+        yield Remark(f"{opening} has a gate or a match condition that can raise with no {field}; write `.?{field}`")
 
 
 def _remark_on_condition(expression: str) -> Remark | None:

@@ -50,9 +50,12 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
     elif survey.state == "waiting" and not survey.configuration_problems:
         yield Finding(f"no policy is enforced yet: {survey.message}", "`webhookd wait` follows it")
     # A failing check has been reported above, with its cause. So has a configuration that cannot be used.
+    reporters: dict[str, list[str]] = {}
     for replica in survey.replicas if not survey.configuration_problems else ():
         for problem in replica.status.problems if replica.status and replica.status.ready else ():
-            yield Finding(f"a replica reports: {problem}", _logs(survey))
+            reporters.setdefault(problem, []).append(replica.name)
+    for problem, names in reporters.items():
+        yield Finding(f"a replica reports: {problem} (on {', '.join(names)})", _logs(survey))
     yield from missing_entries(survey)
     yield from failing_code(survey)
     mistakes = (mistake for replica in survey.replicas if replica.status for mistake in replica.status.mistakes)
@@ -70,6 +73,8 @@ def _kubectl(survey: Survey, command: str) -> str:
 
 
 def _logs(survey: Survey) -> str:
+    if survey.installation.url:
+        return "read the replicas' logs"
     return f"read {_kubectl(survey, f'logs -l webhookd/name={survey.installation.name}')}"
 
 

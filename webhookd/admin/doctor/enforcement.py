@@ -47,7 +47,7 @@ def missing_entries(survey: Survey) -> Iterator[Finding]:
 def copied_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator[Finding]:
     """A restored backup under another name still calls us, and the leader does not write to it."""
     current = [entry["clientConfig"] for entry in _policy_entries(survey)]
-    for found in configurations:
+    for found in configurations if current else ():  # with registration off, such entries are the only ones
         theirs = (one for one in found.get("webhooks") or () if survey.installation.is_hand_written(one, found))
         named_as_ours = filter(survey.installation.owns, theirs)
         if copies := [one for one in named_as_ours if one["name"].startswith(POLICIES_PREFIX)]:
@@ -55,6 +55,19 @@ def copied_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator
             is_stale = any(one["clientConfig"] not in current for one in copies)
             effect = "its path or CA is out of date, so writes can fail" if is_stale else "it will go out of date"
             yield Finding(f"{where} holds a copy of our entries, and {effect}", f"`kubectl delete {where}`", is_stale)
+
+
+def outdated_static_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator[Finding]:
+    """What `webhookd render` wrote does not follow the policies by itself."""
+    loaded = {one.name for replica in survey.replicas if replica.status for one in replica.status.policies}
+    for found in configurations if loaded else ():
+        theirs = (one for one in found.get("webhooks") or () if survey.installation.is_hand_written(one, found))
+        if unknown := sorted({name for entry in theirs for name in names_in(entry)} - loaded):
+            yield Finding(
+                f"{found['kind'].lower()}/{found['metadata']['name']} calls {', '.join(unknown[:10])}, which no "
+                "replica has loaded, so a policy that replaced it may not be enforced",
+                "apply the output of `webhookd render` again, or correct the path",
+            )
 
 
 def stored_entries(survey: Survey) -> list[Object]:

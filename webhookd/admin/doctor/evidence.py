@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from webhookd.admin.doctor.cold_start import NetworkAgent, cold_start_risks, provides_network
+from webhookd.admin.doctor.conditions import condition_errors, raising_conditions
 from webhookd.admin.doctor.diagnosis import Evidence, faults
 from webhookd.admin.doctor.enforcement import (
     copied_entries,
     empty_reach,
     exempted_namespaces,
     judged_namespaces,
+    outdated_static_entries,
     stored_entries,
 )
 from webhookd.admin.doctor.findings import Finding, risk
@@ -31,7 +34,7 @@ from webhookd.admin.doctor.webhook_audit import Backend, audit_entry
 from webhookd.admin.survey import Survey, or_default, survey_all
 from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
-from webhookd.cluster.discovery import locate
+from webhookd.cluster.discovery import Served, locate
 from webhookd.cluster.probe import ProbeFailed, probe
 from webhookd.cluster.references import Ref, configurations_of, lease_of, ref, secret_of
 from webhookd.installation.names import Installation
@@ -62,6 +65,7 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         or_default(client.request("GET", ref("Pod", namespace=installation.namespace), query=neighbours), {}, unread),
         or_default(_network_agents(client), [], unread),
     )
+    errors = await condition_errors(client, unread)
     namespaces, *sets = await asyncio.gather(
         or_default(client.list_all(ref("Namespace")), [], unread),
         *(or_default(_policy_sets(client, plural), [], unread) for plural in PLURALS.values()),
@@ -71,8 +75,11 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
     )
     found = [
         *faults(evidence),
+        *(one for one in unserved if one.is_fault),
+        *raising_conditions(survey, errors),
         *set_findings(survey, [one for of_kind in sets for one in of_kind]),
         *copied_entries(survey, configurations),
+        *outdated_static_entries(survey, configurations),
         *empty_reach(survey, namespaces),
     ]
     if not any(finding.is_fault for finding in found):
@@ -210,13 +217,23 @@ async def _unserved_resources(client: Client, survey: Survey) -> list[Finding]:
         for rule in entry.get("rules") or ()
     }
 
-    async def unserved(resource: Resource) -> Finding | None:
+    async def located(resource: Resource) -> Served | None:
         try:
-            await locate(client, resource)
+            return await locate(client, resource)
         except ApiError as error:
             if error.status == 404:
-                cause = f"a policy is on {resource}, which the cluster does not serve"
-                return risk(cause, "install its CRD, or correct the name")
+                return None
+            raise
+
+    async def unserved(resource: Resource) -> Finding | None:
+        with suppress(ApiError):  # a group that does not answer may well have it
+            if await located(resource):
+                return None
+            if other := await located(replace(resource, version=ANY)):
+                cause = f"a policy is on version {resource.version} of {resource}, which the cluster serves only as"
+                return Finding(f"{cause} {other.ref.version}", "name that version, or none")
+            cause = f"a policy is on {resource}, which the cluster does not serve"
+            return risk(cause, "install its CRD, or correct the name")
         return None
 
     # A second reading of a name is a guess, and every preview covers Argo Rollouts whether or not it is installed.

@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from webhookd.kube.resources import parse_resource
+from webhookd.loading.cel_fields import unguarded_fields
 from webhookd.loading.sources import load
 
 
@@ -38,3 +40,19 @@ def test_a_misspelt_field_is_a_mistake(tmp_path, expression, meant):
 )
 def test_a_field_that_may_exist_is_none(tmp_path, expression, resources):
     assert mistakes_in(tmp_path, expression, resources) == ()
+
+
+@pytest.mark.parametrize(
+    ("expression", "fields"),
+    [
+        ("object.metadata.labels.a == 'b'", ["labels"]),
+        ("object.spec.volumes.exists(v, v.hostPath.path == '/')", ["hostPath", "volumes"]),
+        ("has(object.spec.securityContext.runAsUser) || object.spec.hostPID", ["hostPID", "securityContext"]),
+        ("has(object.metadata.labels) && 'a' in object.metadata.labels", []),
+        ("object.spec.?volumes.orValue([]).exists(v, has(v.hostPath))", []),
+        ("object.?spec.securityContext.seLinuxOptions.hasValue()", []),
+        ("object.spec.containers.exists(c, c.image == 'a')", []),
+    ],
+)
+def test_a_field_that_a_condition_reads_with_no_guard_is_found(expression, fields):
+    assert sorted(unguarded_fields([expression], [parse_resource("pods")])) == fields
