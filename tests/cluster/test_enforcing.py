@@ -97,7 +97,7 @@ def test_restarting_each_replica_fails_no_write(site, figure):
 
 
 def test_another_replica_leads_after_sigkill(site, figure):
-    site.start(TEAM)
+    site.start(TEAM, *scaled(["--lease-duration=3s"], []))
     site.leader().kill()
     started = time.monotonic()
     site.leader()

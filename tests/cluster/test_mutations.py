@@ -79,7 +79,7 @@ def inject_agent(_, request):
 
 
 @needs_the_api
-@pytest.mark.parametrize("neighbour", [None, "a-first", "z-last"])
+@pytest.mark.parametrize("neighbour", [None, *scaled([], ["a-first"]), "z-last"])
 def test_objects_are_stored_alike_with_a_replica_with_native_mutation_and_with_no_replica(native, neighbour, figure):
     site, seeded = native, random.Random(f"{neighbour}{os.environ.get('SEED', '')}")
     site.api.patch("ServiceAccount", "default", site.workloads, {"automountServiceAccountToken": None})

@@ -41,13 +41,13 @@ def test_doctor_warns_of_risks(site):
     expires = time.strftime("%Y-%m-%d", time.gmtime(time.time() + 3 * 86400))
     policies = site.source(
         f"""
-        policies: [{{use: required-labels, with: {{keys: a}}, resources: gadgets.absent.example.com}}]
+        policies: [{{use: required-labels, with: {{keys: a}}, resources: [pods, gadgets.absent.example.com]}}]
         exceptions: [{{policy: required-labels, namespaces: a, reason: moving, expires: {expires}}}]
         """,
         ".yaml",
     )
     replicas = site.start(policies, count=1)
-    (entry,) = site.entries()
+    entry = site.entries()[0]
     rules = [{**entry["rules"][0], "apiGroups": ["apps"], "resources": ["replicasets"]}]
     mine = {**entry, "name": "mine.example.com", "namespaceSelector": {}, "matchConditions": [], "rules": rules}
     site.api.patch(VALIDATING, site.name, "", {"webhooks": [*site.configuration()["webhooks"], mine]})

@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.api import Api, crd, path_of, simple
 from tests.support.installation import FORBIDDEN, TEAM
-from tests.support.process import Server, patched_program
+from tests.support.process import Server
 from tests.support.relay import Relay
 from tests.support.scale import scaled
 from tests.support.tools import ROOT, tool
@@ -42,7 +42,7 @@ def test_replicas_cut_off_from_the_api_server_stay_ready_and_answer(site):
 
 
 def test_a_watch_that_goes_silent_is_noticed(site):
-    replicas = site.start(*QUICK, count=2, fresh=True)
+    replicas = site.start(*QUICK, count=2, fresh=True, constants=scaled({"cluster.watch.WATCH_SECONDS": 2}, {}))
     with site.writing():
         next(each for each in replicas if each is not site.leader()).link.silence_open_connections()
         site.until_served(site.ask_for_rotation())
@@ -146,8 +146,8 @@ def test_entries_wiped_by_helm_force_return(site, figure):
         )
 
     helm("--take-ownership")
-    only_on_watch = patched_program("from webhookd.leader import term; term._AT_REST_SECONDS = 3600")
-    site.start(TEAM, program=only_on_watch, count=1)
+    only_on_watch = {"leader.term._AT_REST_SECONDS": 3600}
+    site.start(TEAM, constants=only_on_watch, count=1)
     generation = site.configuration()["metadata"]["generation"]
     with Writer(site.api, site.workloads, [], [FORBIDDEN], rate=scaled(10, 50)) as writer:
         helm("--force")

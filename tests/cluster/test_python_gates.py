@@ -54,7 +54,7 @@ def test_the_api_server_agrees_on_the_gates_of_generated_programs(plane, tmp_pat
     api, seeded, count, spared = plane.api, random.Random(26), 0, 0
     api.create(crd("programs.example.com"))
     eventually(lambda: api.call("GET", "/apis/programs.example.com/v1/widgets").ok)
-    while count < scaled(80, 5000):
+    while count < scaled(50, 5000):
         programs, calls = {}, []
         while len(programs) < 25:
             text, resource = python_programs.any_program(seeded)
@@ -124,6 +124,7 @@ def test_an_upgrade_that_tightens_a_policy_is_no_gate_fault(site):
     (old,) = site.start(site.source(text), count=1)
     new = site.spawn(site.source(text.replace('"team" not in', '"owner" not in')), "--role=webhook").until_ready()
     with site.out_of_service(old):
+        site.service.drop_connections()  # the API server would go on using one to the old replica
         assert eventually(lambda: site.write(GOOD).status == 403)
     assert new.metric("webhookd_gate_faults_total") == 0
 

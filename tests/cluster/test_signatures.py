@@ -9,7 +9,6 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from tests.support.api import path_of, pod
 from tests.support.installation import GOOD, TEAM
-from tests.support.process import patched_program
 from tests.support.registry import PROVENANCE
 from tests.support.registry_front import Front
 from tests.support.reviews import deployment
@@ -90,8 +89,8 @@ def test_a_tag_that_moves_between_the_calls_changes_nothing_and_a_stored_pod_is_
     with Front(registry, move_after_first_lookup) as front:
         web = f"{front.host}/shop/web"
         old = site.api.create(pod("old", image=f"{web}:unsigned"), site.workloads)
-        forgetful = patched_program("from webhookd.signatures import verifier; verifier.TAG_SECONDS = 0")
-        site.start(source(site, verifying(front.host, [registry.key()])), count=1, program=forgetful)
+        forgetful = {"signatures.verifier.TAG_SECONDS": 0}
+        site.start(source(site, verifying(front.host, [registry.key()])), count=1, constants=forgetful)
         stored = site.api.create(pod(image=f"{web}:moving"), site.workloads)
         assert image_in(stored) == f"{web}:moving@{registry.signed}"
         assert site.write(pod("later", image=f"{web}:moving")).status == 403

@@ -18,6 +18,7 @@ from tests.support.api import pod
 from tests.support.installation import TEAM
 from tests.support.process import Server, patched_program, unverified
 from tests.support.reviews import review
+from tests.support.scale import scaled
 from tests.support.waiting import eventually, throughout
 
 GOOD = review(pod(labels={"team": "shop", "tier": "batch"}))
@@ -183,10 +184,11 @@ def test_the_client_closes_first_and_gets_no_byte_that_would_make_it_reset(tmp_p
             connection.unwrap()  # sends its closing alert, and would return on ours
 
 
-def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
+def test_a_thousand_idle_or_dribbling_connections_are_borne(tmp_path, figure):
     resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
-    before = server.usage("VmRSS")
-    with ThreadPoolExecutor(4) as pool, contextlib.ExitStack() as stack:
+    server = Server(tmp_path, TEAM, constants=scaled({"server.connection.REQUEST_SECONDS": 8}, {}))
+    with server, ThreadPoolExecutor(4) as pool, contextlib.ExitStack() as stack:
+        before = server.usage("VmRSS")
         connections = [stack.enter_context(each) for each in pool.map(lambda _: server.connect(), range(1000))]
         for connection in connections[::2]:
             connection.sendall(HEAD + b"Content-Length: 99999\r\n\r\n{")
@@ -194,7 +196,7 @@ def test_a_thousand_idle_or_dribbling_connections_are_borne(server, figure):
         assert server.answer("/validate", GOOD)["allowed"]
         figure(f"1,000 connections: +{(server.usage('VmRSS') - before) // 1024} MiB")
         with contextlib.suppress(ConnectionResetError):
-            assert connections[0].recv(1) == b""  # closed after 30 s
+            assert connections[0].recv(1) == b""  # closed for being slow
         connections[1].sendall(HEAD + b"Content-Length: 0\r\n\r\n")
         assert connections[1].recv(100).startswith(b"HTTP/1.1 400")  # one that was only idle is kept
 

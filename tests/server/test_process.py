@@ -15,7 +15,7 @@ import pytest
 
 from tests.support.api import pod
 from tests.support.installation import TEAM
-from tests.support.process import Server, patched_program, unverified, webhookd
+from tests.support.process import Server, unverified, webhookd
 from tests.support.reviews import review
 from tests.support.scale import scaled
 from tests.support.supplied import new_authority, supply
@@ -135,8 +135,8 @@ from webhookd import validate
 async def waiter(request):
     await asyncio.sleep(60)
 """)
-    program = patched_program("from webhookd.server import reviews; reviews.MAX_IN_FLIGHT = 2")
-    with Server(tmp_path, "slow.py", program=program) as server, ThreadPoolExecutor(2) as pool:
+    constants = {"server.reviews.MAX_IN_FLIGHT": 2}
+    with Server(tmp_path, "slow.py", constants=constants) as server, ThreadPoolExecutor(2) as pool:
         for _ in range(2):
             pool.submit(server.post, "/validate/waiter", review(pod()))
         eventually(lambda: server.metric("webhookd_reviews_in_flight") == 2)

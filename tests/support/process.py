@@ -19,13 +19,21 @@ from tests.support.scale import scaled
 from tests.support.waiting import eventually, free_port
 
 # A pooled connection is never verified again, so certificate tests have every reply close its connection.
-_FRESH = "from webhookd.server import listener; listener.CONNECTION_AGE_SECONDS = 0"
+_FRESH = {"server.listener.CONNECTION_AGE_SECONDS": 0}
 _MAIN = "from webhookd.cli.main import main; main()"
 
 
 def patched_program(code):
     """`webhookd`, after running `code` in its process."""
     return [sys.executable, "-P", "-c", f"{code}\n{_MAIN}"]
+
+
+def _setting(constants):
+    """Return code that sets them. It fails on a name that no longer exists."""
+    lines = []
+    for name, value in constants.items():
+        lines += [f"import webhookd.{name.rpartition('.')[0]}", f"webhookd.{name}", f"webhookd.{name} = {value!r}"]
+    return "\n".join(lines)
 
 
 def environment(**extra):
@@ -71,7 +79,11 @@ def unverified():
 
 
 class Server:
-    def __init__(self, folder, *arguments, fresh=False, program=None, has_port=True, forked=False, **variables):
+    def __init__(
+        self, folder, *arguments, fresh=False, constants=(), program=None, has_port=True, forked=False, **variables
+    ):
+        """`constants` sets timers and limits that no flag does, as in {"cluster.watch.WATCH_SECONDS": 4}."""
+        code = _setting({**(_FRESH if fresh else {}), **dict(constants)})
         self.port, self.probe_port = free_port(), free_port()
         self._log = Path(folder, f"server-{self.port}.log")
         ports = [f"--probe-port={self.probe_port}", *[f"--port={self.port}"] * has_port]
@@ -79,10 +91,9 @@ class Server:
         with open(self._log, "w") as log:
             # A variable may be one that Python reads only when it starts.
             if forked and scaled(True, False) and not (program or variables):
-                code = f"{_FRESH}\n{_MAIN}" if fresh else _MAIN
-                self.process = Forked(code, words, stdout=self._log, stderr=self._log, **options)
+                self.process = Forked(f"{code}\n{_MAIN}", words, stdout=self._log, stderr=self._log, **options)
             else:
-                program = program or (patched_program(_FRESH) if fresh else [sys.executable, "-P", "-m", "webhookd"])
+                program = program or (patched_program(code) if code else [sys.executable, "-P", "-m", "webhookd"])
                 self.process = subprocess.Popen([*program, *words], stdout=log, stderr=log, **options)
 
     def __enter__(self):

@@ -103,12 +103,14 @@ class NativeKeeper:
         configuration = await self._client.request("GET", configurations_of(self._placement.installation)["mutate"])
         owner = {key: configuration["metadata"][key] for key in ("name", "uid")}
         owner |= {"apiVersion": f"{EXEMPT_GROUP}/v1", "kind": CONFIGURATION_KINDS["mutate"]}
+        started = monotonic()
         for ref, spec in specs.items():
             live = await self._client.get(ref)
             is_current = live and live["spec"] in (spec, self._stored.get((ref, plan.digest)))
             if not (live and is_current and live["metadata"].get("ownerReferences") == [owner]):
                 self._stored[ref, plan.digest] = (await self._write(ref, live, spec, owner))["spec"]
-        ends, streak = monotonic() + _PROOF_SECONDS, 0
+        # Before it applies the policy, the API server compiles again what it compiled inside the write.
+        ends, streak = monotonic() + _PROOF_SECONDS + 3 * (monotonic() - started), 0
         while streak < _PROOFS_IN_A_ROW:
             if monotonic() > ends or self._plan.digest != plan.digest:
                 return _NOT_APPLIED

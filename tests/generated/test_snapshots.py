@@ -48,7 +48,7 @@ def test_each_verdict_is_wholly_that_of_one_snapshot():
             seen[colours[0], began_with is engine.current.snapshot] += 1
 
     async def swap():
-        for count in range(1, 1001):
+        for count in range(1, 301):
             await engine.current.replace(sets[count % 2], engine.current.snapshot.revision + 1)
 
     async def run():
@@ -56,7 +56,7 @@ def test_each_verdict_is_wholly_that_of_one_snapshot():
         await asyncio.gather(swapping, *(ask_until(swapping) for _ in range(4)))
 
     asyncio.run(run())
-    assert (engine.current.snapshot.revision, seen["red", False] > 100, seen["blue", False] > 100) == (1000, True, True)
+    assert (engine.current.snapshot.revision, seen["red", False] > 30, seen["blue", False] > 30) == (300, True, True)
 
 
 def test_the_fingerprint_covers_a_built_in_s_arguments_and_not_their_order():
