@@ -4,6 +4,6 @@ resources: [webhookd.yaml]
 images:
   - name: webhookd
     newName: webhookd
-    newTag: 0.2.0
+    newTag: 0.3.0
 # Keep the file's order: `kubectl delete` must remove the configurations before the Service.
 sortOptions: {order: fifo}

@@ -222,7 +222,7 @@ spec:
               app.kubernetes.io/component: server
       containers:
         - name: webhookd
-          image: "webhookd:0.2.0"
+          image: "webhookd:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

@@ -32,7 +32,7 @@ gates:
   # Read docs/guides/mutations.md first: each of these changes what a neighbouring webhook may do.
   mutators: false # true: a write that no mutator would change needs no replica
   native: false # true: the API server also makes the built-in mutations itself, where it can
-policySets: # policies as objects, in force within a second; see docs/guides/policy-sets.md
+policySets: # policies as objects, in force with no rollout; see docs/guides/policy-sets.md
   enabled: false # true: enforce ClusterPolicySets. Helm installs the CRDs with a new release, and not in an upgrade.
   tenants:
     enabled: false # true: enforce PolicySets too, which the admin of a namespace may write
