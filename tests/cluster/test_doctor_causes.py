@@ -1,6 +1,9 @@
 """Faults whose symptom points away from their cause, or that have no symptom."""
 
 import json
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -9,6 +12,7 @@ from tests.support.installation import GOOD, MUTATING, TEAM, VALIDATING
 from tests.support.policy_sets import install_crds, needs_label, path_to, policy_set
 from tests.support.supplied import new_authority
 from tests.support.waiting import eventually, free_port
+from webhookd.pki.keyring import encode_base64
 
 MISSPELT = """
     from webhookd import validate
@@ -110,3 +114,46 @@ def test_static_entries_are_healthy_until_they_call_a_policy_that_is_gone(site):
         assert_first_fault(site, "calls team-label-of-last-year, which no replica has loaded")
     finally:
         site.api.delete(VALIDATING, name)
+
+
+def entry_on(resource, client, **more):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": [resource]}
+    named = {"name": "theirs.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
+    return named | {"clientConfig": client, "rules": [rule], **more}
+
+
+def test_faults_beside_a_healthy_canary_are_named(site):
+    site.start(TEAM, count=1)
+    dead = {"url": f"https://127.0.0.1:{free_port()}/inject"}
+    distrusting = {"url": f"{site.url}/validate/team-label", "caBundle": encode_base64(new_authority()[0].pem)}
+    only_here = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": site.workloads}}}
+    for entry, words in (
+        (entry_on("pods", dead, **only_here), f"a Pod in {site.workloads} fails on a webhook that cannot be called"),
+        (entry_on("configmaps", distrusting, **only_here), "calls webhookd with a caBundle that lacks the CA"),
+    ):
+        site.api.create(simple(MUTATING, f"{site.name}-theirs", webhooks=[entry]))
+        try:
+            eventually(lambda words=words: assert_first_fault(site, words) is None)
+        finally:
+            site.api.delete(MUTATING, f"{site.name}-theirs")
+    site.service.largest_read = 9000
+    assert_first_fault(site, "small reviews reach the replicas, but a large one is lost")
+    site.service.largest_read = math.inf
+    site.api.delete("Namespace", site.namespace)
+    assert_first_fault(site, "is being deleted")
+
+
+def test_a_controller_that_keeps_removing_the_entries_is_named(site):
+    site.start(TEAM, count=1)
+    stop = threading.Event()
+
+    def keep_removing():
+        while not stop.wait(0.05):
+            site.api.patch(VALIDATING, site.name, "", {"webhooks": None})
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(keep_removing)
+        try:
+            eventually(lambda: assert_first_fault(site, "something removes our entries") is None)
+        finally:
+            stop.set()

@@ -10,7 +10,7 @@ import typer
 
 from scripts.generate import GENERATED
 from tests.support.manual import PAGES, Shell, assert_as_shown, blocks_in, name_of
-from tests.support.release import unpack_release
+from tests.support.release import RELEASES, unpack_release
 from tests.support.tools import ROOT
 from webhookd.cli.main import app
 from webhookd.loading.sources import load
@@ -105,12 +105,13 @@ def test_the_pages_that_code_and_messages_name_exist():
     assert named and {path for path in named if not (ROOT / path).exists()} == set()
 
 
-def test_the_samples_and_examples_of_the_last_release_run_unchanged(tmp_path):
-    released = unpack_release(tmp_path / "released")
+@pytest.mark.parametrize("commit", RELEASES)
+def test_the_samples_and_examples_of_a_release_run_unchanged(tmp_path, commit):
+    released = unpack_release(tmp_path / "released", commit)
     pages = [released / "README.md", *(released / "docs").glob("*.md")]
     files = [block for page in pages for block in blocks_in(page) if block.text.startswith("policies:")]
     assert len(files) >= 12
-    for block in files:
+    for block in (block for block in files if "use: team-label" not in block.text):  # that one needs a Python file
         (tmp_path / "sample.yaml").write_text(block.text)
         assert load([tmp_path / "sample.yaml"]).policies
     for page in (page for page in pages if python_in(page)):
@@ -122,7 +123,7 @@ def test_the_samples_and_examples_of_the_last_release_run_unchanged(tmp_path):
         command = [sys.executable, "-m", "webhookd", "check", "-o", "json", "-p", source, examples / "manifests"]
         then, now = (subprocess.run(command, cwd=cwd, capture_output=True, check=False) for cwd in (released, tmp_path))
         results = [json.loads(done.stdout)["results"] for done in (then, now)]
-        assert "findings" not in results[0][0]
+        assert ("findings" in results[0][0]) == (commit != RELEASES[0])
         assert [{key: new[key] for key in old} for old, new in zip(*results, strict=True)] == results[0], source
         assert now.returncode == then.returncode
 

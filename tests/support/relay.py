@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import threading
 
 import uvloop
@@ -12,6 +13,7 @@ class Relay:
     def __init__(self, targets):
         """`targets` gives the ports that a new connection may go to."""
         self.blocked = False  # new connections are closed at once
+        self.largest_read = math.inf  # after a larger one a connection goes silent, as with a wrong MTU
         self.targets = targets
         self._turn = itertools.count()
         self._flowing = asyncio.Event()
@@ -75,6 +77,8 @@ class Relay:
         with contextlib.suppress(OSError, RuntimeError):
             while data := await reader.read(65536):
                 await self._flowing.wait()
+                if len(data) > self.largest_read:
+                    self._silenced.add(writer)
                 if writer not in self._silenced:
                     writer.write(data)
                     await writer.drain()

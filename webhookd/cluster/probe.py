@@ -28,12 +28,16 @@ class ProbeFailed(WebhookdError):
         super().__init__(message)
         self.not_allowed = not_allowed  # we may not send the probe, which says nothing about the replicas
         self.stage = stage
+        self.only_if_large = False
 
 
-async def probe(client: Client, installation: Installation, labels: dict[str, str] | None = None) -> list[CanaryReply]:
+async def probe(
+    client: Client, installation: Installation, labels: dict[str, str] | None = None, padding: int = 0
+) -> list[CanaryReply]:
     """A 200 proves nothing, since it also comes back with no entry. Only the nonce does."""
     nonce = secrets.token_hex(8)
-    patch = {"metadata": {"labels": labels or {CANARY: installation.name}, "annotations": {CANARY: nonce}}}
+    annotations = {CANARY: nonce} | ({f"{CANARY}-padding": "x" * padding} if padding else {})
+    patch = {"metadata": {"labels": labels or {CANARY: installation.name}, "annotations": annotations}}
     try:
         warnings = await client.warnings_of_dry_run(lease_of(installation), patch, 2 * CANARY_TIMEOUT_SECONDS + 1)
     except ApiError as error:

@@ -4,7 +4,6 @@ import asyncio
 import os
 import secrets
 import socket
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -18,7 +17,7 @@ from webhookd.engine.executor import Live
 from webhookd.engine.snapshot import Current
 from webhookd.errors import WebhookdError, describe_exception
 from webhookd.installation.canary import CanaryReply
-from webhookd.installation.status import ExceptionStatus, LeafStatus, PolicyStatus, ReplicaStatus, WorkerStatus
+from webhookd.installation.status import ExceptionStatus, PolicyStatus, ReplicaStatus, WorkerStatus
 from webhookd.logs import Problems, log
 from webhookd.pki.supplied import read_certificates
 from webhookd.registration.fitting import TOO_LARGE
@@ -257,7 +256,7 @@ class Replica:
         failing, membership = self._readiness.failing(), self._membership
         term = membership.term if membership else None
         audit = membership.auditor.status if membership and membership.auditor else None
-        leaf, issuer, snapshot = self._tls.leaf, self._tls.issuer, self._current.snapshot
+        snapshot = self._current.snapshot
         return ReplicaStatus(
             identity=self._identity,
             version=__version__,
@@ -280,14 +279,7 @@ class Replica:
             failing_tasks=list(membership.failing_tasks.values()) if membership else [],
             task_failures=dict(membership.task_failures) if membership else {},
             sets=membership.set_counts() if membership else None,
-            leaf=LeafStatus(
-                leaf.certificate.fingerprint,
-                issuer.fingerprint if issuer else "",
-                leaf.ends(time.time(), issuer),
-                issuer.not_after if issuer else 0,
-            )
-            if leaf
-            else None,
+            leaf=self._tls.status(),
             state=term.state if term else None,
             canary=term.canary.reachable if term else None,
             policies=[

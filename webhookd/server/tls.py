@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from typing import cast
 
+from webhookd.installation.status import LeafStatus
 from webhookd.pki.certificates import Certificate, Leaf, issue_leaf, join_bundle, make_authority
 
 _PROCESS_LIFETIME = 10 * 365 * 86400
@@ -36,6 +37,12 @@ class ServingTls:
         context = self._new_context()
         _load(context, leaf)
         self.leaf, self.issuer, self._current = leaf, issuer, context
+
+    def status(self) -> LeafStatus | None:
+        if not (leaf := self.leaf):
+            return None
+        issuer, issuer_ends = (self.issuer.fingerprint, self.issuer.not_after) if self.issuer else ("", 0)
+        return LeafStatus(leaf.certificate.fingerprint, issuer, leaf.ends(time.time(), self.issuer), issuer_ends)
 
     def _new_context(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -1,9 +1,9 @@
 """The faults of one installation, from evidence that has been gathered. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from webhookd.admin.doctor.enforcement import failing_code, missing_entries
+from webhookd.admin.doctor.enforcement import failing_code, has_ready_leader, missing_entries
 from webhookd.admin.doctor.findings import Finding
 from webhookd.admin.doctor.webhook_audit import Backend
 from webhookd.admin.rotating import live_bundles
@@ -13,6 +13,7 @@ from webhookd.errors import Problem
 from webhookd.installation.names import SERVICE_PORT
 from webhookd.installation.status import ReplicaStatus
 from webhookd.kube.objects import Object
+from webhookd.pki.bundles import bundles_for
 from webhookd.registration.size import OWN_AUTHORITY_BYTES, size_problem
 
 NO_DEPLOYMENT = Problem(
@@ -27,6 +28,8 @@ class Evidence:
     backend: Backend | None  # None for replicas outside the cluster
     missing_permissions: list[str]
     canary_failure: ProbeFailed | None
+    own_namespace: Object | None = None
+    configurations: Sequence[Object] = ()  # every one in the cluster
 
 
 def faults(evidence: Evidence) -> Iterator[Finding]:
@@ -34,6 +37,11 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
     if not survey.installed:
         yield Finding(f"there is no installation named {survey.installation.name}", "check --name and --context")
         return
+    if evidence.own_namespace and evidence.own_namespace["metadata"].get("deletionTimestamp"):
+        yield Finding(
+            f"the namespace {survey.installation.namespace} is being deleted, so nothing of ours can be made there",
+            "let the deletion finish, and install webhookd again",
+        )
     yield from _configurations(survey) if survey.webhooks_enabled else ()
     if evidence.missing_permissions:
         missing = ", ".join(evidence.missing_permissions)
@@ -42,6 +50,9 @@ def faults(evidence: Evidence) -> Iterator[Finding]:
     if survey.webhooks_enabled:
         yield from _service(survey, evidence.backend) if evidence.backend else ()
         yield from _trust(survey)
+        yield from _trust_of_others(survey, evidence.configurations)
+        # Without its entry the canary fails too, but says less.
+        yield from missing_entries(survey) if has_ready_leader(survey) else ()
         # With no ready Pod the canary must fail, and that says nothing about the network.
         if evidence.canary_failure and (not evidence.backend or evidence.backend.ready_endpoints):
             yield from _canary(survey, evidence.canary_failure)
@@ -182,11 +193,26 @@ def _port(survey: Survey) -> int | str:
     )
 
 
-def _trust(survey: Survey) -> Iterator[Finding]:
+def _served_authorities(survey: Survey) -> set[str]:
     served = {replica.status.leaf.issuer for replica in survey.replicas if replica.status and replica.status.leaf}
     if not served and survey.keyring and survey.keyring.leaf:
         served = {issuer.fingerprint for issuer in survey.keyring.leaf.issuers(survey.keyring.authorities)[:1]}
-    if any(not served <= bundle for bundle in live_bundles(survey)):
+    return served
+
+
+def _trust_of_others(survey: Survey, configurations: Sequence[Object]) -> Iterator[Finding]:
+    served, has_own_authority = _served_authorities(survey), bool(survey.keyring and survey.keyring.signer)
+    for found in (found for found in configurations if found["metadata"]["name"] != survey.installation.name):
+        bundles = ({one.fingerprint for one in bundle} for bundle in bundles_for(found, survey.installation))
+        # With no bundle the API server trusts the public CAs, which may have signed a supplied certificate.
+        if any(not served <= bundle for bundle in bundles if bundle or has_own_authority):
+            where = f"{found['kind'].lower()}/{found['metadata']['name']}"
+            cause = f"{where} calls webhookd with a caBundle that lacks the CA of the certificate being served"
+            yield Finding(cause, "add it to the value `inject`, or delete it")
+
+
+def _trust(survey: Survey) -> Iterator[Finding]:
+    if any(not _served_authorities(survey) <= bundle for bundle in live_bundles(survey)):
         cause = "the caBundle does not hold the CA of the certificate being served"
         if survey.leader:
             yield Finding(
@@ -201,7 +227,12 @@ def _canary(survey: Survey, failure: ProbeFailed) -> Iterator[Finding]:
     where = survey.installation.url or f"the Service {survey.installation.name}"
     if statuses and not any(status.ready for status in statuses):
         return  # that has been reported, and explains this
-    if failure.stage == "closed" and any(status.asks_for_client_certificate for status in statuses):
+    if failure.only_if_large:
+        yield Finding(
+            f"small reviews reach the replicas, but a large one is lost: {failure}",
+            "compare the MTU of the control plane's network with that of the Pods, and check any proxy between them",
+        )
+    elif failure.stage == "closed" and any(status.asks_for_client_certificate for status in statuses):
         yield Finding(
             f"the replicas ask for a client certificate, and refuse the API server's handshake: {failure}",
             "give the API server a certificate from that CA in its admission kubeconfig, or unset tls.clientCA",
@@ -214,7 +245,7 @@ def _canary(survey: Survey, failure: ProbeFailed) -> Iterator[Finding]:
         )
     elif failure.stage in ("refused", "closed") and statuses:
         yield Finding(
-            f"the replicas are ready, but {where} does not lead to them: {failure}",
+            f"the replicas are ready, but {where} does not lead to them, or not to all: {failure}",
             "check its address, port and backends, and any mesh or proxy between the API server and the replicas",
         )
     elif failure.stage == "dropped":

@@ -38,10 +38,17 @@ def missing_entries(survey: Survey) -> Iterator[Finding]:
         return
     left = sorted({owner_of(name) for entry in entries for name in names_in(entry)})
     cause = f"{len(missing)} of our entries are gone, and those left have {', '.join(left[:10])}"
-    yield Finding(
-        cause if left else "no policy is enforced: the configurations hold none of our entries",
-        "a ready leader writes them again, so get a replica ready",
-    )
+    cause = cause if left else "no policy is enforced: the configurations hold none of our entries"
+    if has_ready_leader(survey):
+        fix = "stop whatever replaces the configurations, such as a sync with Replace or Force"
+        yield Finding(f"something removes our entries while the leader is at work; {cause}", fix)
+    else:
+        yield Finding(cause, "a ready leader writes them again, so get a replica ready")
+
+
+def has_ready_leader(survey: Survey) -> bool:
+    statuses = (replica.status for replica in survey.replicas if replica.status)
+    return any(status.leader and status.ready and not status.problems for status in statuses)
 
 
 def copied_entries(survey: Survey, configurations: Sequence[Object]) -> Iterator[Finding]:
@@ -79,10 +86,9 @@ def _policy_entries(survey: Survey) -> list[Object]:
     return [one for one in stored_entries(survey) if names_in(one) and one.get("rules")]
 
 
-def judged_namespaces(survey: Survey, namespaces: Sequence[Object]) -> list[str]:
+def judged_namespaces(survey: Survey, namespaces: Sequence[Object]) -> list[Object]:
     selectors = [entry.get("namespaceSelector") or {} for entry in _policy_entries(survey)]
-    judged = (one for one in namespaces if any(matches_label_selector(each, labels_of(one)) for each in selectors))
-    return [one["metadata"]["name"] for one in judged]
+    return [one for one in namespaces if any(matches_label_selector(each, labels_of(one)) for each in selectors)]
 
 
 def empty_reach(survey: Survey, namespaces: Sequence[Object]) -> Iterator[Finding]:

@@ -29,7 +29,7 @@ from webhookd.admin.doctor.risks import (
     selector_risks,
     worker_risks,
 )
-from webhookd.admin.doctor.sample_write import sample_write
+from webhookd.admin.doctor.sample_write import namespaces_to_sample, sample_write
 from webhookd.admin.doctor.webhook_audit import Backend, audit_entry
 from webhookd.admin.survey import Survey, or_default, survey_all
 from webhookd.cluster.api_errors import ApiError
@@ -45,6 +45,7 @@ from webhookd.kube.workloads import PREVIEWED
 
 # Each probe is a new connection, so a single bad backend among three is found nineteen times in twenty.
 _PROBES = 8
+_LARGE_REVIEW_BYTES = 64 * 1024  # many packets, even of jumbo frames
 _ACCESS_REVIEWS = Ref("authorization.k8s.io", "v1", "subjectaccessreviews")
 
 
@@ -70,9 +71,9 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         or_default(client.list_all(ref("Namespace")), [], unread),
         *(or_default(_policy_sets(client, plural), [], unread) for plural in PLURALS.values()),
     )
-    evidence = Evidence(
-        survey, None if installation.url or not survey.deployments else backend, missing, canary_failure
-    )
+    own = next((one for one in namespaces if one["metadata"]["name"] == installation.namespace), None)
+    in_cluster = survey.deployments and not installation.url
+    evidence = Evidence(survey, backend if in_cluster else None, missing, canary_failure, own, configurations)
     found = [
         *faults(evidence),
         *(one for one in unserved if one.is_fault),
@@ -83,7 +84,8 @@ async def examine(client: Client, installation: Installation, replica_urls: Sequ
         *empty_reach(survey, namespaces),
     ]
     if not any(finding.is_fault for finding in found):
-        found += await sample_write(client, survey.installation, judged_namespaces(survey, namespaces))
+        for namespace in namespaces_to_sample(judged_namespaces(survey, namespaces), configurations):
+            found += await sample_write(client, installation, namespace)
         found += refusal_risks(survey)
     return [
         *found,
@@ -165,11 +167,12 @@ async def _policy_sets(client: Client, plural: str) -> list[Object]:
 
 
 async def _canary_failure(client: Client, installation: Installation) -> ProbeFailed | None:
-    try:
-        for _ in range(_PROBES):
-            await probe(client, installation)
-    except ProbeFailed as failure:
-        return failure
+    for padding in (*[0] * _PROBES, _LARGE_REVIEW_BYTES):
+        try:
+            await probe(client, installation, padding=padding)
+        except ProbeFailed as failure:
+            failure.only_if_large = bool(padding) and failure.stage == "dropped"
+            return failure
     return None
 
 

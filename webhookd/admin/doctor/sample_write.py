@@ -7,7 +7,10 @@ from webhookd.cluster.api_errors import ApiError
 from webhookd.cluster.client import Client
 from webhookd.cluster.references import ref
 from webhookd.installation.names import Installation
+from webhookd.kube.objects import Object, labels_of
+from webhookd.kube.selectors import matches_label_selector
 
+_MOST_SAMPLES = 5
 _POD = {
     "apiVersion": "v1",
     "kind": "Pod",
@@ -16,11 +19,19 @@ _POD = {
 }
 
 
-async def sample_write(client: Client, installation: Installation, judged: Sequence[str]) -> list[Finding]:
+def namespaces_to_sample(judged: Sequence[Object], configurations: Sequence[Object]) -> list[str]:
+    """Return one namespace for each combination of webhooks, ours or not, that select any."""
+    selectors = [entry["namespaceSelector"] for found in configurations for entry in found.get("webhooks") or ()]
+    by_selection: dict[tuple[bool, ...], str] = {}
+    for namespace in sorted(judged, key=lambda one: one["metadata"]["name"] != "default"):
+        selection = tuple(matches_label_selector(selector, labels_of(namespace)) for selector in selectors)
+        if not namespace["metadata"].get("deletionTimestamp"):
+            by_selection.setdefault(selection, namespace["metadata"]["name"])
+    return list(by_selection.values())[:_MOST_SAMPLES]
+
+
+async def sample_write(client: Client, installation: Installation, namespace: str) -> list[Finding]:
     """A policy may well refuse it, and the user may lack the right. Neither is a fault."""
-    if not judged:
-        return []
-    namespace = "default" if "default" in judged else judged[0]
     try:
         await client.request("POST", ref("Pod", "", namespace), body=_POD, query={"dryRun": "All"})
     except ApiError as error:
