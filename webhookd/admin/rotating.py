@@ -63,6 +63,7 @@ class Rotation:
             )
         self._old = {authority.fingerprint for authority in keyring.authorities}
         await self._annotate(ROTATE)
+        self._say("a new CA settles for tls.settleTime, 2m by default; the rotation goes on if you stop this command")
         await self._follow(self._until_issued)
         self._say("the new leaf is issued")
         unconfirmed = await self._until_served()

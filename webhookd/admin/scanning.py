@@ -44,5 +44,5 @@ async def scan_now(client: Client, installation: Installation, replica_urls: Seq
             fix = (
                 "set audit.enabled=true" if leader and not leader.audit else "see `webhookd doctor`, or give --replica"
             )
-            raise WebhookdError(f"no ready leader with the audit on answers; {fix}")
+            raise WebhookdError(f"the audit is off, or no leader is ready; {fix}")
         await asyncio.sleep(0.5)

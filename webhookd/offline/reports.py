@@ -137,6 +137,10 @@ def _diff(edit: Edit) -> Iterator[str]:
     return difflib.unified_diff(before, after, edit.subject, f"{edit.subject}, mutated", lineterm="")
 
 
+def _cut(cell: str, longest: int = 160) -> str:
+    return cell if len(cell) <= longest else f"{cell[: longest - 3]}..."
+
+
 class SummaryReport(TextReport):
     """For a whole cluster: counts by policy and namespace, with one example each."""
 
@@ -159,7 +163,7 @@ class SummaryReport(TextReport):
             fields[finding.field or ""] = None
         self._objects.update(found.keys())
         for key, violation in found.items():
-            self._examples.setdefault(key, f"{result.kind} {result.name}: {violation._replace(policy='')}"[:160])
+            self._examples.setdefault(key, _cut(f"{result.kind} {result.name}: {violation._replace(policy='')}"))
         if result.allowed is None:
             self.skipped += [note for note in result.notes if note not in self.skipped]
 
@@ -168,7 +172,7 @@ class SummaryReport(TextReport):
         if rows:
             print(table(["POLICY", "NAMESPACE", "RESULT", "OBJECTS", "EXAMPLE"], rows), end="\n\n")
         if rows := [
-            [*key, len(names), ", ".join(fields)[:160]] for key, (names, fields) in sorted(self._missed.items())
+            [*key, len(names), _cut(", ".join(fields))] for key, (names, fields) in sorted(self._missed.items())
         ]:
             print(table(["MISSED MUTATION", "NAMESPACE", "WORKLOAD", "OBJECTS", "WOULD CHANGE"], rows), end="\n\n")
         super()._close()

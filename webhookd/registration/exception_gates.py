@@ -22,7 +22,7 @@ _HAS_CLOCK = (
 
 def why_not_in_gate(exemption: Exemption, *, mutates: bool) -> str:
     if exemption.tenant:
-        return "a tenant wrote it, and must not change the gate of other namespaces"
+        return "a tenant wrote it; only the writes that it excepts are affected, until the platform takes it over"
     if exemption.is_narrow:
         return "it covers only some containers, images or controls"
     if exemption.namespace_selector:
