@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.support.api import crd, pod
+from tests.support.process import webhookd
 from tests.support.reviews import deployment
 from tests.unit.test_check import EXAMPLES, check, source
 from webhookd.errors import LoadError
@@ -230,3 +231,16 @@ def test_a_wrong_call_in_a_policy_fails_it_and_says_why(tmp_path, call, words):
         "-", policies=source(tmp_path, f"{text}a = validate('pods', name='a')(lambda request: {call})"), given=GOOD
     )
     assert (done.exit_code, words in done.stdout + done.stderr) == (2, True), done.output
+
+
+def test_a_report_on_helm_s_output_points_to_the_template():
+    rendered = f"---\n# Source: shop/templates/pod.yaml\n{json.dumps(pod())}\n"
+    flags = ["-p", EXAMPLES / "policies", "-"]
+    sarif, junit = (webhookd("check", *flags, "-o", form, text=rendered) for form in ("sarif", "junit"))
+    assert '"uri": "shop/templates/pod.yaml"' in sarif.stdout
+    assert 'classname="shop/templates/pod.yaml"' in junit.stdout
+
+
+def test_chart_values_with_no_policies_are_called_that(tmp_path):
+    (values := tmp_path / "values.yaml").write_text("image: {tag: '1'}")
+    assert "these chart values hold no `policies`" in webhookd("policies", values).stderr

@@ -139,6 +139,11 @@ def check(
             run_to_completion(
                 closing_connections(check_files(policy_set, inputs, read_inputs(old or ()), scenario, report))
             )
+    if report.in_an_outage:
+        report.skipped.append(
+            "--outage follows --gate-mutators and --gate-native, and not a values file; "
+            "`webhookd policies` with the same flags says why each policy needs a replica"
+        )
     report.finish()
     raise typer.Exit(report.exit_code)
 

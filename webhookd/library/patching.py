@@ -38,7 +38,8 @@ def cel_patch(
 
     - `set`: items with a `path` and a `value` in CEL. It overwrites, and makes missing parents. In a path, `[*]` is
       each item of a list, which the value calls `item`. To fill in only what is absent, write `item.?field.orValue(x)`.
-    - `append`: the same, but it adds to a list, unless an item that is stored alike is there.
+    - `append`: the same, but it adds to a list, unless an identical item is there. It does not match by name, so to
+      keep a Pod's own `ndots`, add `when: "!object.spec.?dnsConfig.?options.orValue([]).exists(o, o.name == 'ndots')"`.
     - `remove`: paths of fields, and not of items.
     - `when`: CEL that must be true for any of them to apply. `variables` are as in `cel`.
 

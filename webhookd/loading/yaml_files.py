@@ -34,6 +34,8 @@ def _read(document: Document, top: Any, text: str, *, offline: bool = False) -> 
                 top, None, "this is a Helm values file, which only `check` reads; name the policy files"
             )
         yield from load_values(document, files, load_yaml, lambda mapping: _read(document, mapping, text))
+    elif "image" in top and not top.keys() & {*_LISTS}:
+        raise document.error(top, None, "these chart values hold no `policies`; name the folder of policies itself")
     else:
         # As in Compose files, a key that starts with x- is a place to define anchors.
         refuse_unknown(document, top, [*_LISTS, *(key for key in top if key.startswith("x-"))])

@@ -31,6 +31,11 @@ class Manifest:
         return f"{self.document.file}:{self.line(field)}: {problem}{self.from_source}"
 
     @property
+    def origin(self) -> str:
+        """The file to open. For Helm's output on standard input, that is the template."""
+        return self.source if self.source and self.document.file == "-" else self.document.file
+
+    @property
     def from_source(self) -> str:
         return f" [{self.source}]" if self.source else ""
 

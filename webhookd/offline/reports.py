@@ -226,12 +226,9 @@ class SarifReport(_StreamedList):
     def _write(self, result: Judgement, manifest: Manifest | None) -> None:
         for label, remark in _remarks(result):
             # GitHub takes no result without a file, so an object in a cluster gets a path that is made of its names.
-            path = (
-                manifest.document.file
-                if manifest
-                else "/".join(filter(None, ["cluster", result.namespace, result.kind, result.name]))
-            )
-            region = {"startLine": manifest.line(remark.field) if manifest else 1}
+            names = filter(None, ["cluster", result.namespace, result.kind, result.name])
+            path = manifest.origin if manifest else "/".join(names)
+            region = {"startLine": manifest.line(remark.field) if manifest and path == manifest.document.file else 1}
             location = {
                 "logicalLocations": [{"fullyQualifiedName": result.title}],
                 "physicalLocation": {"artifactLocation": {"uri": quote(path)}, "region": region},
@@ -261,7 +258,7 @@ class JunitReport(Report):
         lines = [f"{_place(manifest, remark.field)}{label}: {remark}{source}" for label, remark in _remarks(result)]
         element = {"denied": "failure", "undecided": "error", "unmatched": "skipped"}.get(result.category, "system-out")
         element = "failure" if result.needs_replica else element
-        self._case(manifest.document.file if manifest else result.namespace, result.title, element, lines)
+        self._case(manifest.origin if manifest else result.namespace, result.title, element, lines)
 
     def _case(self, group: str, name: str, element: str, lines: list[str]) -> None:
         group, name, *lines = (html.escape(printable(text)) for text in (group, name, *lines))

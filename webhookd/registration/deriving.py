@@ -28,7 +28,7 @@ COST_BUDGET = 600_000
 # The API server accepts 100,000 characters, but needs seconds to compile that many.
 LENGTH_BUDGET = 40_000
 TOO_MUCH = "its gate would be too long or cost too much; use fewer nested loops and shorter lists"
-REINVOKES = "it reinvokes, and the API server never reinvokes what it skipped; turn on gates.mutators"
+REINVOKES = "it reinvokes, and the API server never reinvokes what it skipped; turn on gates.mutators or gates.native"
 Clauses = tuple[Clause, ...]  # all must be true
 IS_UPDATE = Clause('request.operation == "UPDATE"', 4)
 

@@ -49,7 +49,7 @@ def plan_native(entries: Sequence[Entry]) -> NativePlan:
     for position, mutator in enumerate(in_order):
         stopper = next((stopped_by[plural] for plural in mutator.plurals if plural in stopped_by), None)
         if stopper and mutator not in applied:
-            left_out[mutator.name] = f"it comes after {stopper.name}, which the API server cannot apply"
+            left_out[mutator.name] = f"it comes after {stopper.name}, which the API server cannot apply; load it first"
         plurals = [plural for plural in mutator.plurals if "false" not in clear[plural]]
         try:
             done, patches = _step(mutator, mutators)
