@@ -154,7 +154,7 @@ def test_generated_policies_give_the_api_servers_verdict_and_message(plane, tmp_
     labels = {plane.new_namespace({"tier": tier}): {"tier": tier} for tier in ("prod", "test")}
     home = next(iter(labels))
     parameters = [api.create(simple("ConfigMap", ok, {"p": "p"}, data={"ok": ok}), home) for ok in ("yes", "no")]
-    cases = {(name := f"case-{index}"): generated_policy(chance, name, home) for index in range(scaled(60, 600))}
+    cases = {(name := f"case-{index}"): generated_policy(chance, name, home) for index in range(scaled(120, 600))}
     last = generated_policy(chance, "last", home)
     last[0]["spec"] = {
         "paramKind": {"apiVersion": "v1", "kind": "ConfigMap"},
