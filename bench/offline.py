@@ -26,7 +26,7 @@ def contenders():
         "kyverno apply": ([tool("kyverno"), "apply", CONTENDERS / "kyverno.yaml", "--resource"], r"fail: (\d+)"),
         "conftest test": (
             [tool("conftest"), "test", "--no-color", "-p", CONTENDERS / "conftest.rego"],
-            r"(\d+) failures",
+            r"(\d+) failure",
         ),
     }
 
