@@ -117,4 +117,4 @@ def bad_upgrades(lab):
     staged("unsynced", lambda status: noted("forbidden")(status) and not noted("podz")(status))
     names_first(lab, "a cache that cannot sync", "cache of ingresses", "rbac.read")
     staged("bad_condition", lambda status: status["state"] == "invalid")
-    names_first(lab, "a bad match condition", "match condition", "matchConditions[0]")
+    names_first(lab, "a bad match condition", "the match condition bad: compilation failed")
