@@ -25,8 +25,8 @@ def misspelt_fields(expressions: Sequence[str], resources: Sequence[Resource]) -
     Under `has()` or `.?` such a field raises nothing, so the rule silently misses what it was written for.
     """
     for node, types in _reads(expressions, resources):
-        known = {name.lower(): name for one in types for name in fields_of(one)}
         if all(fields_of(one) and not type_of_part(one, node.field) for one in types):
+            known = {name.lower(): name for one in types for name in fields_of(one)}
             for meant in difflib.get_close_matches(node.field.lower(), known, 1, _LIKENESS):
                 yield node.field, known[meant]
 

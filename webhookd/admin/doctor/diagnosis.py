@@ -212,7 +212,8 @@ def _trust_of_others(survey: Survey, configurations: Sequence[Object]) -> Iterat
 
 
 def _trust(survey: Survey) -> Iterator[Finding]:
-    if any(not _served_authorities(survey) <= bundle for bundle in live_bundles(survey)):
+    served = _served_authorities(survey)
+    if any(not served <= bundle for bundle in live_bundles(survey)):
         cause = "the caBundle does not hold the CA of the certificate being served"
         if survey.leader:
             yield Finding(
